@@ -1,0 +1,36 @@
+"""The refusals that any part of the package may raise."""
+
+
+class HpcArraysError(Exception):
+    """A refusal. Its message says what was wrong and what to do.
+
+    Every instance is also the fitting built-in exception, such as `ValueError`.
+    """
+
+
+class BadValueError(HpcArraysError, ValueError):
+    """A value of the right kind that cannot be used."""
+
+
+class BadTypeError(HpcArraysError, TypeError):
+    """A value of the wrong kind."""
+
+
+class MissingFileError(HpcArraysError, FileNotFoundError):
+    """An input that is not there."""
+
+
+class ExistingFileError(HpcArraysError, FileExistsError):
+    """An output that would replace something without permission."""
+
+
+class StorageError(HpcArraysError, OSError):
+    """A file that cannot be read or written."""
+
+
+class TooLargeError(HpcArraysError, MemoryError):
+    """Work that cannot fit in memory."""
+
+
+class UnavailableError(HpcArraysError, RuntimeError):
+    """Something that this machine or installation cannot do."""

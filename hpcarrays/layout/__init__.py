@@ -1,0 +1,1 @@
+"""Where data lives: boxes, boundaries, partitions and halo plans, all as pure values."""

@@ -1,0 +1,128 @@
+"""Boundary rules, and the parsing of what users write for them."""
+
+from __future__ import annotations
+
+import enum
+import numbers
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.layout.axes import find_axis, whole_number
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """A boundary rule: the outermost `width` cells keep their values.
+
+    The width must be no less than the stencil's reach.
+    """
+
+    width: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "width", whole_number(self.width, "The width of a fixed frame"))
+
+
+@dataclass(frozen=True)
+class Constant:
+    """Every cell outside the array holds `value`."""
+
+    value: Any
+
+
+class Word(enum.Enum):
+    """The rules that need no parameter."""
+
+    FIXED = "fixed"
+    PERIODIC = "periodic"
+    NEAREST = "nearest"
+    REFLECT = "reflect"
+    MIRROR = "mirror"
+
+
+Rule = Word | Fixed | Constant
+Edges = tuple[tuple[Rule, Rule], ...]
+"""One field's rules: before and after, per array axis."""
+
+FOLDING = (Word.REFLECT, Word.MIRROR)
+"""The rules under which looking one way past an edge reads cells that lie the other way."""
+
+
+def source_cell(rule: Rule, cell: int, size: int) -> int:
+    """The cell of an axis whose value `cell`, outside it, takes. Not for `Constant`."""
+    if rule is Word.PERIODIC:
+        return cell % size
+    if rule is Word.REFLECT:
+        cell %= 2 * size
+        return min(cell, 2 * size - 1 - cell)
+    if rule is Word.MIRROR and size > 1:
+        cell %= 2 * size - 2
+        return min(cell, 2 * size - 2 - cell)
+    return min(max(cell, 0), size - 1)
+
+
+def parse_rule(rule: object, dtype: np.dtype[Any]) -> Rule:
+    """One side's rule, for a field of `dtype`."""
+    if isinstance(rule, Fixed):
+        return rule
+    if isinstance(rule, numbers.Number | np.bool_):
+        return Constant(_representable(rule, dtype))
+    words = [word.value for word in Word]
+    if isinstance(rule, str) and rule.lower() in words:
+        return Word(rule.lower())
+    error = BadValueError if isinstance(rule, str) else BadTypeError
+    raise error(
+        f"Unknown boundary {rule!r}. Use one of {', '.join(map(repr, words))}, a number, "
+        "or a dict from an axis to one of these or to a (before, after) pair."
+    )
+
+
+def parse_sides(rules: object, dtype: np.dtype[Any]) -> tuple[Rule, Rule]:
+    """One axis's rules: the same on both sides, or a pair."""
+    if not isinstance(rules, tuple | list):
+        rules = (rules, rules)
+    if len(rules) != 2:
+        raise BadValueError(f"An axis has two sides, but its boundary is {rules!r}. Give a pair.")
+    return parse_rule(rules[0], dtype), parse_rule(rules[1], dtype)
+
+
+def parse_edges(
+    boundary: object, names: Sequence[Hashable], axes: Sequence[int], dtype: np.dtype[Any]
+) -> Edges:
+    """One field's rules, from a rule or a dict. Only `axes` may have one; the rest are fixed."""
+    if isinstance(boundary, Mapping):
+        given: dict[int, tuple[Rule, Rule]] = {}
+        for key, rules in boundary.items():
+            axis = find_axis(key, names, "boundary")
+            if axis in given:
+                raise BadValueError(f"boundary names axis {key!r} twice. Give it once.")
+            if axis not in axes:
+                raise BadValueError(
+                    f"boundary names {key!r}, but the stencil runs over "
+                    f"{[names[axis] for axis in axes]}. Leave it out, or set dims."
+                )
+            given[axis] = parse_sides(rules, dtype)
+    else:
+        rule = parse_rule(boundary, dtype)
+        given = dict.fromkeys(axes, (rule, rule))
+    return tuple(given.get(axis, (Word.FIXED, Word.FIXED)) for axis in range(len(names)))
+
+
+def _representable(value: Any, dtype: np.dtype[Any]) -> Any:
+    """`value` in `dtype`, which may round a float but must hold an integer exactly."""
+    try:
+        with np.errstate(over="raise", invalid="raise"):
+            if np.iscomplexobj(value) <= (dtype.kind in "cO"):
+                cast = np.array(value).astype(dtype)[()]
+                if dtype.kind not in "biu" or cast == value:
+                    return cast
+    except (ArithmeticError, ValueError, TypeError):
+        pass
+    raise BadValueError(
+        f"The boundary value {value!r} does not fit in {dtype}. "
+        "Use a value that does, or convert the array with astype."
+    )

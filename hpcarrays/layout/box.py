@@ -1,0 +1,81 @@
+"""Rectangular sets of cells."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+Span = tuple[int, int]
+"""The cells from a start up to, but without, a stop."""
+
+Reach = tuple[tuple[int, int], ...]
+"""Cells before and after, per axis."""
+
+
+class Box(NamedTuple):
+    """The cells from `start` up to, but without, `stop` on every axis."""
+
+    start: tuple[int, ...]
+    stop: tuple[int, ...]
+
+    @classmethod
+    def of_shape(cls, shape: Sequence[int]) -> Box:
+        return cls((0,) * len(shape), tuple(shape))
+
+    @classmethod
+    def of_spans(cls, spans: Iterable[Span]) -> Box:
+        spans = tuple(spans)
+        return cls(tuple(span[0] for span in spans), tuple(span[1] for span in spans))
+
+    @property
+    def spans(self) -> tuple[Span, ...]:
+        return tuple(zip(self.start, self.stop, strict=True))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple([max(0, stop - start) for start, stop in self.spans])
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __and__(self, other: Box) -> Box:
+        return Box(tuple(map(max, self.start, other.start)), tuple(map(min, self.stop, other.stop)))
+
+    def with_span(self, axis: int, span: Span) -> Box:
+        return Box.of_spans(span if i == axis else old for i, old in enumerate(self.spans))
+
+    def shift(self, offset: Sequence[int]) -> Box:
+        return Box.of_spans(
+            (start + by, stop + by) for (start, stop), by in zip(self.spans, offset, strict=True)
+        )
+
+    def grow(self, reach: Reach, times: int = 1) -> Box:
+        return Box.of_spans(
+            (start - times * before, stop + times * after)
+            for (start, stop), (before, after) in zip(self.spans, reach, strict=True)
+        )
+
+    def within(self, outer: Box) -> tuple[slice, ...]:
+        """The index of this box in an array that holds `outer`."""
+        return tuple(
+            [
+                slice(start - origin, stop - origin)
+                for start, stop, origin in zip(self.start, self.stop, outer.start, strict=True)
+            ]
+        )
+
+    def minus(self, other: Box) -> list[Box]:
+        """Disjoint boxes that hold the cells outside `other`. Earlier axes take the corners."""
+        hole = self & other
+        if not hole.size:
+            return [self] if self.size else []
+        rest, slabs = self, []
+        for axis, ((start, stop), (low, high)) in enumerate(
+            zip(self.spans, hole.spans, strict=True)
+        ):
+            sides = ((start, low), (high, stop))
+            slabs += [rest.with_span(axis, side) for side in sides if side[0] < side[1]]
+            rest = rest.with_span(axis, (low, high))
+        return slabs
