@@ -1,0 +1,1 @@
+"""What to compute: stencils, their expressions and their types."""

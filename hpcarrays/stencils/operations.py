@@ -1,0 +1,32 @@
+"""The operations of the stencil language. NumPy defines what each one means."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
+LOGICAL = frozenset({"logical_and", "logical_or", "logical_xor", "logical_not"})
+
+_ARITHMETIC = """
+    add subtract multiply divide floor_divide remainder fmod power negative positive absolute fabs
+    sign square reciprocal minimum maximum fmin fmax copysign heaviside floor ceil trunc rint
+    isnan isinf isfinite signbit bitwise_and bitwise_or bitwise_xor invert left_shift right_shift
+"""
+_FUNCTIONS = """
+    sqrt cbrt hypot exp exp2 expm1 log log2 log10 log1p deg2rad rad2deg radians degrees
+    sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh
+"""
+UFUNCS = frozenset({*_ARITHMETIC.split(), *_FUNCTIONS.split(), *COMPARISONS, *LOGICAL})
+
+FIELD_DTYPES = frozenset(
+    {"float32", "float64", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))}
+)
+
+
+def evaluate(op: str, args: list[Any], dtype: str) -> Any:
+    """One operation, on arrays or numbers."""
+    if op == "cast":
+        return np.asarray(args[0]).astype(dtype)
+    return getattr(np, op)(*args)

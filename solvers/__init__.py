@@ -1,0 +1,1 @@
+"""Ready solvers, written in the stencil language."""

@@ -1,0 +1,5 @@
+"""Ready stencils, by name."""
+
+from .stencils import STENCILS
+
+__all__ = ["STENCILS"]
