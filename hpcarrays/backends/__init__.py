@@ -1,0 +1,1 @@
+"""Advancing one block by some steps, boundaries included. Nothing here knows Dask."""

@@ -1,0 +1,1 @@
+"""What the compiled back ends share: rewriting a program, and printing it as C."""

@@ -1,0 +1,52 @@
+"""The choices that are compiled into a kernel."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+from hpcarrays.backends.cpu.compiler import Target
+from hpcarrays.layout.box import Reach
+from hpcarrays.stencils.expression import Program
+
+
+@dataclass(frozen=True)
+class KernelShape:
+    """How a kernel walks over a tile.
+
+    Attributes
+    ----------
+    reach
+        Along planes, rows and cells. A boundary that folds makes it the same both ways.
+    lanes
+        Cells in a vector.
+    planes, rows
+        How many of each one turn of the innermost loop computes.
+    vectors
+        The most that a row can hold. In three dimensions this fixes the distance between rows,
+        so that one pointer serves a whole plane.
+    """
+
+    reach: Reach
+    lanes: int
+    planes: int
+    rows: int
+    vectors: int
+
+
+def choose_shape(program: Program, reach: Reach, target: Target) -> KernelShape:
+    widest = max(np.dtype(node.dtype).itemsize for node in program.nodes)
+    widest = max(widest, *(np.dtype(dtype).itemsize for dtype in program.dtypes))
+    lanes = min(target.vector_bytes // widest, 32)
+    together = 4 if target.registers >= 32 else 2
+    while together > 1 and together * len(program.nodes) > 1200:
+        together //= 2
+    if program.ndim == 3:
+        planes, rows = (2, together // 2) if together > 1 else (1, 1)
+    else:
+        planes, rows = together if program.ndim == 2 else 1, 1
+    planes = int(os.environ.get("PLANES", planes)); rows = int(os.environ.get("ROWS", rows))
+    vectors = max(2176 // (lanes * widest), -(-4 * sum(reach[2]) // lanes), *reach[2])
+    return KernelShape(reach, lanes, planes, rows, vectors)

@@ -1,0 +1,155 @@
+"""Writing a program's C source: the innermost loop here, everything around it in `templates/`."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+
+import jinja2
+import numpy as np
+
+from hpcarrays.backends.codegen import printer
+from hpcarrays.backends.codegen.printer import identifier, type_name
+from hpcarrays.backends.cpu.compiler import Target
+from hpcarrays.backends.cpu.registers import Turn, Use, plan_turn
+from hpcarrays.backends.cpu.shape import KernelShape
+from hpcarrays.stencils.expression import Apply, Literal, Program, Read, Scalar
+from hpcarrays.stencils.operations import COMPARISONS
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+
+
+def write_source(program: Program, shape: KernelShape, target: Target) -> str:
+    """The C for a lowered and fused program."""
+    turn = plan_turn(program, shape.planes, shape.rows, target.registers // 2)
+    moved = turn.adds_to_move() if target.has_fma else set()
+    loop = _Loop(program, turn, moved)
+    uniform = [Use(i, 0) for i, value in enumerate(turn.values) if not value.varies]
+    carried = [Use(value, shift) for value, shifts in turn.carried.items() for shift in shifts]
+
+    real = {loop.type(Use(value, 0)) for value in moved}
+    constants = [f"const {vector} one = EACH_LANE({vector}, hidden);" for vector in real]
+    constants += loop.define(uniform, "j")
+    priming = _Loop(program, turn, (), "first_", uniform)
+    first = priming.define(carried, "0")
+    loop.defined.update(carried)
+    body = loop.define(turn.outputs.values(), "j")
+    # Stores come last: the compiler cannot tell that they do not overlap the loads.
+    body += [
+        f"new_{loop.field(field)}_z{plane}[{_index(row, 'j', 0)}] = {loop.name(use)};"
+        for (field, plane, row), use in turn.outputs.items()
+    ]
+    body += [f"{loop.name(use)} = {loop.name(Use(use.value, use.shift + 1))};" for use in carried]
+
+    dtypes = {*program.dtypes, *(node.dtype for node in program.nodes)}
+    reads = {(v.node.field, v.node.offset[0]) for v in turn.values if isinstance(v.node, Read)}
+    return _TEMPLATES.get_template("kernel.c").render(
+        name=identifier(program.name),
+        ndim=program.ndim,
+        shape=shape,
+        fields=[
+            {"name": loop.field(i), "type": type_name(dtype), "bytes": np.dtype(dtype).itemsize}
+            for i, dtype in enumerate(program.dtypes)
+        ],
+        updated=len(program.outputs),
+        widths=sorted({8 * np.dtype(dtype).itemsize for dtype in dtypes}),
+        planes_read=[(field, plane, _signed(plane)) for field, plane in sorted(reads)],
+        constants=constants,
+        priming=first,
+        carried=[(loop.type(use), loop.name(use), priming.name(use)) for use in carried],
+        body=body,
+    )
+
+
+class _Loop:
+    """Prints the values of a turn as vector statements."""
+
+    def __init__(
+        self,
+        program: Program,
+        turn: Turn,
+        as_fma: Container[int],
+        prefix: str = "",
+        defined: Iterable[Use] = (),
+    ) -> None:
+        self._program = program
+        self._turn = turn
+        self._as_fma = as_fma
+        self._prefix = prefix
+        self.defined = set(defined)
+
+    def field(self, field: int) -> str:
+        return f"f{field}_{identifier(self._program.fields[field])}"
+
+    def name(self, use: Use) -> str:
+        node, _, varies = self._turn.values[use.value]
+        if not varies:
+            return f"c{use.value}"
+        stem = f"t{use.value}"
+        if isinstance(node, Read):
+            stem = f"{self.field(node.field)}_z{_signed(node.offset[0])}_y{_signed(node.offset[1])}"
+        return f"{self._prefix}{stem}_x{_signed(use.shift)}"
+
+    def type(self, use: Use) -> str:
+        return f"v{type_name(self._turn.values[use.value].node.dtype)}"
+
+    def define(self, uses: Iterable[Use], at: str) -> list[str]:
+        """Statements for `uses` and what they need, each as late as it can be."""
+        lines = []
+        pending = list(uses)[::-1]
+        while pending:
+            use = pending[-1]
+            missing = [u for u in self._turn.operands(use) if u not in self.defined]
+            if missing and use not in self.defined:
+                pending += missing[::-1]
+                continue
+            if pending.pop() not in self.defined:
+                self.defined.add(use)
+                lines.append(f"const {self.type(use)} {self.name(use)} = {self._value(use, at)};")
+        return lines
+
+    def _value(self, use: Use, at: str) -> str:
+        node = self._turn.values[use.value].node
+        if isinstance(node, Read):
+            plane, row = node.offset
+            return f"{self.field(node.field)}_z{_signed(plane)}[{_index(row, at, use.shift)}]"
+        if isinstance(node, Apply):
+            args = [self.name(operand) for operand in self._turn.operands(use)]
+            if use.value in self._as_fma:
+                return _operation(Apply("fma", (), node.dtype), [args[0], "one", args[1]])
+            return _operation(node, args)
+        if isinstance(node, Scalar):
+            stored = "u8" if node.dtype == "bool" else type_name(node.dtype)
+            number = f"*(const {stored} *)&scalars[{node.slot}]"
+        else:
+            number = printer.literal(Literal(node.value, node.dtype))
+        return f"EACH_LANE({self.type(use)}, {'-(flag)' * (node.dtype == 'bool')}{number})"
+
+
+def _operation(node: Apply, args: list[str]) -> str:
+    vector = f"v{type_name(node.dtype)}"
+    if node.op == "where":
+        mask = "vflag" if node.dtype == "bool" else f"vi{8 * np.dtype(node.dtype).itemsize}"
+        return f"SELECT({vector}, {mask}, {', '.join(args)})"
+    if node.op == "cast":
+        return f"__builtin_convertvector({args[0]}, {vector})"
+    if node.op in COMPARISONS:
+        return f"__builtin_convertvector({printer.expression(node, args)}, vflag)"
+    if node.op in printer.OPERATORS:
+        return printer.OPERATORS[node.op].format(*args)
+    lane = printer.expression(node, [f"{arg}[l]" for arg in args], "__builtin_{name}{suffix}")
+    return f"EACH_LANE({vector}, {lane})"
+
+
+def _signed(number: int) -> str:
+    return f"m{-number}" if number < 0 else str(number)
+
+
+def _index(row: int, at: str, shift: int) -> str:
+    terms = [at] + [f"{shift:+d}"] * bool(shift) + [f"{row:+d} * PITCH"] * bool(row)
+    return " ".join(terms).replace(" +", " + ").replace(" -", " - ")

@@ -1,0 +1,140 @@
+/* The boundary rules, applied to a tile after every step. */
+
+enum { PERIODIC, NEAREST, REFLECT, MIRROR, CONSTANT };
+
+/* `frame` cells keep their values. `value` holds a cell of the field's type. */
+typedef struct { i64 rule, frame; u64 value; } Side;
+
+typedef struct {
+    i64 size[AXES];
+    Box stored;   /* the grid and the cells around it that are read */
+    Box computed; /* the grid, or without end along a periodic axis */
+    Side side[FIELDS][AXES][2];
+} Grid;
+
+/* A cell of a row to set: from another of its cells, or if `from` is -1 or -2 to a constant. */
+typedef struct { i32 to, from; } Move;
+
+typedef struct {
+    const Grid *grid;
+    Box own, stored;
+    i64 count;      /* vectors in a row */
+    int at_x_edge;  /* whether there is any move */
+    struct { Move *move; int frame, count; } moves[FIELDS]; /* the frame's come first */
+} Tile;
+
+static i64 source_cell(i64 rule, i64 cell, i64 size)
+{
+    if (rule == NEAREST || size == 1)
+        return cell < 0 ? 0 : size - 1;
+    const i64 period = rule == REFLECT ? 2 * size : 2 * size - 2;
+    cell = (cell % period + period) % period;
+    return least(cell, period - (rule == REFLECT) - cell);
+}
+
+/* The side whose rule gives the value of `cell`, or null if it is computed or loaded. */
+static inline const Side *side_beyond(const Grid *grid, int field, int axis, i64 cell)
+{
+    const Side *side = &grid->side[field][axis][cell >= 0];
+    return (cell < 0 || cell >= grid->size[axis]) && side->rule != PERIODIC ? side : 0;
+}
+
+static inline int in_frame(const Grid *grid, int field, int axis, i64 cell)
+{
+    const Side *side = grid->side[field][axis];
+    return (side[0].frame && cell < side[0].frame)
+        || (side[1].frame && cell >= grid->size[axis] - side[1].frame);
+}
+
+static inline i32 place_in_row(const Tile *tile, i64 x)
+{
+    const i32 cell = x - tile->stored.start[X], count = tile->count;
+    return (cell % count) * LANES + cell / count;
+}
+
+static void list_moves(Tile *tile, int field)
+{
+    const Grid *grid = tile->grid;
+    const Side *sides = grid->side[field][X];
+    const i64 start = tile->stored.start[X], stop = tile->stored.stop[X], size = grid->size[X];
+    const i64 plain_start = sides[0].frame, plain_stop = size - sides[1].frame;
+    Move *const first = tile->moves[field].move, *move = first;
+    for (int beyond = 0; beyond < 2; beyond++) {
+        tile->moves[field].frame = move - first;
+        for (i64 x = start; x < stop; x++) {
+            if (plain_start <= x && x < plain_stop && (x = plain_stop) >= stop)
+                break;
+            const Side *side = side_beyond(grid, field, X, x);
+            if (!beyond && !side && in_frame(grid, field, X, x))
+                *move++ = (Move){ place_in_row(tile, x), place_in_row(tile, x) };
+            else if (beyond && side && side->rule == CONSTANT)
+                *move++ = (Move){ place_in_row(tile, x), x < 0 ? -1 : -2 };
+            else if (beyond && side) {
+                const i64 from = source_cell(side->rule, x, size);
+                if (start <= from && from < stop)
+                    *move++ = (Move){ place_in_row(tile, x), place_in_row(tile, from) };
+            }
+        }
+    }
+    tile->moves[field].count = move - first;
+    tile->at_x_edge |= move > first;
+}
+
+/* Make `count` rows fit to be read. Their frame is taken from `old`, if that is given. */
+static inline ALWAYS_INLINE void finish_rows(const Tile *tile, int field, int count, char **rows, char **old)
+{
+    const int bytes = BYTES[field];
+    const i64 vectors = tile->count;
+    if (tile->at_x_edge) {
+        const Move *move = tile->moves[field].move;
+        const Move *const frame_end = move + tile->moves[field].frame;
+        const Move *const end = move + tile->moves[field].count;
+        for (; old && move < frame_end; move++) {
+            const u32 to = move->to;
+            UNROLLED for (int i = 0; i < count; i++)
+                BY_SIZE(bytes, set_cell, (void *)rows[i], to, old[i] + to * bytes);
+        }
+        for (move = frame_end; move < end; move++) {
+            const Move m = *move;
+            const char *constant = (const char *)&tile->grid->side[field][X][m.from == -2].value;
+            UNROLLED for (int i = 0; i < count; i++)
+                BY_SIZE(bytes, set_cell, (void *)rows[i], m.to, m.from < 0 ? constant : rows[i] + m.from * bytes);
+        }
+    }
+    UNROLLED for (int i = 0; i < count; i++)
+        BY_SIZE(bytes, extend_row, (void *)rows[i], vectors);
+}
+
+static void copy_row(const Tile *tile, int field, char *to, const char *from)
+{
+    const i64 vector = LANES * BYTES[field], before = BEFORE_X * vector;
+    __builtin_memcpy(to - before, from - before, (BEFORE_X + tile->count + AFTER_X) * vector);
+}
+
+/* Finishing it lets a later axis's constant take the corners. */
+static void fill_row(const Tile *tile, int field, char *row, const Side *side)
+{
+    for (i64 i = 0; i < tile->count * LANES; i++)
+        copy_cell(row + i * BYTES[field], (const char *)&side->value, BYTES[field]);
+    finish_rows(tile, field, 1, &row, 0);
+}
+
+/* Set the rows of a plane that lie beyond the grid, and those in the frame if there is an `old`. */
+static void finish_plane(const Tile *tile, int field, char *plane, char *old)
+{
+    const Grid *grid = tile->grid;
+    const i64 start = tile->stored.start[Y], stop = tile->stored.stop[Y];
+    for (i64 y = start; old && y < stop; y++)
+        if (in_frame(grid, field, Y, y))
+            copy_row(tile, field, row_of(plane, y - start, field), row_of(old, y - start, field));
+    for (i64 y = start; y < stop; y++) {
+        const Side *side = side_beyond(grid, field, Y, y);
+        if (side && side->rule == CONSTANT)
+            fill_row(tile, field, row_of(plane, y - start, field), side);
+        else if (side) {
+            const i64 from = source_cell(side->rule, y, grid->size[Y]);
+            if (start <= from && from < stop)
+                copy_row(tile, field, row_of(plane, y - start, field), row_of(plane, from - start, field));
+        }
+    }
+}

@@ -1,0 +1,68 @@
+"""Sharing this process's cores among the kernels that are running."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any
+
+import numpy as np
+
+_HUGE_PAGE = 2**21
+
+
+class _Cores:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        # Threads start on demand and are reused, so the limit is never reached.
+        self._pool = ThreadPoolExecutor(4096, thread_name_prefix="hpcarrays")
+        self._callers: set[int] = set()
+
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[None]:
+        self._callers.add(threading.get_ident())
+        try:
+            yield
+        finally:
+            self._callers.discard(threading.get_ident())
+
+    def share(self, threads: int) -> int:
+        """One caller's part of `threads`: all for a lone block, one when blocks are many."""
+        return -(-threads // max(1, len(self._callers)))
+
+    def run(self, jobs: Sequence[Callable[[], object]], threads: int) -> None:
+        """Run the jobs on this thread and `threads - 1` more. Each takes the next when idle."""
+        pending = iter(jobs)
+
+        def work() -> None:
+            for job in pending:
+                job()
+
+        helpers = [self._pool.submit(work) for _ in range(min(threads, len(jobs)) - 1)]
+        try:
+            work()
+        finally:
+            # The jobs hold raw addresses: none may outlive the caller's arrays.
+            wait(helpers)
+        for helper in helpers:
+            helper.result()
+
+
+CORES = _Cores()
+os.register_at_fork(after_in_child=CORES.reset)
+
+_local = threading.local()
+
+
+def scratch(size: int = 0) -> Any:
+    """This thread's scratch memory, of at least `size` bytes. Keeping it saves page faults."""
+    if not hasattr(_local, "memory") or len(_local.memory) < size:
+        # NumPy asks for huge pages from 4 MiB up, which lets a tile fill the cache evenly.
+        memory = np.empty(max(size, 2 * _HUGE_PAGE) + _HUGE_PAGE, np.uint8)
+        _local.memory = memory[-memory.ctypes.data % _HUGE_PAGE :]
+    return _local.memory

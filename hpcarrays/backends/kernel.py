@@ -1,0 +1,49 @@
+"""What every back end is given, and what it offers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from hpcarrays.backends.pieces import Piece
+from hpcarrays.layout.box import Box
+from hpcarrays.layout.domain import Domain
+from hpcarrays.stencils.binding import Update
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A stencil on a grid. It runs over `axes`, in ascending order; other axes are a batch."""
+
+    update: Update
+    domain: Domain
+    axes: tuple[int, ...]
+
+    def on_array_axes(self, values: Sequence[T], batch: T) -> tuple[T, ...]:
+        """One value per axis of the arrays, from one per axis of the stencil."""
+        given = dict(zip(self.axes, values, strict=True))
+        return tuple(given.get(axis, batch) for axis in range(len(self.domain.shape)))
+
+
+class Kernel(Protocol):
+    """A problem, ready to run."""
+
+    def advance(
+        self, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box, threads: int
+    ) -> list[Any]:
+        """The updated fields on `box`, one or more steps later.
+
+        Parameters
+        ----------
+        fields
+            For each field, pieces that hold the cells on which `box` depends. They lie inside
+            the array, may have any strides, and are not changed.
+        room
+            The cells that the new arrays span. Those outside `box` are the caller's to fill.
+        threads
+            How many cores this process may keep busy, over all calls.
+        """
+        ...

@@ -1,0 +1,83 @@
+"""Arrays that know which cells of the grid they hold.
+
+A block and its halos reach a back end as separate pieces, so nothing is concatenated unless it
+has to be. Only slicing, assignment and NumPy's dispatching functions are used, which lets these
+functions serve arrays on a device too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hpcarrays.layout.boundary import Constant, Word, source_cell
+from hpcarrays.layout.box import Box
+from hpcarrays.layout.domain import Domain
+
+
+class Piece(NamedTuple):
+    box: Box
+    data: Any
+
+    def view(self, box: Box) -> Piece:
+        """The part of this piece on `box`, which must lie inside it."""
+        return self if box == self.box else Piece(box, self.data[box.within(self.box)])
+
+    def copy(self, box: Box) -> Piece:
+        """Like `view`, but it does not keep the whole array alive."""
+        return Piece(box, self.view(box).data.copy())
+
+
+def unrolled(pieces: Iterable[Piece], window: Box, domain: Domain) -> list[Piece]:
+    """The pieces that meet `window`, and their periodic images that do."""
+    return [
+        Piece(piece.box.shift(shift), piece.data) if any(shift) else piece
+        for piece in pieces
+        for shift in domain.images(piece.box, window)
+    ]
+
+
+def paste(pieces: Iterable[Piece], target: Piece) -> None:
+    """Copy into `target` the cells that it shares with each piece."""
+    for piece in pieces:
+        shared = piece.box & target.box
+        if shared.size:
+            target.data[shared.within(target.box)] = piece.view(shared).data
+
+
+def padded(pieces: Sequence[Piece], window: Box, domain: Domain, field: int) -> Piece:
+    """One new array of a field on `window`, with its boundary rules applied outside the grid.
+
+    Cells that no piece holds, such as corners that are not read, are zero.
+    """
+    whole = _with_sources(window, domain, field)
+    result = Piece(whole, np.zeros_like(pieces[0].data, shape=whole.shape, order="C"))
+    paste(unrolled(pieces, whole, domain), result)
+    for axis, ((low, high), size) in enumerate(zip(whole.spans, domain.shape, strict=True)):
+        sides = (low, min(high, 0)), (max(low, size), high)
+        for rule, span in zip(domain.edges[field][axis], sides, strict=True):
+            if span[0] >= span[1] or rule is Word.PERIODIC:
+                continue
+            outside = whole.with_span(axis, span).within(whole)
+            if isinstance(rule, Constant):
+                result.data[outside] = rule.value
+            else:
+                cells = [source_cell(rule, cell, size) - low for cell in range(*span)]
+                result.data[outside] = result.data[(*[slice(None)] * axis, cells)]
+    return result.view(window)
+
+
+def _with_sources(window: Box, domain: Domain, field: int) -> Box:
+    """`window`, widened to hold the cells that its outside cells are copies of."""
+    spans = []
+    for (low, high), size, rules in zip(
+        window.spans, domain.shape, domain.edges[field], strict=True
+    ):
+        cells = [low, high - 1]
+        for rule, outside in zip(rules, (range(low, 0), range(size, high)), strict=True):
+            if rule is not Word.PERIODIC and not isinstance(rule, Constant):
+                cells += [source_cell(rule, cell, size) for cell in outside]
+        spans.append((min(cells), max(cells) + 1))
+    return Box.of_spans(spans)

@@ -1,0 +1,60 @@
+"""The `numpy` back end: one step at a time, as written. It is the oracle for the others."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.backends.kernel import Problem
+from hpcarrays.backends.pieces import Piece, padded, paste
+from hpcarrays.layout.box import Box
+from hpcarrays.stencils.expression import Apply, Literal, Read, arguments, count_uses
+from hpcarrays.stencils.operations import evaluate
+
+
+class NumpyKernel:
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+
+    def advance(
+        self, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box, threads: int
+    ) -> list[Any]:
+        domain = self._problem.domain
+        updated = len(self._problem.update.program.outputs)
+        state = list(fields)
+        for target in domain.targets(box, range(steps - 1, -1, -1)):
+            window = target.grow(domain.reach)
+            old = [padded(pieces, window, domain, field) for field, pieces in enumerate(state)]
+            for field, value in enumerate(self._evaluate(old, target)):
+                new = old[field].copy(target)
+                free = domain.free(field, target)
+                if free.size:
+                    paste([Piece(target, np.broadcast_to(value, target.shape)).view(free)], new)
+                state[field] = [new]
+        results = [Piece(room, np.empty(room.shape, new.data.dtype)) for (new,) in state[:updated]]
+        for pieces, result in zip(state, results, strict=False):
+            paste(pieces, result)
+        return [result.data for result in results]
+
+    def _evaluate(self, fields: Sequence[Piece], target: Box) -> list[Any]:
+        update = self._problem.update
+        program = update.program
+        uses = count_uses(program)
+        values: dict[int, Any] = {}
+        with np.errstate(all="ignore"):
+            for position, node in enumerate(program.nodes):
+                if isinstance(node, Read):
+                    offset = self._problem.on_array_axes(node.offset, 0)
+                    values[position] = fields[node.field].view(target.shift(offset)).data
+                elif isinstance(node, Apply):
+                    values[position] = evaluate(node.op, [values[a] for a in node.args], node.dtype)
+                else:
+                    number = node.value if isinstance(node, Literal) else update.scalars[node.slot]
+                    values[position] = np.dtype(node.dtype).type(number)
+                for argument in arguments(node):
+                    uses[argument] -= 1
+                    if not uses[argument]:
+                        del values[argument]
+        return [values[output] for output in program.outputs]
