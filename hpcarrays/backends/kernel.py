@@ -31,6 +31,8 @@ class Problem:
 class Kernel(Protocol):
     """A problem, ready to run."""
 
+    name: str
+
     def advance(
         self, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box, threads: int
     ) -> list[Any]:

@@ -15,6 +15,8 @@ from hpcarrays.stencils.operations import evaluate
 
 
 class NumpyKernel:
+    name = "numpy"
+
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
 

@@ -1,0 +1,1 @@
+"""Files and xarray labels, in and out."""

@@ -41,6 +41,11 @@ class Domain:
         per_axis = zip(*(footprint.reach for footprint in self.footprints), strict=True)
         return tuple((max(r[0] for r in all_), max(r[1] for r in all_)) for all_ in per_axis)
 
+    @property
+    def cut_costs(self) -> tuple[float, ...]:
+        """How many layers of cells cross a cut, per axis. A batch axis is cut for free."""
+        return tuple(map(sum, self.reach))
+
     @functools.cached_property
     def periodic(self) -> frozenset[int]:
         """The axes that are periodic for every field, on both sides."""

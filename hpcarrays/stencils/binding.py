@@ -214,7 +214,9 @@ def _on_numbers(node: Apply, args: list[Any]) -> Number:
         with np.errstate(all="ignore"):
             result: Number = evaluate(node.op, args, node.dtype).item()
     except TypeError:
-        raise BadTypeError(f"The stencil applies {node.op} to {args}, which NumPy refuses.") from None
+        raise BadTypeError(
+            f"The stencil applies {node.op} to {args}, which NumPy refuses."
+        ) from None
     return result
 
 

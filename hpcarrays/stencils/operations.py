@@ -18,6 +18,7 @@ _FUNCTIONS = """
     sqrt cbrt hypot exp exp2 expm1 log log2 log10 log1p deg2rad rad2deg radians degrees
     sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh
 """
+TRANSCENDENTAL = frozenset(_FUNCTIONS.split()) - {"sqrt"}
 UFUNCS = frozenset({*_ARITHMETIC.split(), *_FUNCTIONS.split(), *COMPARISONS, *LOGICAL})
 
 FIELD_DTYPES = frozenset(

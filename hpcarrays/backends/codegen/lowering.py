@@ -49,7 +49,9 @@ class _Lowering(Builder):
         if op == "cast" and node.dtype == "bool":
             return self.test("not_equal", args[0], 0)
         if op == "cast" and dtype == "bool":
-            sides = (self.add(Literal(np.dtype(node.dtype).type(v).item(), node.dtype)) for v in (1, 0))
+            sides = (
+                self.add(Literal(np.dtype(node.dtype).type(v).item(), node.dtype)) for v in (1, 0)
+            )
             return self.apply("where", args[0], *sides)
         rule: Callable[..., int] | None = getattr(self, f"_{op}", None)
         return rule(*args) if rule else self.apply(op, *args, dtype=node.dtype)
@@ -207,7 +209,9 @@ class _Lowering(Builder):
             fits = 0 <= node.value < 8 * np.dtype(node.dtype).itemsize
             return self.apply(op, a, by) if fits else beyond
         masked = self.apply("bitwise_and", by, last)
-        return self.apply("where", self.compare("equal", masked, by), self.apply(op, a, masked), beyond)
+        return self.apply(
+            "where", self.compare("equal", masked, by), self.apply(op, a, masked), beyond
+        )
 
     def _left_shift(self, a: int, by: int) -> int:
         return self._shift("left_shift", a, by, self.like(0, a))

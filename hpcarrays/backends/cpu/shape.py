@@ -47,6 +47,7 @@ def choose_shape(program: Program, reach: Reach, target: Target) -> KernelShape:
         planes, rows = (2, together // 2) if together > 1 else (1, 1)
     else:
         planes, rows = together if program.ndim == 2 else 1, 1
-    planes = int(os.environ.get("PLANES", planes)); rows = int(os.environ.get("ROWS", rows))
+    planes = int(os.environ.get("PLANES", planes))
+    rows = int(os.environ.get("ROWS", rows))
     vectors = max(2176 // (lanes * widest), -(-4 * sum(reach[2]) // lanes), *reach[2])
     return KernelShape(reach, lanes, planes, rows, vectors)

@@ -1,15 +1,28 @@
 """Choosing tile sizes and the steps per sweep."""
+
 from __future__ import annotations
-import os, math
-from typing import NamedTuple
+import os
 
-class Tiling(NamedTuple):
-    steps: int
-    rows: int
-    cells: int
 
-def choose_tiling(shape, ndim, extent, stored):
-    k = int(os.environ.get("K", {1:128,2:32,3:6}[ndim]))
-    W = int(os.environ.get("W", {1:4096,2:1024,3:shape.vectors*shape.lanes}[ndim]))
-    T = int(os.environ.get("T", 40))
-    return Tiling(k, T, W)
+class Tiler:
+    def __init__(self, program, shape):
+        self.ndim, self.shape = program.ndim, shape
+
+    def steps_per_sweep(self, extent):
+        return int(os.environ.get("K", {1: 128, 2: 48, 3: 12}[self.ndim]))
+
+    def tile(self, owned, stored, steps):
+        W = int(
+            os.environ.get(
+                "W", {1: 4096, 2: 1024, 3: self.shape.vectors * self.shape.lanes}[self.ndim]
+            )
+        )
+        T = int(os.environ.get("T", 96))
+
+        def useful(axis, most):
+            if stored[axis] <= most:
+                return owned[axis]
+            n = -(-owned[axis] // max(1, most - steps * sum(self.shape.reach[axis])))
+            return -(-owned[axis] // n)
+
+        return useful(1, T), useful(2, W)

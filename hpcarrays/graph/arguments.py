@@ -1,0 +1,186 @@
+"""Reading the arguments of `iterate`, once, into a typed problem and its arrays."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from hpcarrays.backends.kernel import Problem
+from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.graph.arrays import as_array, is_in_memory
+from hpcarrays.io.labels import axis_names, unlabelled
+from hpcarrays.layout.axes import find_axis
+from hpcarrays.layout.boundary import Constant, Edges, Fixed, Word, parse_edges
+from hpcarrays.layout.domain import Domain
+from hpcarrays.layout.footprint import Footprint
+from hpcarrays.stencils.binding import bind
+from hpcarrays.stencils.expression import Number, Program, Read
+from hpcarrays.stencils.operations import FIELD_DTYPES
+from hpcarrays.stencils.stencil import Stencil, field_arguments, program_of
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """A problem with its data.
+
+    Attributes
+    ----------
+    arrays
+        One per field, with the grid's axes. A field that is only read may have size 1 along some.
+    given
+        The updated fields as the user gave them, with their labels.
+    names
+        Of the grid's axes.
+    """
+
+    problem: Problem
+    arrays: list[Any]
+    given: list[Any]
+    names: tuple[Hashable, ...]
+
+
+def parse_arguments(
+    stencil: Stencil, args: Sequence[Any], kwargs: Mapping[str, Any], boundary: Any, dims: Any
+) -> Arguments:
+    program = program_of(stencil)
+    try:
+        call = stencil.__signature__.bind(*args, **kwargs)
+    except TypeError as error:
+        raise BadTypeError(f"The arguments do not suit {stencil!r}: {error}.") from None
+    call.apply_defaults()
+    values = list(call.arguments.values())
+    arrays, scalars = _split(program, values)
+    updated = len(program.outputs)
+
+    shape = arrays[0].shape
+    names = axis_names(values[0], len(shape))
+    axes = _stencil_axes(dims, names, program)
+    for slot, array in arrays.items():
+        arrays[slot] = _on_grid(array, shape, program.fields[slot], program, slot < updated)
+    dtypes = {slot: array.dtype.name for slot, array in arrays.items()}
+    update = bind(program, dtypes, scalars, sorted(range(len(axes)), key=axes.__getitem__))
+
+    typed, axes = update.program, sorted(axes)
+    offsets: list[list[list[int]]] = [[] for _ in typed.fields]
+    for node in typed.nodes:
+        if isinstance(node, Read):
+            moved = dict(zip(axes, node.offset, strict=True))
+            offsets[node.field].append([moved.get(axis, 0) for axis in range(len(shape))])
+    footprints = tuple(Footprint.of_offsets(cells, len(shape)) for cells in offsets)
+    domain = Domain(shape, _edges(boundary, names, axes, typed), footprints)
+    _check_frames(domain, names)
+    problem = Problem(update, domain, tuple(axes))
+    return Arguments(problem, list(arrays.values()), values[:updated], names)
+
+
+def _split(program: Program, values: Sequence[Any]) -> tuple[dict[int, Any], dict[int, Number]]:
+    """The arguments that are arrays, and those that are numbers."""
+    fields = field_arguments(program)
+    arrays, scalars = {}, {}
+    for slot, (name, value) in enumerate(zip(program.fields, values, strict=True)):
+        updated = slot < len(program.outputs)
+        if isinstance(value, numbers.Real) and not updated:
+            scalars[slot] = value if isinstance(value, int | float) else _number(value)
+            continue
+        grid = values[0] if getattr(value, "ndim", 0) else None
+        array = as_array(unlabelled(value, name, grid, program.fields[0]), name)
+        if slot not in fields and (array.ndim or not is_in_memory(array)):
+            raise BadTypeError(
+                f"{name} is a scalar of {program.name}, but is given an array of shape "
+                f"{array.shape}. Pass a number, or read it as {name}{[0] * program.ndim}."
+            )
+        _check_type(array, name, updated)
+        if array.ndim or updated or not is_in_memory(array):
+            arrays[slot] = array
+        else:
+            scalars[slot] = array.item()
+    return arrays, scalars
+
+
+def _number(value: Any) -> Number:
+    return int(value) if isinstance(value, numbers.Integral) else float(value)
+
+
+def _check_type(array: Any, name: str, updated: bool) -> None:
+    if isinstance(array._meta if isinstance(array, da.Array) else array, np.ma.MaskedArray):
+        raise BadTypeError(
+            f"{name} is a masked array, and a stencil would not see its mask. Fill it first, as "
+            "with np.ma.filled(array, np.nan)."
+        )
+    dtype = array.dtype
+    if dtype.name in FIELD_DTYPES or (not updated and dtype.name in ("bool", "float16")):
+        return
+    what = repr(array.item()) if is_in_memory(array) and not array.ndim else f"of type {dtype}"
+    raise BadTypeError(
+        f"{name} is {what}, which a stencil cannot {'update' if updated else 'use'}. Use float32, "
+        f"float64 or integers{', as with astype(np.uint8)' * (dtype.kind == 'b')}."
+    )
+
+
+def _stencil_axes(dims: Any, names: Sequence[Hashable], program: Program) -> list[int]:
+    if len(names) < program.ndim:
+        raise BadValueError(
+            f"{program.name} reads {program.ndim} dimensions, but {program.fields[0]} has "
+            f"{len(names)}. Give it an array with {program.ndim} or more."
+        )
+    if dims is None:
+        return list(range(len(names) - program.ndim, len(names)))
+    keys = dims if isinstance(dims, tuple | list | range) else [dims]
+    axes = [find_axis(key, names, "dims") for key in keys]
+    if len(axes) != program.ndim or len(set(axes)) != len(axes):
+        raise BadValueError(
+            f"dims is {dims!r}, but {program.name} reads {program.ndim} dimensions. "
+            "Name each of them once, in the order of the stencil's indices."
+        )
+    return axes
+
+
+def _on_grid(array: Any, shape: tuple[int, ...], name: str, program: Program, updated: bool) -> Any:
+    missing = len(shape) - array.ndim
+    sizes = (1,) * missing + array.shape
+    broadcasts = missing >= 0 and all(a in (1, b) for a, b in zip(sizes, shape, strict=True))
+    if array.shape != shape and (updated or not broadcasts):
+        rule = "Updated fields need one shape." if updated else "It must broadcast to that."
+        raise BadValueError(
+            f"{name} has shape {array.shape}, but {program.fields[0]} has shape {shape}. {rule}"
+        )
+    return array[(None,) * missing] if missing else array
+
+
+def _edges(
+    boundary: Any, names: Sequence[Hashable], axes: Sequence[int], program: Program
+) -> tuple[Edges, ...]:
+    updated = len(program.outputs)
+    each = boundary if isinstance(boundary, list) else [boundary] * updated
+    if len(each) != updated:
+        raise BadValueError(
+            f"boundary lists {len(each)} rules, but {program.name} updates {updated} "
+            f"{'field' if updated == 1 else 'fields'}. A list has one entry per updated field; "
+            "use a dict for a rule per axis."
+        )
+    edges = [
+        parse_edges(rules, names, axes, np.dtype(dtype))
+        for rules, dtype in zip(each, program.dtypes, strict=False)
+    ]
+
+    def for_reading(rule: Any) -> Any:
+        return Word.NEAREST if isinstance(rule, Constant | Fixed) or rule is Word.FIXED else rule
+
+    read_only = tuple((for_reading(before), for_reading(after)) for before, after in edges[0])
+    return (*edges, *[read_only] * (len(program.fields) - updated))
+
+
+def _check_frames(domain: Domain, names: Sequence[Hashable]) -> None:
+    for edges in domain.edges:
+        for name, rules, reach in zip(names, edges, domain.reach, strict=True):
+            for rule, cells in zip(rules, reach, strict=True):
+                if isinstance(rule, Fixed) and rule.width < cells:
+                    raise BadValueError(
+                        f"Fixed({rule.width}) is narrower than the stencil's reach of {cells} "
+                        f"along axis {name!r}. Use Fixed({cells}) or wider, or 'fixed'."
+                    )

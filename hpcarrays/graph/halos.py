@@ -1,0 +1,264 @@
+"""The halo layer: the tasks that exchange halos and advance blocks, round after round.
+
+A block reads its neighbours on the same worker directly. Only what another worker reads is cut
+out, and that part of the block is computed first, so that it travels while the rest is computed:
+
+    worker A   chunk --> border --> halos --> interior (the next chunk)
+                                      |
+    worker B                          +-----> receive --> the next round
+
+Dask drops priorities from array graphs, so the order comes from dependencies alone: the interior
+depends on its border, and on the tasks that cut halos from it.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dask.highlevelgraph import MaterializedLayer
+from dask.task_spec import Task, TaskRef
+from dask.typing import Key
+
+from hpcarrays.graph import tasks
+from hpcarrays.graph.tasks import Call, Chunk, Inputs, Work
+from hpcarrays.layout.domain import Domain
+from hpcarrays.layout.halo import Halo, HaloPlan, interior, outermost
+from hpcarrays.layout.partition import Index, Partition
+
+_Shipment = tuple[Hashable, tuple[Halo, ...]]
+"""Halos of one block, and the home that they go to."""
+
+_Sources = dict[tuple[Key, Chunk | None], None]
+"""A task's inputs, as an ordered set. One array may stand for several fields."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """What a halo layer does, apart from the work itself.
+
+    Attributes
+    ----------
+    updated
+        How many of the domain's fields change. They come first.
+    rounds
+        The steps taken after each exchange.
+    homes
+        Blocks with the same home share a process. A home that is a string is a worker's address.
+    border_first
+        True splits every block that has a neighbour, and False none. None splits the blocks that
+        another worker waits for.
+    """
+
+    domain: Domain
+    partition: Partition
+    updated: int
+    rounds: tuple[int, ...]
+    homes: dict[Index, Hashable]
+    border_first: bool | None
+
+
+class HaloLayer(MaterializedLayer):
+    """The tasks of a schedule, with what `explain` and the next layer ask of them.
+
+    Attributes
+    ----------
+    halo_cells, sent_cells
+        Per field, over all rounds: the cells that blocks read from others, and from other homes.
+    underway
+        The tasks that bring the last round's borders to other workers. They run only if a later
+        layer uses them, which lets a loop of single calls hide its exchanges too.
+    """
+
+    name: str
+    label: str
+    schedule: Schedule
+    halo_cells: list[int]
+    sent_cells: list[int]
+    underway: dict[_Shipment, Key]
+
+
+class _Exchange:
+    """A halo plan for some fields, sorted by where the blocks are."""
+
+    def __init__(self, schedule: Schedule, steps: int, fields: Sequence[int]) -> None:
+        plan, homes = HaloPlan(schedule.domain, schedule.partition, steps), schedule.homes
+        self.reads = {i: [h for f in fields for h in plan.halos(i, f)] for i in schedule.partition}
+        wanted: defaultdict[Index, dict[Hashable, list[Halo]]] = defaultdict(dict)
+        for index, halos in self.reads.items():
+            for halo in halos:
+                wanted[halo.owner].setdefault(homes[index], []).append(halo)
+        self.given = {
+            owner: [halo.box for halos in by_home.values() for halo in halos]
+            for owner, by_home in wanted.items()
+        }
+        self.sent = {
+            owner: {h: tuple(outermost(halos)) for h, halos in by_home.items() if h != homes[owner]}
+            for owner, by_home in wanted.items()
+        }
+
+
+def build_layer(
+    label: str,
+    token: str,
+    schedule: Schedule,
+    work: Work,
+    inputs: Sequence[str],
+    underway: dict[_Shipment, Key],
+) -> HaloLayer:
+    """The layer that advances the arrays named `inputs`, one per field.
+
+    `underway` is that of the layer that made the updated fields, or empty.
+    """
+    return _Builder(label, token, schedule, work, inputs).build(underway)
+
+
+def pick_layer(layer: HaloLayer, name: str, field: int) -> dict[Key, Task]:
+    """The tasks that take one field from the results of a layer that updates several."""
+    return {
+        (name, *index): Task(
+            (name, *index),
+            Call(tasks.pick, field, worker=_address(home)),
+            TaskRef((layer.name, *index)),
+        )
+        for index, home in layer.schedule.homes.items()
+    }
+
+
+def _address(home: Hashable) -> str | None:
+    return home if isinstance(home, str) else None
+
+
+class _Builder:
+    def __init__(
+        self, label: str, token: str, schedule: Schedule, work: Work, inputs: Sequence[str]
+    ) -> None:
+        self._label, self._token = label, token
+        self._schedule = schedule
+        self._work = work
+        self._inputs = inputs
+        self._boxes = {index: schedule.partition.box(index) for index in schedule.partition}
+        self._updated = tuple(range(schedule.updated))
+        self._tasks: dict[Key, Task] = {}
+        self._halo_cells = [0] * len(inputs)
+        self._sent_cells = [0] * len(inputs)
+
+    def build(self, underway: dict[_Shipment, Key]) -> HaloLayer:
+        schedule, rounds = self._schedule, self._schedule.rounds
+        exchange = functools.cache(lambda steps: _Exchange(schedule, steps, self._updated))
+
+        # Fields that never change are exchanged once, deep enough for every round.
+        unchanged = range(schedule.updated, len(self._inputs))
+        chunks = {index: self._input_chunks(index, unchanged) for index in self._boxes}
+        constants = self._gather(_Exchange(schedule, max(rounds), unchanged), chunks, {}, -1)
+
+        chunks = {index: self._input_chunks(index, self._updated) for index in self._boxes}
+        name = f"{self._label}-{self._token}"
+        for number, steps in enumerate(rounds):
+            sources = self._gather(exchange(steps), chunks, underway, number)
+            last = number == len(rounds) - 1
+            following = exchange(steps if last else rounds[number + 1])
+            underway = {}
+            for index, box in self._boxes.items():
+                sources[index].update(constants[index])
+                key = (name, *index) if last else self._key("block", number, *index)
+                underway.update(self._advance(key, number, index, sources[index], following))
+                chunks[index] = {(key, Chunk(self._updated, box)): None}
+
+        layer = HaloLayer(self._tasks)
+        layer.name, layer.label, layer.schedule = name, self._label, schedule
+        layer.halo_cells, layer.sent_cells = self._halo_cells, self._sent_cells
+        layer.underway = underway
+        return layer
+
+    def _gather(
+        self,
+        exchange: _Exchange,
+        chunks: dict[Index, _Sources],
+        underway: dict[_Shipment, Key],
+        number: int,
+    ) -> dict[Index, _Sources]:
+        """What each block reads. Halos that are not yet under way are cut from the chunks."""
+        homes = self._schedule.homes
+        parcels: dict[tuple[Index, Hashable], Key] = {}
+        for owner, by_home in exchange.sent.items():
+            for count, (home, halos) in enumerate(by_home.items()):
+                parcels[owner, home] = underway.get((home, halos)) or self._cut(
+                    self._key("halos", number, *owner, count), owner, chunks[owner], halos
+                )
+                for halo in halos:
+                    self._sent_cells[halo.field] += halo.box.size
+        sources = {index: dict(own) for index, own in chunks.items()}
+        for index, read in exchange.reads.items():
+            for owner, field, box in read:
+                self._halo_cells[field] += box.size
+                if homes[owner] == homes[index]:
+                    sources[index].update(chunks[owner])
+                else:
+                    sources[index][parcels[owner, homes[index]], None] = None
+        return sources
+
+    def _advance(
+        self, key: Key, number: int, index: Index, sources: _Sources, following: _Exchange
+    ) -> dict[_Shipment, Key]:
+        """Add the tasks of one block in one round. Returns the halos that they send ahead."""
+        schedule, box = self._schedule, self._boxes[index]
+        steps = schedule.rounds[number]
+        sent = following.sent.get(index, {})
+        sent = {home: halos for home, halos in sent.items() if _address(home)}
+        early = []
+        if schedule.border_first:
+            early = following.given.get(index, [])
+        elif schedule.border_first is None and number + 1 < len(schedule.rounds):
+            early = [halo.box for halos in sent.values() for halo in halos]
+        inner = interior(box, early)
+        inner = inner if inner.size else box
+
+        keys, inputs = self._describe(sources)
+        first: list[Key] = []
+        underway = {}
+        if inner != box:
+            border, slabs = self._key("border", number, *index), box.minus(inner)
+            self._add(border, index, keys, tasks.advance_border, self._work, inputs, slabs, steps)
+            for count, (home, halos) in enumerate(sent.items()):
+                parcel, place = border, (number + 1, *index, count)
+                if sum(halo.box.size for halo in halos) < schedule.updated * (
+                    box.size - inner.size
+                ):
+                    parcel = self._cut(
+                        self._key("halos", *place), index, {(border, None): None}, halos
+                    )
+                    first.append(parcel)
+                arrived = underway[home, halos] = self._key("receive", *place)
+                call = Call(tasks.receive, worker=_address(home))
+                self._tasks[arrived] = Task(arrived, call, TaskRef(parcel))
+            first.append(border)
+        keys = [*keys, *first]
+        self._add(key, index, keys, tasks.advance_block, self._work, inputs, inner, box, steps)
+        return underway
+
+    def _cut(self, key: Key, owner: Index, sources: _Sources, halos: Sequence[Halo]) -> Key:
+        keys, inputs = self._describe(sources)
+        self._add(key, owner, keys, tasks.cut_halos, inputs, halos)
+        return key
+
+    def _add(
+        self, key: Key, index: Index, keys: Sequence[Key], function: Callable[..., Any], *args: Any
+    ) -> None:
+        homed = [own for name in self._inputs if (own := (name, *index)) in keys]
+        call = Call(function, *args, worker=_address(self._schedule.homes[index]), homed=homed)
+        self._tasks[key] = Task(key, call, *map(TaskRef, keys))
+
+    def _key(self, role: str, *numbers: int) -> Key:
+        return (f"{self._label}-{role}-{self._token}", *numbers)
+
+    def _describe(self, sources: _Sources) -> tuple[Sequence[Key], Inputs]:
+        keys, chunks = zip(*sources, strict=True)
+        return keys, Inputs(len(self._inputs), chunks)
+
+    def _input_chunks(self, index: Index, fields: Iterable[int]) -> _Sources:
+        box = self._boxes[index]
+        return dict.fromkeys(((self._inputs[f], *index), Chunk((f,), box)) for f in fields)

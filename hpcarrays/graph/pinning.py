@@ -1,0 +1,93 @@
+"""The scheduler plugin that keeps each block on its worker.
+
+Dask drops `workers=` annotations when it optimises an array graph, and left alone it moves whole
+chunks to their halos. So tasks carry their worker in their `Call`, and this plugin restricts them.
+The restrictions are strict, because loose ones are stolen, and are made anew when a worker goes.
+
+This is the one file that reads the scheduler's state.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from dask.task_spec import Task
+from dask.typing import Key
+from distributed import Scheduler, SchedulerPlugin
+from distributed.scheduler import TaskState
+
+from hpcarrays.graph.tasks import Call
+
+
+class Pinning(SchedulerPlugin):
+    name = "hpcarrays-pinning"
+    idempotent = True
+
+    def __init__(self) -> None:
+        self._homes: dict[Key, str] = {}
+        self._stand_ins: dict[str, str] = {}
+
+    def update_graph(self, scheduler: Scheduler, *, tasks: list[Key], **_: Any) -> None:
+        states = [scheduler.tasks[key] for key in tasks if key in scheduler.tasks]
+        calls = [(state, call) for state in states if (call := _call_in(state.run_spec))]
+        for state, call in calls:
+            self._pin(scheduler, state, call.worker)
+        for _state, call in calls:
+            # An input is made where it is used, with all that is made for it alone.
+            pending = [scheduler.tasks[key] for key in call.homed if key in scheduler.tasks]
+            while pending:
+                if self._pin(scheduler, state := pending.pop(), call.worker):
+                    pending += [s for s in state.dependencies if len(s.dependents) == 1]
+
+    def transition(self, key: Key, start: str, finish: str, *args: Any, **_: Any) -> None:
+        if finish == "forgotten":
+            self._homes.pop(key, None)
+
+    def remove_worker(self, scheduler: Scheduler, worker: str, **details: Any) -> None:
+        moved = [key for key, home in self._homes.items() if self._where(home) == worker]
+        self._stand_ins = {
+            home: other for home, other in self._stand_ins.items() if other != worker
+        }
+        self._restrict(scheduler, moved)
+        stuck = {key: "processing" for key in moved if scheduler.tasks[key].state == "no-worker"}
+        if scheduler.running:
+            scheduler.transitions(stuck, details["stimulus_id"])  # type: ignore[arg-type]
+
+    def _pin(self, scheduler: Scheduler, state: TaskState, home: str | None) -> bool:
+        """Returns whether it did. The user's own restrictions stand."""
+        chosen = state.worker_restrictions or state.host_restrictions or state.resource_restrictions
+        if (
+            home is None
+            or chosen
+            or not state.run_spec
+            or state.state not in ("released", "waiting")
+        ):
+            return False
+        self._homes[state.key] = home
+        self._restrict(scheduler, [state.key])
+        return True
+
+    def _where(self, home: str) -> str:
+        return self._stand_ins.get(home, home)
+
+    def _restrict(self, scheduler: Scheduler, keys: Iterable[Key]) -> None:
+        """With no worker left, the tasks are free to run on whichever comes."""
+        for key in keys:
+            home = self._homes[key]
+            if self._where(home) not in scheduler.workers and scheduler.workers:
+                load = Counter(self._stand_ins.values())
+                self._stand_ins[home] = min(scheduler.workers, key=load.__getitem__)
+            address = self._where(home)
+            scheduler.set_restrictions({key: address if address in scheduler.workers else None})
+
+
+def _call_in(node: object) -> Call | None:
+    """The call of a task, or of one of the tasks that Dask has fused into it."""
+    if not isinstance(node, Task):
+        return None
+    if isinstance(node.func, Call):
+        return node.func
+    fused = node.args[0] if node.args and isinstance(node.args[0], dict) else {}
+    return next(filter(None, map(_call_in, fused.values())), None)

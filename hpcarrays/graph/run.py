@@ -1,0 +1,54 @@
+"""From arrays and some work to lazy results: the path that `iterate` and `map_overlap` share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import dask.array as da
+from dask.tokenize import tokenize
+
+from hpcarrays.graph.arrays import from_layer
+from hpcarrays.graph.halos import HaloLayer, Schedule, build_layer, pick_layer
+from hpcarrays.graph.tasks import Work
+from hpcarrays.graph.workers import Workers
+from hpcarrays.layout.domain import Domain
+from hpcarrays.layout.partition import Chunks, Partition
+
+
+def run_lazily(
+    label: str,
+    work: Work,
+    arrays: Sequence[da.Array],
+    domain: Domain,
+    rounds: tuple[int, ...],
+    workers: Workers,
+    *,
+    updated: int = 1,
+    border_first: bool | None = False,
+    chunks: Chunks | None = None,
+) -> list[da.Array]:
+    """The first `updated` arrays after `rounds`. All have one shape and the same chunks."""
+    partition = Partition(arrays[0].chunks)
+    resident = 2 * sum(array.nbytes for array in arrays[:updated])
+    homes = workers.homes(arrays[0], partition, domain.cut_costs, resident)
+    schedule = Schedule(domain, partition, updated, rounds, homes, border_first)
+    names = [array.name for array in arrays]
+    token = tokenize(work, names, repr((domain.edges, domain.reach, rounds, homes, border_first)))
+
+    before = arrays[0].dask.layers.get(names[0])
+    follows = isinstance(before, HaloLayer) and updated == 1
+    label = "_".join(re.findall(r"[^\W_]+", label)) or "stencil"
+    layer = build_layer(label, token, schedule, work, names, before.underway if follows else {})
+
+    chunks = chunks or partition.chunks
+    together = from_layer(layer, layer.name, arrays, chunks, arrays[0]._meta)
+    if updated == 1:
+        return [together]
+    # Each block of `together` is then a tuple.
+    results = []
+    for field, array in enumerate(arrays[:updated]):
+        name = f"{label}-field-{tokenize(token, field)}"
+        picks = pick_layer(layer, name, field)
+        results.append(from_layer(picks, name, [together], chunks, array._meta))
+    return results

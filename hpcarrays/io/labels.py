@@ -1,0 +1,59 @@
+"""Taking the labels off DataArrays, and putting them back on results."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Hashable
+from typing import Any
+
+from hpcarrays.errors import BadValueError
+
+
+def is_labelled(value: object) -> bool:
+    """xarray is slow to import, and whoever holds a DataArray has imported it."""
+    return "xarray" in sys.modules and isinstance(value, sys.modules["xarray"].DataArray)
+
+
+def axis_names(value: Any, ndim: int) -> tuple[Hashable, ...]:
+    return tuple(value.dims if is_labelled(value) else range(ndim))
+
+
+def unlabelled(value: Any, name: str, grid: Any, grid_name: str) -> Any:
+    """The data of `value`. If it and `grid` have labels, its axes are lined up with the grid's."""
+    if not is_labelled(value):
+        return value
+    if not is_labelled(grid):
+        return value.data
+    for dim in value.dims:
+        if dim not in grid.dims:
+            raise BadValueError(
+                f"{name} has the dimension {dim!r}, but {grid_name} has only {grid.dims}. "
+                "Rename it, or select along it."
+            )
+        if value.sizes[dim] != grid.sizes[dim]:
+            raise BadValueError(
+                f"{name} has {value.sizes[dim]} cells along {dim!r}, but {grid_name} has "
+                f"{grid.sizes[dim]}. Give both the same grid."
+            )
+        indexes = [array.indexes.get(dim) for array in (value, grid)]
+        if all(index is not None for index in indexes) and not indexes[0].equals(indexes[1]):
+            raise BadValueError(
+                f"{name} and {grid_name} have different coordinates along {dim!r}. Line them up "
+                "with reindex_like or assign_coords."
+            )
+    return value.variable.set_dims(grid.dims).data
+
+
+def relabelled(data: Any, like: Any, grid: Any) -> Any:
+    """`data`, whose axes are those of `grid`, with the labels and the axis order of `like`."""
+    if not is_labelled(like):
+        return data
+    dims = grid.dims if is_labelled(grid) else like.dims
+    result = type(like)(data, dims=dims, name=like.name, attrs=like.attrs)
+    kept = [
+        name
+        for name, coordinate in like.coords.items()
+        if all(result.sizes.get(dim) == size for dim, size in coordinate.sizes.items())
+    ]
+    coords = like.coords.to_dataset().drop_vars(set(like.coords) - set(kept)).coords
+    return result.assign_coords(coords).transpose(*like.dims)
