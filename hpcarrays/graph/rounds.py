@@ -19,7 +19,7 @@ from hpcarrays.layout.partition import Partition
 MAX_TASKS = 1_000_000
 
 _MOST_STEPS = 2**16
-_LONGEST_TASK = 3.0  # seconds on one core; progress and Ctrl-C wait for a task to end
+_LONGEST_TASK = 10.0  # seconds on one core; progress and Ctrl-C wait for a task to end
 _TASK_ON_THREADS = 0.5e-3
 _TASK_ON_CLUSTER = 4e-3
 _NEW_BYTE = 0.3e-9

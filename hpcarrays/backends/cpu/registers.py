@@ -59,8 +59,6 @@ class Turn:
         adds = [position for position, op in ops if op == "add"]
         products = sum(op in ("multiply", "fma") for _, op in ops)
         moved = min(len(adds), (len(adds) + sum(op == "subtract" for _, op in ops) - products) // 2)
-        if __import__("os").environ.get("MOVE") == "0":
-            moved = 0
         return {adds[i * len(adds) // moved] for i in range(moved)}
 
     def operands(self, use: Use) -> list[Use]:

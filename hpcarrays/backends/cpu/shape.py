@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +26,9 @@ class KernelShape:
     vectors
         The most that a row can hold. In three dimensions this fixes the distance between rows,
         so that one pointer serves a whole plane.
+    overwrites
+        Whether a step stores over the rows that it has finished with, which nearly halves what
+        the first-level cache must hold. In three dimensions the next rows still read them.
     """
 
     reach: Reach
@@ -34,6 +36,7 @@ class KernelShape:
     planes: int
     rows: int
     vectors: int
+    overwrites: bool
 
 
 def choose_shape(program: Program, reach: Reach, target: Target) -> KernelShape:
@@ -44,10 +47,8 @@ def choose_shape(program: Program, reach: Reach, target: Target) -> KernelShape:
     while together > 1 and together * len(program.nodes) > 1200:
         together //= 2
     if program.ndim == 3:
-        planes, rows = (2, together // 2) if together > 1 else (1, 1)
+        planes, rows = min(together, 2), together
     else:
         planes, rows = together if program.ndim == 2 else 1, 1
-    planes = int(os.environ.get("PLANES", planes))
-    rows = int(os.environ.get("ROWS", rows))
     vectors = max(2176 // (lanes * widest), -(-4 * sum(reach[2]) // lanes), *reach[2])
-    return KernelShape(reach, lanes, planes, rows, vectors)
+    return KernelShape(reach, lanes, planes, rows, vectors, program.ndim < 3)

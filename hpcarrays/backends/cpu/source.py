@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Container, Iterable
 
 import jinja2
@@ -39,11 +40,22 @@ def write_source(program: Program, shape: KernelShape, target: Target) -> str:
     first = priming.define(carried, "0")
     loop.defined.update(carried)
     body = loop.define(turn.outputs.values(), "j")
-    # Stores come last: the compiler cannot tell that they do not overlap the loads.
-    body += [
-        f"new_{loop.field(field)}_z{plane}[{_index(row, 'j', 0)}] = {loop.name(use)};"
-        for (field, plane, row), use in turn.outputs.items()
+    # Stores come last, because they may land on what is loaded. For the same reason they trail
+    # the loads by `lag` turns, and wait in registers.
+    loads = [
+        u.shift for u in loop.defined - {*carried} if isinstance(turn.values[u.value].node, Read)
     ]
+    lag = -min([0, *loads]) if shape.overwrites else 0
+    delayed, last_stores, moves = [], [], []
+    for (field, plane, row), use in turn.outputs.items():
+        target = f"new_{loop.field(field)}_z{plane}"
+        queue = [*(f"{target}_x{_signed(shift)}" for shift in range(-lag, 0)), loop.name(use)]
+        body.append(f"{target}[{_index(row, 'j', -lag)}] = {queue[0]};")
+        for i, (name, following) in enumerate(itertools.pairwise(queue)):
+            delayed.append((loop.type(use), name))
+            moves.append(f"{name} = {following};")
+            last_stores.append(f"{target}[{_index(row, 'count', i - lag)}] = {name};")
+    body += moves
     body += [f"{loop.name(use)} = {loop.name(Use(use.value, use.shift + 1))};" for use in carried]
 
     dtypes = {*program.dtypes, *(node.dtype for node in program.nodes)}
@@ -62,7 +74,11 @@ def write_source(program: Program, shape: KernelShape, target: Target) -> str:
         constants=constants,
         priming=first,
         carried=[(loop.type(use), loop.name(use), priming.name(use)) for use in carried],
+        delayed=delayed,
+        # Unrolled, carried values change their names in place of their registers.
+        unroll=4 if len(body) < 20 else 3 if len(body) < 100 else 1,
         body=body,
+        last_stores=last_stores,
     )
 
 

@@ -1,28 +1,95 @@
-"""Choosing tile sizes and the steps per sweep."""
+"""Choosing tile sizes and the steps per sweep.
+
+More steps in a sweep mean fewer passes over memory, but more planes to keep in the cache, so
+smaller tiles, and more cells computed twice where tiles overlap.
+"""
 
 from __future__ import annotations
-import os
+
+import functools
+import math
+from pathlib import Path
+
+import numpy as np
+
+from hpcarrays.backends.cpu.shape import KernelShape
+from hpcarrays.stencils.expression import Apply, Program
+from hpcarrays.stencils.operations import TRANSCENDENTAL
+
+_STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
+
+# Cycles, as measured on Zen 4. Only their ratios matter.
+_PASS = 45  # to bring one vector of a field from memory, or to take it back
+_ROW = 40  # to start and finish a row
+_LEAST_STEP = 3.5
 
 
 class Tiler:
-    def __init__(self, program, shape):
-        self.ndim, self.shape = program.ndim, shape
+    """Extents are given as planes, rows and cells."""
 
-    def steps_per_sweep(self, extent):
-        return int(os.environ.get("K", {1: 128, 2: 48, 3: 12}[self.ndim]))
+    def __init__(self, program: Program, shape: KernelShape) -> None:
+        self._ndim, self._shape = program.ndim, shape
+        self._halo = [sum(reach) for reach in shape.reach]
+        sizes = [np.dtype(dtype).itemsize for dtype in program.dtypes]
+        updated = len(program.outputs)
+        self._updated_bytes, self._read_bytes = sum(sizes[:updated]), sum(sizes[updated:])
+        self._pass = _PASS * (len(sizes) + updated)
+        ops = [node.op for node in program.nodes if isinstance(node, Apply)]
+        calls = sum(op in TRANSCENDENTAL for op in ops)
+        self._step = max(_LEAST_STEP, len(ops) / 3 + 20 * shape.lanes * calls)
+        self._chosen: dict[tuple[int, ...], int] = {}
 
-    def tile(self, owned, stored, steps):
-        W = int(
-            os.environ.get(
-                "W", {1: 4096, 2: 1024, 3: self.shape.vectors * self.shape.lanes}[self.ndim]
-            )
-        )
-        T = int(os.environ.get("T", 96))
+    def steps_per_sweep(self, extent: tuple[int, ...]) -> int:
+        if extent not in self._chosen:
+            self._chosen[extent] = self._best_steps(extent)
+        return self._chosen[extent]
 
-        def useful(axis, most):
+    def tile(self, owned: tuple[int, ...], stored: tuple[int, ...], steps: int) -> tuple[int, int]:
+        """The rows and cells of equal tiles for `owned`, whose steps read `stored`."""
+
+        def along(axis: int, most: int) -> int:
             if stored[axis] <= most:
                 return owned[axis]
-            n = -(-owned[axis] // max(1, most - steps * sum(self.shape.reach[axis])))
-            return -(-owned[axis] // n)
+            return -(-owned[axis] // -(-owned[axis] // (most - steps * self._halo[axis])))
 
-        return useful(1, T), useful(2, W)
+        rows, cells = self._largest(steps)
+        return along(1, rows), along(2, cells)
+
+    def _best_steps(self, extent: tuple[int, ...]) -> int:
+        def cycles(steps: int) -> float:
+            halo = [steps * cells for cells in self._halo]
+            largest = (math.inf, *self._largest(steps))
+            tile = [min(most, n + h) for most, n, h in zip(largest, extent, halo, strict=True)]
+            if tile[2] <= halo[2]:
+                return math.inf
+            extra = [h / (size - h) for size, h in zip(tile, halo, strict=True)]
+            # Planes and rows are left out as they cease to matter. Cells of a row are not.
+            computed = (1 + extra[0] / 2) * (1 + extra[1] / 2) * (1 + extra[2])
+            step = self._step + _ROW * self._shape.lanes / tile[2]
+            return computed * step + math.prod(1 + e for e in extra) * self._pass / steps
+
+        return min(_STEPS, key=cycles)
+
+    def _largest(self, steps: int) -> tuple[int, int]:
+        """The most rows and cells that a tile may store, its halos included."""
+        shape = self._shape
+        before, after = shape.reach[0]
+        kept = self._updated_bytes * (steps * (before + after) + 2 * shape.planes)
+        kept += self._read_bytes * (steps * after + before + shape.planes)
+        if self._ndim == 3:
+            # Planes are too large for the second-level cache, and the third keeps up.
+            cells = shape.vectors * shape.lanes
+            return max(6 * _cache_bytes() // (kept * cells), 2 * steps * self._halo[1] + 1), cells
+        row = (8192 if self._ndim == 2 else 16384) // (self._updated_bytes + self._read_bytes)
+        cells = min(row, 3 * _cache_bytes() // (4 * kept))
+        return 1, max(cells, 2 * steps * self._halo[2], 8 * shape.lanes)
+
+
+@functools.cache
+def _cache_bytes() -> int:
+    """The size of a core's second-level cache."""
+    try:
+        text = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
+        return min(max(int(text.strip().removesuffix("K")), 256), 2048) * 1024
+    except (OSError, ValueError):
+        return 2**20

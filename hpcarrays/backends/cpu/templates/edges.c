@@ -20,7 +20,7 @@ typedef struct {
     Box own, stored;
     i64 count;      /* vectors in a row */
     int at_x_edge;  /* whether there is any move */
-    struct { Move *move; int frame, count; } moves[FIELDS]; /* the frame's come first */
+    struct { Move *move; int frame, count; char *saved; } moves[FIELDS]; /* the frame's come first */
 } Tile;
 
 static i64 source_cell(i64 rule, i64 cell, i64 size)
@@ -80,8 +80,20 @@ static void list_moves(Tile *tile, int field)
     tile->at_x_edge |= move > first;
 }
 
-/* Make `count` rows fit to be read. Their frame is taken from `old`, if that is given. */
-static inline ALWAYS_INLINE void finish_rows(const Tile *tile, int field, int count, char **rows, char **old)
+/* Copy the frame's cells out of `count` rows, before a step overwrites them. */
+static inline ALWAYS_INLINE void save_frame(const Tile *tile, int field, int count, char **rows)
+{
+    const int bytes = BYTES[field];
+    char *saved = tile->moves[field].saved;
+    for (int m = 0; m < tile->moves[field].frame; m++) {
+        const u32 from = tile->moves[field].move[m].from;
+        UNROLLED for (int i = 0; i < count; i++, saved += bytes)
+            copy_cell(saved, rows[i] + from * bytes, bytes);
+    }
+}
+
+/* Make `count` rows fit to be read. After a step, that includes putting their frame back. */
+static inline ALWAYS_INLINE void finish_rows(const Tile *tile, int field, int count, char **rows, int stepped)
 {
     const int bytes = BYTES[field];
     const i64 vectors = tile->count;
@@ -89,10 +101,10 @@ static inline ALWAYS_INLINE void finish_rows(const Tile *tile, int field, int co
         const Move *move = tile->moves[field].move;
         const Move *const frame_end = move + tile->moves[field].frame;
         const Move *const end = move + tile->moves[field].count;
-        for (; old && move < frame_end; move++) {
+        for (const char *saved = tile->moves[field].saved; stepped && move < frame_end; move++) {
             const u32 to = move->to;
-            UNROLLED for (int i = 0; i < count; i++)
-                BY_SIZE(bytes, set_cell, (void *)rows[i], to, old[i] + to * bytes);
+            UNROLLED for (int i = 0; i < count; i++, saved += bytes)
+                BY_SIZE(bytes, set_cell, (void *)rows[i], to, saved);
         }
         for (move = frame_end; move < end; move++) {
             const Move m = *move;

@@ -13,6 +13,7 @@ enum {
 {% for axis in "ZYX" %}
     BEFORE_{{ axis }} = {{ shape.reach[loop.index0][0] }}, AFTER_{{ axis }} = {{ shape.reach[loop.index0][1] }},
 {% endfor %}
+    OVERWRITE = {{ shape.overwrites | int }}, /* whether a step may store over the planes that it reads */
     HISTORY = BEFORE_Z + AFTER_Z,
     WINDOW = HISTORY + PLANES,
     /* Vectors from one row to the next. It is odd, to spread the rows over the cache's sets. */
@@ -22,8 +23,8 @@ static const int BYTES[FIELDS] = { {{ fields | map(attribute="bytes") | join(", 
 
 {% include "vectors.c" %}
 
-/* One step, for PLANES x ROWS rows of `count` vectors. */
-static inline ALWAYS_INLINE void update_rows(
+/* One step, for PLANES x ROWS rows of `count` vectors. Inlined, it would spill its pointers. */
+static __attribute__((noinline)) void update_rows(
     char *old[FIELDS][WINDOW], char *new[FIELDS][PLANES], i64 row, i64 count, const u64 *scalars)
 {
 {% for field, plane, label in planes_read %}
@@ -43,11 +44,18 @@ static inline ALWAYS_INLINE void update_rows(
 {% for type, name, first in carried %}
     {{ type }} {{ name }} = {{ first }};
 {% endfor %}
+{% for type, name in delayed %}
+    {{ type }} {{ name }} = { 0 };
+{% endfor %}
+    _Pragma("GCC unroll {{ unroll }}")
     for (i64 j = 0; j < count; j++) {
 {% for line in body %}
         {{ line }}
 {% endfor %}
     }
+{% for line in last_stores %}
+    {{ line }}
+{% endfor %}
 }
 
 {% include "rows.c" %}

@@ -105,6 +105,11 @@ static void restore_planes(const Sweep *s, char *old[FIELDS][WINDOW], char *new[
                              row_of(old[field][BEFORE_Z + p], row, field));
 }
 
+static inline int is_plain(const Sweep *s, i64 z)
+{
+    return s->plain_start <= z && z + PLANES <= s->plain_stop;
+}
+
 /* Planes z and on, with `left` steps to come after this one. */
 static inline ALWAYS_INLINE void step_planes(
     const Sweep *s, char *old[FIELDS][WINDOW], char *new[FIELDS][PLANES], i64 z, i64 left, Prefetch *ahead)
@@ -114,7 +119,7 @@ static inline ALWAYS_INLINE void step_planes(
     if (z + PLANES <= most(own->start[Z] - left * BEFORE_Z, computed->start[Z])
         || z >= least(own->stop[Z] + left * AFTER_Z, computed->stop[Z]))
         return;
-    const int at_z_edge = z < s->plain_start || z + PLANES > s->plain_stop;
+    const int at_z_edge = !is_plain(s, z);
     if (at_z_edge)
         redirect_planes(s, old, z - BEFORE_Z);
 
@@ -126,14 +131,17 @@ static inline ALWAYS_INLINE void step_planes(
 {% endif %}
     for (i64 row = start; row < stop; row += ROWS) {
         prefetch_some(ahead);
+        char *rows[PLANES * ROWS];
+        for (int field = 0; tile->at_x_edge && field < UPDATED; field++) {
+            UNROLLED for (int i = 0; i < PLANES * ROWS; i++)
+                rows[i] = single(row_of(old[field][BEFORE_Z + i / ROWS], row + i % ROWS, field));
+            save_frame(tile, field, PLANES * ROWS, rows);
+        }
         update_rows(old, new, row, tile->count, s->scalars);
         UNROLLED for (int field = 0; field < UPDATED; field++) {
-            char *rows[PLANES * ROWS], *old_rows[PLANES * ROWS];
-            UNROLLED for (int i = 0; i < PLANES * ROWS; i++) {
+            UNROLLED for (int i = 0; i < PLANES * ROWS; i++)
                 rows[i] = single(row_of(new[field][i / ROWS], row + i % ROWS, field));
-                old_rows[i] = single(row_of(old[field][BEFORE_Z + i / ROWS], row + i % ROWS, field));
-            }
-            finish_rows(tile, field, PLANES * ROWS, rows, old_rows);
+            finish_rows(tile, field, PLANES * ROWS, rows, 1);
         }
     }
 
@@ -169,6 +177,7 @@ static void sweep(const Sweep *s)
         Prefetch ahead = plan_prefetch(s, front);
 
         for (i64 left = steps - 1; left >= 0; left--) {
+            const i64 z = front - (steps - left) * AFTER_Z;
             char *new[FIELDS][PLANES];
             UNROLLED for (int field = 0; field < UPDATED; field++) {
                 char **history = s->planes[field] + left * HISTORY;
@@ -176,15 +185,20 @@ static void sweep(const Sweep *s)
                     window[field][i] = single(i < HISTORY ? history[i] : fresh[field][i - HISTORY]);
                 UNROLLED for (int i = 0; i < HISTORY; i++)
                     history[i] = single(window[field][PLANES + i]);
-                UNROLLED for (int p = 0; p < PLANES; p++) {
-                    new[field][p] = fresh[field][p] = single(spare[field][p]);
-                    spare[field][p] = single(window[field][p]);
+                if (OVERWRITE && is_plain(s, z)) {
+                    UNROLLED for (int p = 0; p < PLANES; p++)
+                        new[field][p] = fresh[field][p] = single(window[field][p]);
+                } else {
+                    UNROLLED for (int p = 0; p < PLANES; p++) {
+                        new[field][p] = fresh[field][p] = single(spare[field][p]);
+                        spare[field][p] = single(window[field][p]);
+                    }
                 }
             }
             for (int field = UPDATED; field < FIELDS; field++)
                 for (int i = 0; i < WINDOW; i++)
                     window[field][i] = single(s->planes[field][left * AFTER_Z + i]);
-            step_planes(s, window, new, front - (steps - left) * AFTER_Z, left, &ahead);
+            step_planes(s, window, new, z, left, &ahead);
         }
 
         for (int field = 0; field < UPDATED; field++)

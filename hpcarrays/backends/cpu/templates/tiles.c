@@ -70,6 +70,7 @@ static char *lay_out(Scratch *scratch, char *memory, const Job *job, const Grid 
         const i64 vector = LANES * BYTES[field], kept = planes_kept(field, job->steps);
         s->source[field].piece = take(&arena, (job->counts[field] + 2) * sizeof(Piece));
         s->tile.moves[field].move = take(&arena, count * LANES * sizeof(Move));
+        s->tile.moves[field].saved = take(&arena, count * vector * PLANES * ROWS);
         s->planes[field] = take(&arena, kept * sizeof(char *));
         scratch->plane_bytes[field] = plane_vectors * vector;
         char *planes = take(&arena, (kept + 2) * plane_vectors * vector + LANES * vector);
