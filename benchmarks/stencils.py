@@ -7,11 +7,11 @@ import sys
 
 import dask.array as da
 import numpy as np
+from hpcarrays.solvers.catalog import STENCILS
 from peers import Devito, dask_loop, numpy_step
 from timing import header, row, side_by_side
 
 import hpcarrays as ha
-from hpcarrays.solvers.catalog import STENCILS
 
 FRAMES = {"2d4": 1, "1d2": 1, "1d4": 2, "2d9": 1, "2d9-wide": 2, "2d5-asym": 2, "3d27": 1}
 SHAPES = {1: (2**26,), 2: (8192,) * 2, 3: (384,) * 3}

@@ -47,13 +47,16 @@ def paste(pieces: Iterable[Piece], target: Piece) -> None:
             target.data[shared.within(target.box)] = piece.view(shared).data
 
 
-def padded(pieces: Sequence[Piece], window: Box, domain: Domain, field: int) -> Piece:
+def padded(
+    pieces: Sequence[Piece], window: Box, domain: Domain, field: int, gaps: bool = True
+) -> Piece:
     """One new array of a field on `window`, with its boundary rules applied outside the grid.
 
-    Cells that no piece holds, such as corners that are not read, are zero.
+    If there may be `gaps`, such as corners that are not read and so in no piece, they are zero.
     """
     whole = _with_sources(window, domain, field)
-    result = Piece(whole, np.zeros_like(pieces[0].data, shape=whole.shape, order="C"))
+    new = np.zeros_like if gaps else np.empty_like
+    result = Piece(whole, new(pieces[0].data, shape=whole.shape, order="C"))
     paste(unrolled(pieces, whole, domain), result)
     for axis, ((low, high), size) in enumerate(zip(whole.spans, domain.shape, strict=True)):
         sides = (low, min(high, 0)), (max(low, size), high)

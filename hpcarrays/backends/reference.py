@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from hpcarrays.backends.kernel import Problem
 from hpcarrays.backends.pieces import Piece, padded, paste
 from hpcarrays.layout.box import Box
+from hpcarrays.progress import working
 from hpcarrays.stencils.expression import Apply, Literal, Read, arguments, count_uses
 from hpcarrays.stencils.operations import evaluate
 
@@ -27,18 +28,23 @@ class NumpyKernel:
         updated = len(self._problem.update.program.outputs)
         state = list(fields)
         for target in domain.targets(box, range(steps - 1, -1, -1)):
-            window = target.grow(domain.reach)
-            old = [padded(pieces, window, domain, field) for field, pieces in enumerate(state)]
-            for field, value in enumerate(self._evaluate(old, target)):
-                new = old[field].copy(target)
-                free = domain.free(field, target)
-                if free.size:
-                    paste([Piece(target, np.broadcast_to(value, target.shape)).view(free)], new)
-                state[field] = [new]
+            with working(self.name, box.size):
+                state[:updated] = ([new] for new in self._step(state, target))
         results = [Piece(room, np.empty(room.shape, new.data.dtype)) for (new,) in state[:updated]]
         for pieces, result in zip(state, results, strict=False):
             paste(pieces, result)
         return [result.data for result in results]
+
+    def _step(self, fields: Sequence[Sequence[Piece]], target: Box) -> Iterator[Piece]:
+        domain = self._problem.domain
+        window = target.grow(domain.reach)
+        old = [padded(pieces, window, domain, field) for field, pieces in enumerate(fields)]
+        for field, value in enumerate(self._evaluate(old, target)):
+            new = old[field].copy(target)
+            free = domain.free(field, target)
+            if free.size:
+                paste([Piece(target, np.broadcast_to(value, target.shape)).view(free)], new)
+            yield new
 
     def _evaluate(self, fields: Sequence[Piece], target: Box) -> list[Any]:
         update = self._problem.update

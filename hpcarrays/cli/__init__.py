@@ -1,0 +1,1 @@
+"""The root command, and what all commands share: options, progress and plots."""

@@ -29,7 +29,7 @@ def require_graphs() -> None:
 
 
 def from_layer(
-    layer: Mapping[Any, Any], name: str, inputs: Sequence[da.Array], chunks: Chunks, meta: Any
+    layer: Mapping[Any, Any], name: str, inputs: Sequence[Any], chunks: Chunks, meta: Any
 ) -> da.Array:
     """The array whose blocks are the layer's tasks called `name`."""
     graph = HighLevelGraph.from_collections(name, layer, dependencies=inputs)
@@ -62,6 +62,15 @@ def chunked(array: Any, partition: Partition) -> da.Array:
     nodes = (DataNode((name, *i), array[partition.box(i).within(whole)]) for i in partition)
     layer = {node.key: node for node in nodes}
     return from_layer(layer, name, [], partition.chunks, meta_from_array(array))
+
+
+def broadcast(array: Any, partition: Partition, dtype: str | None = None) -> da.Array:
+    """`array` on the whole grid, in its chunks. It is converted first, while it is small."""
+    shape = tuple(map(sum, partition.chunks))
+    own = zip(partition.chunks[len(shape) - array.ndim :], array.shape, strict=True)
+    lazy = chunked(array, Partition(tuple(c if n == sum(c) else (1,) for c, n in own)))
+    lazy = da.broadcast_to(lazy.astype(dtype or lazy.dtype), shape, chunks=partition.chunks)
+    return lazy
 
 
 def parse_chunks(chunks: Any, like: Any, names: Sequence[Hashable]) -> Partition:

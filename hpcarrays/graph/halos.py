@@ -15,16 +15,16 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from dask.highlevelgraph import MaterializedLayer
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
 from hpcarrays.graph import tasks
-from hpcarrays.graph.tasks import Call, Chunk, Inputs, Work
+from hpcarrays.graph.tasks import Call, Chunk, Inputs, Work, address_of
 from hpcarrays.layout.domain import Domain
 from hpcarrays.layout.halo import Halo, HaloPlan, interior, outermost
 from hpcarrays.layout.partition import Index, Partition
@@ -34,6 +34,13 @@ _Shipment = tuple[Hashable, tuple[Halo, ...]]
 
 _Sources = dict[tuple[Key, Chunk | None], None]
 """A task's inputs, as an ordered set. One array may stand for several fields."""
+
+
+class Input(NamedTuple):
+    """The Dask array of one field."""
+
+    name: str
+    cell_bytes: int
 
 
 @dataclass(frozen=True)
@@ -66,18 +73,20 @@ class HaloLayer(MaterializedLayer):
 
     Attributes
     ----------
-    halo_cells, sent_cells
-        Per field, over all rounds: the cells that blocks read from others, and from other homes.
+    halo_bytes, sent_bytes, borders
+        Over all rounds: what blocks read from other blocks, what they read from other homes, and
+        how many have their border computed apart.
     underway
         The tasks that bring the last round's borders to other workers. They run only if a later
         layer uses them, which lets a loop of single calls hide its exchanges too.
     """
 
     name: str
-    label: str
+    title: str
     schedule: Schedule
-    halo_cells: list[int]
-    sent_cells: list[int]
+    halo_bytes: int
+    sent_bytes: int
+    borders: int
     underway: dict[_Shipment, Key]
 
 
@@ -106,10 +115,10 @@ def build_layer(
     token: str,
     schedule: Schedule,
     work: Work,
-    inputs: Sequence[str],
+    inputs: Sequence[Input],
     underway: dict[_Shipment, Key],
 ) -> HaloLayer:
-    """The layer that advances the arrays named `inputs`, one per field.
+    """The layer that advances `inputs`.
 
     `underway` is that of the layer that made the updated fields, or empty.
     """
@@ -121,20 +130,16 @@ def pick_layer(layer: HaloLayer, name: str, field: int) -> dict[Key, Task]:
     return {
         (name, *index): Task(
             (name, *index),
-            Call(tasks.pick, field, worker=_address(home)),
+            Call(tasks.pick, field, worker=address_of(home)),
             TaskRef((layer.name, *index)),
         )
         for index, home in layer.schedule.homes.items()
     }
 
 
-def _address(home: Hashable) -> str | None:
-    return home if isinstance(home, str) else None
-
-
 class _Builder:
     def __init__(
-        self, label: str, token: str, schedule: Schedule, work: Work, inputs: Sequence[str]
+        self, label: str, token: str, schedule: Schedule, work: Work, inputs: Sequence[Input]
     ) -> None:
         self._label, self._token = label, token
         self._schedule = schedule
@@ -143,8 +148,7 @@ class _Builder:
         self._boxes = {index: schedule.partition.box(index) for index in schedule.partition}
         self._updated = tuple(range(schedule.updated))
         self._tasks: dict[Key, Task] = {}
-        self._halo_cells = [0] * len(inputs)
-        self._sent_cells = [0] * len(inputs)
+        self._halo_bytes = self._sent_bytes = self._borders = 0
 
     def build(self, underway: dict[_Shipment, Key]) -> HaloLayer:
         schedule, rounds = self._schedule, self._schedule.rounds
@@ -164,14 +168,14 @@ class _Builder:
             underway = {}
             for index, box in self._boxes.items():
                 sources[index].update(constants[index])
-                key = (name, *index) if last else self._key("block", number, *index)
+                key: Any = (name, *index) if last else self._key("block", number, *index)
                 underway.update(self._advance(key, number, index, sources[index], following))
                 chunks[index] = {(key, Chunk(self._updated, box)): None}
 
         layer = HaloLayer(self._tasks)
-        layer.name, layer.label, layer.schedule = name, self._label, schedule
-        layer.halo_cells, layer.sent_cells = self._halo_cells, self._sent_cells
-        layer.underway = underway
+        layer.name, layer.schedule, layer.underway = name, schedule, underway
+        layer.halo_bytes, layer.sent_bytes = self._halo_bytes, self._sent_bytes
+        layer.borders = self._borders
         return layer
 
     def _gather(
@@ -189,12 +193,11 @@ class _Builder:
                 parcels[owner, home] = underway.get((home, halos)) or self._cut(
                     self._key("halos", number, *owner, count), owner, chunks[owner], halos
                 )
-                for halo in halos:
-                    self._sent_cells[halo.field] += halo.box.size
+                self._sent_bytes += self._bytes(halos)
         sources = {index: dict(own) for index, own in chunks.items()}
         for index, read in exchange.reads.items():
-            for owner, field, box in read:
-                self._halo_cells[field] += box.size
+            self._halo_bytes += self._bytes(read)
+            for owner, _, _ in read:
                 if homes[owner] == homes[index]:
                     sources[index].update(chunks[owner])
                 else:
@@ -208,7 +211,7 @@ class _Builder:
         schedule, box = self._schedule, self._boxes[index]
         steps = schedule.rounds[number]
         sent = following.sent.get(index, {})
-        sent = {home: halos for home, halos in sent.items() if _address(home)}
+        sent = {home: halos for home, halos in sent.items() if address_of(home)}
         early = []
         if schedule.border_first:
             early = following.given.get(index, [])
@@ -218,39 +221,40 @@ class _Builder:
         inner = inner if inner.size else box
 
         keys, inputs = self._describe(sources)
-        first: list[Key] = []
-        underway = {}
-        if inner != box:
-            border, slabs = self._key("border", number, *index), box.minus(inner)
-            self._add(border, index, keys, tasks.advance_border, self._work, inputs, slabs, steps)
-            for count, (home, halos) in enumerate(sent.items()):
-                parcel, place = border, (number + 1, *index, count)
-                if sum(halo.box.size for halo in halos) < schedule.updated * (
-                    box.size - inner.size
-                ):
-                    parcel = self._cut(
-                        self._key("halos", *place), index, {(border, None): None}, halos
-                    )
-                    first.append(parcel)
-                arrived = underway[home, halos] = self._key("receive", *place)
-                call = Call(tasks.receive, worker=_address(home))
-                self._tasks[arrived] = Task(arrived, call, TaskRef(parcel))
-            first.append(border)
-        keys = [*keys, *first]
-        self._add(key, index, keys, tasks.advance_block, self._work, inputs, inner, box, steps)
+        rest = (tasks.advance_block, self._work, inputs, inner, box, steps)
+        if inner == box:
+            self._add(key, index, keys, *rest, urgent=bool(sent))
+            return {}
+
+        self._borders += 1
+        border, slabs = self._key("border", number, *index), box.minus(inner)
+        first = (tasks.advance_border, self._work, inputs, slabs, steps)
+        self._add(border, index, keys, *first, urgent=bool(sent))
+        cuts, underway = [], {}
+        for count, (home, halos) in enumerate(sent.items()):
+            parcel, place = border, (number + 1, *index, count)
+            if sum(halo.box.size for halo in halos) < schedule.updated * (box.size - inner.size):
+                parcel = self._cut(self._key("halos", *place), index, {(border, None): None}, halos)
+                cuts.append(parcel)
+            arrived = underway[home, halos] = self._key("receive", *place)
+            call = Call(tasks.receive, worker=address_of(home), urgent=True)
+            self._tasks[arrived] = Task(arrived, call, TaskRef(parcel))
+        self._add(key, index, [*keys, *cuts, border], *rest, urgent=False)
         return underway
 
     def _cut(self, key: Key, owner: Index, sources: _Sources, halos: Sequence[Halo]) -> Key:
         keys, inputs = self._describe(sources)
-        self._add(key, owner, keys, tasks.cut_halos, inputs, halos)
+        self._add(key, owner, keys, tasks.cut_halos, inputs, halos, urgent=True)
         return key
 
-    def _add(
-        self, key: Key, index: Index, keys: Sequence[Key], function: Callable[..., Any], *args: Any
-    ) -> None:
-        homed = [own for name in self._inputs if (own := (name, *index)) in keys]
-        call = Call(function, *args, worker=_address(self._schedule.homes[index]), homed=homed)
-        self._tasks[key] = Task(key, call, *map(TaskRef, keys))
+    def _add(self, key: Key, index: Index, keys: Sequence[Key], *call: Any, urgent: bool) -> None:
+        homed: list[Any] = [own for name, _ in self._inputs if (own := (name, *index)) in keys]
+        worker = address_of(self._schedule.homes[index])
+        function = Call(*call, worker=worker, homed=homed, urgent=urgent)
+        self._tasks[key] = Task(key, function, *map(TaskRef, keys))
+
+    def _bytes(self, halos: Iterable[Halo]) -> int:
+        return sum(box.size * self._inputs[field].cell_bytes for _, field, box in halos)
 
     def _key(self, role: str, *numbers: int) -> Key:
         return (f"{self._label}-{role}-{self._token}", *numbers)
@@ -261,4 +265,4 @@ class _Builder:
 
     def _input_chunks(self, index: Index, fields: Iterable[int]) -> _Sources:
         box = self._boxes[index]
-        return dict.fromkeys(((self._inputs[f], *index), Chunk((f,), box)) for f in fields)
+        return dict.fromkeys(((self._inputs[f].name, *index), Chunk((f,), box)) for f in fields)

@@ -14,7 +14,7 @@ from hpcarrays.backends.choice import check_backend, make_kernel, seconds_per_ce
 from hpcarrays.backends.kernel import Kernel, Problem
 from hpcarrays.backends.pieces import Piece
 from hpcarrays.graph.arguments import Arguments, parse_arguments
-from hpcarrays.graph.arrays import chunked, parse_chunks, require_graphs
+from hpcarrays.graph.arrays import broadcast, chunked, parse_chunks, require_graphs
 from hpcarrays.graph.memory import check_memory
 from hpcarrays.graph.rounds import Costs, choose_rounds
 from hpcarrays.graph.run import run_lazily
@@ -57,7 +57,7 @@ def iterate(
         In any of Dask's forms. By default a Dask array keeps its chunks, and other input is
         split into a block per worker.
     backend
-        "cpu" compiles the stencil. "numpy" is slow and needs no compiler. "auto" compiles if it can.
+        "cpu" compiles the stencil, and "auto" does if it can. "numpy" is slow.
 
     Returns
     -------
@@ -80,18 +80,26 @@ def iterate(
 
     rounds: tuple[int, ...] = ()
     if steps and domain.box.size:
-        if workers.client is None:
+        if workers.local:
             backend = make_kernel(problem, backend).name
         sizes = [np.dtype(dtype).itemsize for dtype in program.dtypes]
         costs = Costs(seconds_per_cell(program, backend), sum(sizes[:updated]))
-        rounds = choose_rounds(domain, partition, steps, costs, workers.client is not None)
+        rounds = choose_rounds(domain, partition, steps, costs, not workers.local)
         check_memory(domain, partition, len(rounds), 2 * costs.cell_bytes, workers)
 
-    arrays = [_as_field(a, t, partition) for a, t in zip(given.arrays, program.dtypes, strict=True)]
+    arrays = [broadcast(a, partition, t) for a, t in zip(given.arrays, program.dtypes, strict=True)]
     if rounds:
         work = _Steps(problem, backend)
         arrays = run_lazily(
-            program.name, work, arrays, domain, rounds, workers, updated=updated, border_first=None
+            program.name,
+            work,
+            arrays,
+            domain,
+            rounds,
+            workers,
+            updated=updated,
+            border_first=None,
+            note=f" ({backend} back end)",
         )
     results = []
     for array, before, like in zip(arrays, given.arrays, given.given, strict=False):
@@ -135,11 +143,3 @@ def _choose_partition(given: Arguments, chunks: Any, workers: Workers) -> Partit
     if lazy:
         return Partition(lazy[0].chunks)
     return workers.split(domain)
-
-
-def _as_field(array: Any, dtype: str, partition: Partition) -> da.Array:
-    """`array` in the kernel's type and the grid's chunks. It is broadcast last, so stays small."""
-    shape = tuple(map(sum, partition.chunks))
-    own = zip(partition.chunks, array.shape, shape, strict=True)
-    lazy = chunked(array, Partition(tuple(c if n == full else (1,) for c, n, full in own)))
-    return da.broadcast_to(lazy.astype(dtype), shape, chunks=partition.chunks)

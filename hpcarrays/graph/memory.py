@@ -25,7 +25,7 @@ def check_memory(
     held = max(chunk, whole * cell_bytes * min(rounds + 1, layers) // layers // 2)
     if held < 2**28 and not workers.memory:
         return
-    if workers.client is None:
+    if workers.local:
         from distributed.system import MEMORY_LIMIT
 
         limit, owner = float(MEMORY_LIMIT), "this machine"

@@ -9,16 +9,19 @@ This is the one file that reads the scheduler's state.
 
 from __future__ import annotations
 
+import weakref
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 from dask.task_spec import Task
 from dask.typing import Key
-from distributed import Scheduler, SchedulerPlugin
+from distributed import Client, Scheduler, SchedulerPlugin, Status
 from distributed.scheduler import TaskState
 
 from hpcarrays.graph.tasks import Call
+
+_installed: weakref.WeakSet[Client] = weakref.WeakSet()
 
 
 class Pinning(SchedulerPlugin):
@@ -33,7 +36,9 @@ class Pinning(SchedulerPlugin):
         states = [scheduler.tasks[key] for key in tasks if key in scheduler.tasks]
         calls = [(state, call) for state in states if (call := _call_in(state.run_spec))]
         for state, call in calls:
-            self._pin(scheduler, state, call.worker)
+            if self._pin(scheduler, state, call.worker) and call.urgent and state.priority:
+                # Ahead of the rest of its graph, but of nothing that the user or age puts first.
+                state.priority = (*state.priority[:-1], state.priority[-1] - 2**40)
         for _state, call in calls:
             # An input is made where it is used, with all that is made for it alone.
             pending = [scheduler.tasks[key] for key in call.homed if key in scheduler.tasks]
@@ -81,6 +86,25 @@ class Pinning(SchedulerPlugin):
                 self._stand_ins[home] = min(scheduler.workers, key=load.__getitem__)
             address = self._where(home)
             scheduler.set_restrictions({key: address if address in scheduler.workers else None})
+
+
+def install(cluster: Client | Scheduler) -> None:
+    if isinstance(cluster, Scheduler):
+        cluster.add_plugin(Pinning(), name=Pinning.name, idempotent=True)
+    elif cluster not in _installed:
+        cluster.register_plugin(Pinning())
+        _installed.add(cluster)
+
+
+def worker_limits(scheduler: Scheduler) -> dict[str, tuple[int, int]]:
+    """Each worker's memory and threads."""
+    return {w.address: (w.memory_limit, w.nthreads) for w in list(scheduler.workers.values())}
+
+
+def running_scheduler() -> Scheduler | None:
+    """The scheduler of this process, if it has just one."""
+    running = [s for s in list(Scheduler._instances) if s.status == Status.running]
+    return running[0] if len(running) == 1 else None
 
 
 def _call_in(node: object) -> Call | None:

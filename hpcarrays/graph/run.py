@@ -9,7 +9,7 @@ import dask.array as da
 from dask.tokenize import tokenize
 
 from hpcarrays.graph.arrays import from_layer
-from hpcarrays.graph.halos import HaloLayer, Schedule, build_layer, pick_layer
+from hpcarrays.graph.halos import HaloLayer, Input, Schedule, build_layer, pick_layer
 from hpcarrays.graph.tasks import Work
 from hpcarrays.graph.workers import Workers
 from hpcarrays.layout.domain import Domain
@@ -27,19 +27,24 @@ def run_lazily(
     updated: int = 1,
     border_first: bool | None = False,
     chunks: Chunks | None = None,
+    note: str = "",
 ) -> list[da.Array]:
     """The first `updated` arrays after `rounds`. All have one shape and the same chunks."""
     partition = Partition(arrays[0].chunks)
     resident = 2 * sum(array.nbytes for array in arrays[:updated])
-    homes = workers.homes(arrays[0], partition, domain.cut_costs, resident)
+    homes = workers.homes(arrays[0].dask, partition, domain.cut_costs, resident)
     schedule = Schedule(domain, partition, updated, rounds, homes, border_first)
     names = [array.name for array in arrays]
-    token = tokenize(work, names, repr((domain.edges, domain.reach, rounds, homes, border_first)))
+    token = tokenize(
+        work, label, names, repr((domain.edges, domain.reach, rounds, homes, border_first))
+    )
 
     before = arrays[0].dask.layers.get(names[0])
     follows = isinstance(before, HaloLayer) and updated == 1
-    label = "_".join(re.findall(r"[^\W_]+", label)) or "stencil"
-    layer = build_layer(label, token, schedule, work, names, before.underway if follows else {})
+    title, label = label + note, "_".join(re.findall(r"[^\W_]+", label)) or "stencil"
+    inputs = [Input(array.name, array.dtype.itemsize) for array in arrays]
+    layer = build_layer(label, token, schedule, work, inputs, before.underway if follows else {})
+    layer.title = title
 
     chunks = chunks or partition.chunks
     together = from_layer(layer, layer.name, arrays, chunks, arrays[0]._meta)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from dask.typing import Key
@@ -55,9 +55,11 @@ class Call:
         The address of the worker to run on, if there is one. `pinning` reads it.
     homed
         Input chunks that are best made on that worker too.
+    urgent
+        Whether another worker waits for the result.
     """
 
-    __slots__ = ("args", "function", "homed", "worker")
+    __slots__ = ("args", "function", "homed", "urgent", "worker")
 
     def __init__(
         self,
@@ -65,17 +67,24 @@ class Call:
         *args: Any,
         worker: str | None,
         homed: Sequence[Key] = (),
+        urgent: bool = False,
     ) -> None:
         self.function = function
         self.args = args
         self.worker = worker
         self.homed = homed
+        self.urgent = urgent
 
     def __call__(self, *values: Any) -> Any:
         return self.function(*self.args, *values)
 
     def __repr__(self) -> str:
         return self.function.__name__
+
+
+def address_of(home: Hashable) -> str | None:
+    """Blocks with the same home share a process. A home that is a string names a worker."""
+    return home if isinstance(home, str) else None
 
 
 def advance_border(
@@ -111,7 +120,7 @@ def cut_halos(inputs: Inputs, halos: Sequence[Halo], *values: Any) -> Parcel:
 
 
 def receive(parcel: Parcel) -> Parcel:
-    """Dask fetches a task's inputs only once all exist. This task has one, so it travels at once."""
+    """Dask fetches a task's inputs only once all exist. This task has one, so it goes now."""
     return parcel
 
 

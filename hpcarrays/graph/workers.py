@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import sys
-import weakref
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import dask
-import dask.array as da
 from dask.base import get_scheduler
-from dask.highlevelgraph import MaterializedLayer
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.system import CPU_COUNT
 from dask.task_spec import TaskRef
 
@@ -21,68 +20,87 @@ from hpcarrays.layout.domain import Domain
 from hpcarrays.layout.partition import Index, Partition
 from hpcarrays.layout.placement import place
 
-_with_plugin: weakref.WeakSet[Any] = weakref.WeakSet()
-
 
 @dataclass(frozen=True)
 class Workers:
-    """This process's threads, or the default client's workers.
+    """This process's threads, or a cluster's workers.
 
     Attributes
     ----------
-    memory
-        Each worker's limit in bytes, by address. It is empty if they have yet to arrive.
+    cluster
+        The default client; or the scheduler, in its own process; or None for threads.
+    memory, threads
+        Each worker's limit in bytes, by address, and the threads of all. Workers may have yet
+        to arrive.
     """
 
-    client: Any
+    cluster: Any
     memory: dict[str, float]
+    threads: int
 
     @classmethod
     def current(cls) -> Workers:
-        client = getattr(get_scheduler(), "__self__", None)
+        client: Any = getattr(get_scheduler(), "__self__", None)
         if not hasattr(client, "scheduler_info"):
-            return cls(None, {})
-        assert client is not None
+            return cls(None, {}, 0)
         found = {} if client.asynchronous else client.scheduler_info(n_workers=-1)["workers"]
-        return cls(client, {a: found[a]["memory_limit"] or float("inf") for a in sorted(found)})
+        return cls._of(client, {a: (w["memory_limit"], w["nthreads"]) for a, w in found.items()})
+
+    @classmethod
+    def in_hook(cls) -> Workers:
+        """With a client, Dask calls its optimisation hook in the scheduler."""
+        if "distributed" in sys.modules:
+            from hpcarrays.graph.pinning import running_scheduler, worker_limits
+
+            if scheduler := running_scheduler():
+                return cls._of(scheduler, worker_limits(scheduler))
+        return cls.current()
+
+    @classmethod
+    def _of(cls, cluster: Any, limits: dict[str, tuple[int, int]]) -> Workers:
+        memory = {address: limits[address][0] or math.inf for address in sorted(limits)}
+        return cls(cluster, memory, sum(threads for _, threads in limits.values()))
+
+    @property
+    def local(self) -> bool:
+        return self.cluster is None
 
     def split(self, domain: Domain) -> Partition:
         """A block per worker, for an array in memory. A kernel uses all cores on one block."""
         return Partition.compact(domain.shape, max(len(self.memory), 1), domain.cut_costs)
 
     def homes(
-        self, array: da.Array, partition: Partition, costs: Sequence[float], resident: int
+        self, graph: HighLevelGraph, partition: Partition, costs: Sequence[float], resident: float
     ) -> dict[Index, Hashable]:
         """Where each block is to be, for a run that holds `resident` bytes if nothing streams."""
-        if self.client is None or len(self.memory) == 1:
+        if self.local or len(self.memory) == 1:
             return dict.fromkeys(partition)
         if resident >= sum(self.memory.values()) / 2:
             # Dask does not queue pinned tasks: it would read the whole input at once.
             return {index: index for index in partition}
-        if self.client not in _with_plugin:
-            from hpcarrays.graph.pinning import Pinning
+        from hpcarrays.graph.pinning import install
 
-            self.client.register_plugin(Pinning())
-            _with_plugin.add(self.client)
+        install(self.cluster)
         even: dict[Index, Hashable] = place(partition, list(self.memory), costs)
-        for homes in self._earlier_homes(array, partition):
+        for homes in self._earlier_homes(graph, partition):
             present = homes.keys() == even.keys() and set(homes.values()) <= self.memory.keys()
             if present and _busiest(homes) <= 1.25 * _busiest(even):
                 return homes
         return even
 
-    def _earlier_homes(self, array: da.Array, partition: Partition) -> Iterator[dict[Index, Any]]:
-        """Where the arrays that `array` is made from have their blocks."""
-        layers = array.dask.layers.values()
+    def _earlier_homes(
+        self, graph: HighLevelGraph, partition: Partition
+    ) -> Iterator[dict[Index, Any]]:
+        """Where the arrays in `graph` have their blocks."""
+        layers = graph.layers.values()
         for layer in layers:
             if isinstance(layer, HaloLayer) and layer.schedule.partition == partition:
                 yield layer.schedule.homes
-        for layer in layers:
-            if isinstance(layer, MaterializedLayer) and len(layer) == len(partition):
-                futures = list(layer.values())
-                if all(isinstance(future, TaskRef) for future in futures):
-                    held = self.client.who_has(futures)
-                    yield {key[1:]: min(addresses) for key, addresses in held.items() if addresses}
+        for layer in layers if hasattr(self.cluster, "who_has") else ():
+            fits = isinstance(layer, MaterializedLayer) and len(layer) == len(partition)
+            if fits and all(isinstance(future, TaskRef) for future in layer.values()):
+                held = self.cluster.who_has(list(layer.values()))
+                yield {key[1:]: min(addresses) for key, addresses in held.items() if addresses}
 
 
 def thread_count() -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from hpcarrays.errors import BadValueError
@@ -48,12 +48,19 @@ def relabelled(data: Any, like: Any, grid: Any) -> Any:
     """`data`, whose axes are those of `grid`, with the labels and the axis order of `like`."""
     if not is_labelled(like):
         return data
-    dims = grid.dims if is_labelled(grid) else like.dims
+    turned = like.transpose(*grid.dims) if is_labelled(grid) else like
+    return with_labels(data, turned, range(data.ndim)).transpose(*like.dims)
+
+
+def with_labels(data: Any, like: Any, axes: Iterable[int | None]) -> Any:
+    """`data`, whose axes are those `axes` of `like` or new ones, with the labels that still fit."""
+    if not is_labelled(like):
+        return data
+    dims = [f"new_{i}" if axis is None else like.dims[axis] for i, axis in enumerate(axes)]
     result = type(like)(data, dims=dims, name=like.name, attrs=like.attrs)
-    kept = [
+    unfit = [
         name
         for name, coordinate in like.coords.items()
-        if all(result.sizes.get(dim) == size for dim, size in coordinate.sizes.items())
+        if any(result.sizes.get(dim) != size for dim, size in coordinate.sizes.items())
     ]
-    coords = like.coords.to_dataset().drop_vars(set(like.coords) - set(kept)).coords
-    return result.assign_coords(coords).transpose(*like.dims)
+    return result.assign_coords(like.drop_vars(unfit).coords)

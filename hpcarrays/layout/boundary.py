@@ -48,6 +48,10 @@ Rule = Word | Fixed | Constant
 Edges = tuple[tuple[Rule, Rule], ...]
 """One field's rules: before and after, per array axis."""
 
+STENCIL_WORDS = {word.value: word for word in Word}
+OVERLAP_WORDS = {"none": Word.FIXED} | {w.value: w for w in Word if w is not Word.FIXED}
+"""With "none", as with "fixed", nothing is read beyond the array."""
+
 FOLDING = (Word.REFLECT, Word.MIRROR)
 """The rules under which looking one way past an edge reads cells that lie the other way."""
 
@@ -65,15 +69,16 @@ def source_cell(rule: Rule, cell: int, size: int) -> int:
     return min(max(cell, 0), size - 1)
 
 
-def parse_rule(rule: object, dtype: np.dtype[Any]) -> Rule:
+def parse_rule(
+    rule: object, dtype: np.dtype[Any], words: Mapping[str, Word] = STENCIL_WORDS
+) -> Rule:
     """One side's rule, for a field of `dtype`."""
-    if isinstance(rule, Fixed):
+    if isinstance(rule, Fixed) and "fixed" in words:
         return rule
-    if isinstance(rule, numbers.Number | np.bool_):
+    if isinstance(rule, numbers.Number | np.bool_ | np.datetime64):
         return Constant(_representable(rule, dtype))
-    words = [word.value for word in Word]
     if isinstance(rule, str) and rule.lower() in words:
-        return Word(rule.lower())
+        return words[rule.lower()]
     error = BadValueError if isinstance(rule, str) else BadTypeError
     raise error(
         f"Unknown boundary {rule!r}. Use one of {', '.join(map(repr, words))}, a number, "
@@ -81,13 +86,15 @@ def parse_rule(rule: object, dtype: np.dtype[Any]) -> Rule:
     )
 
 
-def parse_sides(rules: object, dtype: np.dtype[Any]) -> tuple[Rule, Rule]:
+def parse_sides(
+    rules: object, dtype: np.dtype[Any], words: Mapping[str, Word] = STENCIL_WORDS
+) -> tuple[Rule, Rule]:
     """One axis's rules: the same on both sides, or a pair."""
     if not isinstance(rules, tuple | list):
         rules = (rules, rules)
     if len(rules) != 2:
         raise BadValueError(f"An axis has two sides, but its boundary is {rules!r}. Give a pair.")
-    return parse_rule(rules[0], dtype), parse_rule(rules[1], dtype)
+    return parse_rule(rules[0], dtype, words), parse_rule(rules[1], dtype, words)
 
 
 def parse_edges(

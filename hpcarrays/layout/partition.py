@@ -24,6 +24,10 @@ class Partition:
     chunks: Chunks
 
     @classmethod
+    def whole(cls, shape: Sequence[int]) -> Partition:
+        return cls(tuple((size,) for size in shape))
+
+    @classmethod
     def even(cls, shape: Sequence[int], counts: Sequence[int]) -> Partition:
         """`counts` blocks along each axis, whose sizes differ by one cell at most."""
         return cls(

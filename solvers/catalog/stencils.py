@@ -95,3 +95,9 @@ STENCILS: Mapping[str, Stencil] = MappingProxyType(
         "masked-diffusion": masked_diffusion,
     }
 )
+
+BENCHMARK_FRAMES = {
+    **dict.fromkeys((mean_1d2, jacobi, mean_2d9, mean_3d27), 1),
+    **dict.fromkeys((mean_1d4, mean_2d9_wide, mean_2d5_asym), 2),
+}
+"""The width of the frame that the published runs hold fixed."""

@@ -21,7 +21,7 @@ def compute(*args, **options):
 
 
 def pretend_workers(monkeypatch, rng):
-    """Give blocks random homes, so that borders and halos take the path that they do on a cluster."""
+    """Give blocks random homes, so that borders and halos go as they do on a cluster."""
 
     def homes(self, array, partition, costs, resident):
         return {index: f"worker-{rng.integers(3)}" for index in partition}

@@ -18,6 +18,7 @@ from hpcarrays.backends.pieces import Piece, unrolled
 from hpcarrays.errors import BadTypeError
 from hpcarrays.layout.box import Box
 from hpcarrays.layout.partition import Partition
+from hpcarrays.progress import working
 
 _WORK_PER_THREAD = 2**21  # cells times steps; less is done before another thread has woken
 
@@ -54,7 +55,9 @@ class CpuKernel:
         results = [Piece(whole, np.empty(whole.shape, t)) for t in program.dtypes[:updated]]
         with CORES.claim():
             for i, target in enumerate(targets):
-                self._sweep(fields, results, target, left[i] - left[i + 1], i > 0, threads)
+                taken = left[i] - left[i + 1]
+                with working(self.name, box.size * taken):
+                    self._sweep(fields, results, target, taken, i > 0, threads)
                 fields[:updated] = [[result.view(target)] for result in results]
         return [result.view(room).data for result in results]
 

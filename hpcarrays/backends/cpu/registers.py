@@ -116,7 +116,7 @@ def _choose_carried(turn: Turn, spare: int) -> None:
     for value in sorted(last_first, key=lambda v: isinstance(turn.values[v].node, Read)):
         shifts = wanted[value]
         # A register that only passes a value along, unused, saves nothing.
-        if 1 < len(shifts) and max(shifts) - min(shifts) <= min(spare, 2 * (len(shifts) - 1)):
+        if len(shifts) > 1 and max(shifts) - min(shifts) <= min(spare, 2 * (len(shifts) - 1)):
             turn.carried[value] = range(min(shifts), max(shifts))
             spare -= len(turn.carried[value])
             shifts = {max(shifts)}

@@ -48,13 +48,13 @@ def write_source(program: Program, shape: KernelShape, target: Target) -> str:
     lag = -min([0, *loads]) if shape.overwrites else 0
     delayed, last_stores, moves = [], [], []
     for (field, plane, row), use in turn.outputs.items():
-        target = f"new_{loop.field(field)}_z{plane}"
-        queue = [*(f"{target}_x{_signed(shift)}" for shift in range(-lag, 0)), loop.name(use)]
-        body.append(f"{target}[{_index(row, 'j', -lag)}] = {queue[0]};")
+        new = f"new_{loop.field(field)}_z{plane}"
+        queue = [*(f"{new}_x{_signed(shift)}" for shift in range(-lag, 0)), loop.name(use)]
+        body.append(f"{new}[{_index(row, 'j', -lag)}] = {queue[0]};")
         for i, (name, following) in enumerate(itertools.pairwise(queue)):
             delayed.append((loop.type(use), name))
             moves.append(f"{name} = {following};")
-            last_stores.append(f"{target}[{_index(row, 'count', i - lag)}] = {name};")
+            last_stores.append(f"{new}[{_index(row, 'count', i - lag)}] = {name};")
     body += moves
     body += [f"{loop.name(use)} = {loop.name(Use(use.value, use.shift + 1))};" for use in carried]
 

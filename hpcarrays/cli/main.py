@@ -1,0 +1,43 @@
+"""The `hpcarrays` command. Its subcommands come from the entry points `hpcarrays.commands`."""
+
+from __future__ import annotations
+
+import signal
+import sys
+import warnings
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from hpcarrays.errors import HpcArraysError
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(metadata.version("hpcarrays"))
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Grid computations in plain Python, compiled and blocked in time, on Dask arrays."""
+
+
+def main() -> None:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_root)
+    for entry in metadata.entry_points(group="hpcarrays.commands"):
+        app.command(entry.name)(entry.load())
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    # A job that is ended from outside clears up as it does after Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app()
+    except HpcArraysError as error:
+        sys.exit(f"Error: {error}")
+    except MemoryError as error:
+        sys.exit(f"Error: Out of memory. {error} Use smaller --chunks, or a smaller grid.")

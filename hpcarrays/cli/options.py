@@ -1,0 +1,74 @@
+"""Reading the values that users type after options."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from hpcarrays.errors import BadValueError
+from hpcarrays.layout.boundary import Fixed
+
+
+def parse_number(text: str) -> int | float | None:
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    return None
+
+
+def parse_sizes(text: str, option: str, count: int) -> tuple[int, ...]:
+    """Sizes such as 512,256 or 512x256. A lone size stands for `count` of them."""
+    parts = re.split(r"[,;x×\s]+", text.lower().strip("()[], "))
+    if not all(part.isdecimal() and 0 < len(part) < 19 and int(part) for part in parts):
+        raise BadValueError(f"{option} takes sizes of 1 or more, as in 512,256, not {text!r}.")
+    return tuple(map(int, parts * count if len(parts) == 1 else parts))
+
+
+def parse_assignment(text: str, option: str) -> tuple[str, str]:
+    name, sign, value = (part.strip() for part in text.partition("="))
+    if not (name and sign and value):
+        raise BadValueError(f"{option} takes NAME=VALUE, not {text!r}.")
+    return name, value
+
+
+def parse_dim(text: str, dims: Sequence[Hashable], option: str) -> Hashable:
+    """A dimension, by its name in any letter case or by its number."""
+    text = text.strip()
+    alike = [dim for dim in dims if str(dim).lower() == text.lower()]
+    if text in dims or len(alike) == 1:
+        return text if text in dims else alike[0]
+    if re.fullmatch(r"-?\d{1,2}", text) and -len(dims) <= int(text) < len(dims):
+        return dims[int(text)]
+    raise BadValueError(
+        f"{option} names {text!r}, which is not one of {', '.join(map(str, dims))}."
+    )
+
+
+def parse_boundaries(
+    texts: Sequence[str], dims: Sequence[Hashable], used: Sequence[Hashable], default: Any
+) -> dict[Hashable, Any]:
+    """Entries such as `periodic`, `x=nearest` and `y=0,reflect`. One with a name goes first."""
+    named = {}
+    for text in (part for typed in texts for part in re.split(r"[,;](?=[^,;]*=)", typed)):
+        if "=" in text:
+            name, rules = parse_assignment(text, "--boundary")
+            named[parse_dim(name, dims, "--boundary")] = _parse_rules(rules)
+        else:
+            default = _parse_rules(text)
+    return dict.fromkeys(used, default) | named
+
+
+def _parse_rules(text: str) -> Any:
+    rules: list[Any] = []
+    for part in map(str.strip, text.split(",")):
+        number, frame = parse_number(part), re.fullmatch(r"fixed:(\d{1,18})", part.lower())
+        rules.append(Fixed(int(frame[1])) if frame else part if number is None else number)
+    if len(rules) == 2 and re.fullmatch(r"-?\d+,\d+", text.strip()):
+        raise BadValueError(
+            f"The boundary {text!r} could be a pair or a number with a decimal comma. Write "
+            f"{text.replace(',', '.')} or {text.replace(',', '.0,')}.0."
+        )
+    return rules[0] if len(rules) == 1 else tuple(rules)

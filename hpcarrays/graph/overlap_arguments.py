@@ -1,0 +1,132 @@
+"""Reading the arrays, depths and boundaries of `map_overlap`, in Dask's forms and beyond."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.graph.arrays import as_array, chunked
+from hpcarrays.graph.workers import Workers, thread_count
+from hpcarrays.io.labels import axis_names, unlabelled
+from hpcarrays.layout.axes import find_axis, whole_number
+from hpcarrays.layout.boundary import OVERLAP_WORDS, Edges, parse_sides
+from hpcarrays.layout.box import Reach
+from hpcarrays.layout.partition import Partition
+
+MAX_DEPTH = 10_000_000
+
+
+@dataclass(frozen=True)
+class Overlapped:
+    """An array, and how its blocks are to be padded."""
+
+    array: da.Array
+    depth: Reach
+    edges: Edges
+
+
+def parse_overlaps(
+    values: Sequence[Any], depth: Any, boundary: Any, align: bool, workers: Workers
+) -> tuple[list[Overlapped], Any]:
+    """The arrays, and the first of those with the most axes, as it was given."""
+    if not values or not all(hasattr(value, "shape") for value in values):
+        raise BadTypeError(
+            "map_overlap takes a function and then arrays, not "
+            f"{[type(value).__name__ for value in values]}. Give other arguments by keyword."
+        )
+    grid = max(values, key=lambda value: len(value.shape))
+    labels = [f"array {i + 1}" for i in range(len(values))]
+    arrays = [
+        as_array(unlabelled(value, label, grid, "the grid"), label)
+        for value, label in zip(values, labels, strict=True)
+    ]
+    shape = _common_shape(arrays) if align else None
+    names = axis_names(grid, len(grid.shape))
+
+    depths, edges = [], []
+    given = _each(depth, arrays, "depth"), _each(boundary, arrays, "boundary")
+    for array, cells, rules in zip(arrays, *given, strict=True):
+        reach = [_sides(d) for d in _per_axis(cells, 0, array.ndim, names, "depth")]
+        for axis in range(-array.ndim, 0):
+            if shape and array.shape[axis] < shape[axis]:
+                reach[axis] = (0, 0)  # It broadcasts, and would not if it were padded.
+            elif not array.shape[axis] and any(reach[axis]):
+                raise BadValueError(f"An array of shape {array.shape} has no cells to overlap.")
+        rules = _per_axis(rules, "none", array.ndim, names, "boundary")
+        depths.append(tuple(reach))
+        edges.append(tuple(parse_sides(r, array.dtype, OVERLAP_WORDS) for r in rules))
+
+    if not any(isinstance(array, da.Array) for array in arrays):
+        # The function runs on one core, so each core gets a block.
+        first = [array.ndim for array in arrays].index(len(names))
+        costs = [sum(reach) for reach in depths[first]]
+        split = Partition.compact(arrays[first].shape, workers.threads or thread_count(), costs)
+        arrays[first] = chunked(arrays[first], split)
+    lazy = [a if isinstance(a, da.Array) else chunked(a, Partition.whole(a.shape)) for a in arrays]
+    if align and len(lazy) > 1:
+        pairs = (part for array in lazy for part in (array, range(array.ndim - 1, -1, -1)))
+        lazy = da.unify_chunks(*pairs, warn=False)[1]
+    return list(map(Overlapped, lazy, depths, edges)), grid
+
+
+def _common_shape(arrays: Sequence[Any]) -> tuple[int, ...]:
+    shapes = [array.shape for array in arrays]
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise BadValueError(
+            f"Arrays of shapes {shapes} do not broadcast. If their blocks pair up all the same, "
+            "pass align_arrays=False."
+        ) from None
+
+
+def _each(value: Any, arrays: Sequence[Any], what: str) -> list[Any]:
+    if not isinstance(value, list):
+        return [value] * len(arrays)
+    if len(value) != len(arrays):
+        raise BadValueError(
+            f"{what} is the list {value!r}, which must have one entry per array ({len(arrays)}). "
+            "Use a tuple or a dict for a value per axis."
+        )
+    return value
+
+
+def _per_axis(
+    value: Any, default: Any, ndim: int, names: Sequence[Hashable], what: str
+) -> list[Any]:
+    """As in Dask, an array with fewer axes than the others counts its own from 0."""
+    if isinstance(value, tuple):
+        if what == "boundary" and any(extra != value[0] for extra in value[len(names) :]):
+            raise BadValueError(
+                f"boundary {value!r} has more entries than the array has axes. For a rule per "
+                "side, write {axis: (before, after)}."
+            )
+        value = dict(enumerate(value[: len(names)]))
+    if not isinstance(value, Mapping):
+        return [default if value is None else value] * ndim
+    found: dict[int, Any] = {}
+    for key, entry in value.items():
+        axis = find_axis(key, names, what)
+        axis -= 0 if key == axis else len(names) - ndim
+        if axis in found:
+            raise BadValueError(f"{what} names axis {key!r} twice. Give it once.")
+        found[axis] = entry
+    return [default if found.get(axis) is None else found[axis] for axis in range(ndim)]
+
+
+def _sides(depth: Any) -> tuple[int, int]:
+    pair = depth if isinstance(depth, tuple | list) else (depth, depth)
+    if len(pair) != 2:
+        raise BadValueError(f"An axis has two sides, but its depth is {depth!r}. Give a pair.")
+    before, after = (
+        whole_number(int(d) if isinstance(d, float) and d.is_integer() else d, "depth")
+        for d in pair
+    )
+    if max(before, after) > MAX_DEPTH:
+        raise BadValueError(f"A depth of {depth} is past the limit of {MAX_DEPTH:,} cells.")
+    return before, after

@@ -1,0 +1,98 @@
+"""Writing results so that a path holds either what it held before, or the whole new result."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dask.utils import format_bytes
+
+from hpcarrays.errors import BadValueError, ExistingFileError, HpcArraysError, StorageError
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+DATA_SUFFIXES = (".nc", ".nc4", ".zarr")
+_ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
+
+
+def check_target(path: Path, suffixes: Collection[str], overwrite: bool) -> None:
+    """Refuse, before any work, a path that could not or must not be written."""
+    if path.suffix.lower() not in suffixes:
+        raise BadValueError(f"The name {path} must end in one of {', '.join(suffixes)}.")
+    folder = path.resolve().parent
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise StorageError(f"{path} cannot be written: {folder} is not a folder open to you.")
+    if path.exists() and not overwrite:
+        raise ExistingFileError(f"{path} exists. Choose another name, or pass --overwrite.")
+    if path.is_dir() and any(path.iterdir()) and not any((path / m).exists() for m in _ZARR_MARKS):
+        raise ExistingFileError(
+            f"{path} is a folder that is not a Zarr store, and is not replaced."
+        )
+
+
+@contextlib.contextmanager
+def replacing(path: Path, overwrite: bool) -> Iterator[Path]:
+    """A path beside `path`, to write to. It takes that name only if all goes well."""
+    target = path.resolve()
+    try:
+        with tempfile.TemporaryDirectory(
+            prefix=".hpcarrays-partial-", dir=target.parent, ignore_cleanup_errors=True
+        ) as scratch:
+            yield (new := Path(scratch, f"new{path.suffix.lower()}"))
+            check_target(path, [path.suffix.lower()], overwrite)
+            old = Path(scratch, "old")
+            try:
+                # One rename replaces a file, but not a folder.
+                if target.exists() and (target.is_dir() or new.is_dir()):
+                    target.rename(old)
+                new.replace(target)
+            finally:
+                if old.exists() and not target.exists():
+                    old.rename(target)
+    except HpcArraysError:
+        raise
+    except OSError as error:
+        raise StorageError(f"{path} was not written: {error}") from error
+
+
+def write_dataset(dataset: xr.Dataset, path: Path, overwrite: bool) -> None:
+    """Compute `dataset` into a NetCDF file or a Zarr store, chunk by chunk."""
+    # The input's packing and chunk settings need not suit the new values, or the new format.
+    dataset = dataset.drop_encoding()
+    for name in dataset.coords:
+        dataset[name].encoding["_FillValue"] = None
+    if path.suffix.lower() == ".zarr":
+        for name, variable in dataset.variables.items():
+            if variable.chunks:
+                sizes = {dim: max(*sizes, 1) for dim, sizes in variable.chunksizes.items()}
+                dataset[name] = variable.chunk(sizes)
+        with replacing(path, overwrite) as new:
+            dataset.to_zarr(new, consolidated=False)
+        return
+
+    free = shutil.disk_usage(path.resolve().parent).free
+    if dataset.nbytes > free:
+        raise StorageError(
+            f"{path} needs {format_bytes(dataset.nbytes)}, and its disk has {format_bytes(free)} "
+            "free. Write to another disk, or to Zarr, which is compressed."
+        )
+    parts: list[Any] = [dataset, *dataset.variables.values()]
+    for part in parts:
+        part.attrs = {key: _netcdf_attribute(value) for key, value in part.attrs.items()}
+    with replacing(path, overwrite) as new:
+        dataset.to_netcdf(new, engine="netcdf4")
+
+
+def _netcdf_attribute(value: Any) -> Any:
+    """Zarr's attributes may be any JSON. What NetCDF has no type for is kept as that text."""
+    parts = value if isinstance(value, list) else [value]
+    kinds = {float if type(part) is int else type(part) for part in parts}
+    plain = len(kinds) == 1 and not kinds & {dict, list, bool, type(None)}
+    return value if plain else json.dumps(value)

@@ -1,0 +1,185 @@
+"""Gathering a stencil's arguments for the command: from a file or generated, and from --set."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from dask.utils import format_bytes
+
+from hpcarrays.cli.options import parse_dim, parse_number, parse_sizes
+from hpcarrays.errors import BadValueError, TooLargeError
+from hpcarrays.graph.arrays import chunked, parse_chunks
+from hpcarrays.graph.rounds import MAX_TASKS
+from hpcarrays.io.reading import (
+    CHUNK_BYTES,
+    choose_chunks,
+    default_dims,
+    find_variable,
+    lazily,
+    open_grid,
+)
+from hpcarrays.layout.partition import Partition
+from hpcarrays.stencils.operations import FIELD_DTYPES
+from hpcarrays.stencils.stencil import Stencil, program_of
+
+from . import starts
+
+_REFERRING = ("bounds", "climatology", "grid_mapping", "cell_measures", "formula_terms")
+"""The attributes by which, in the CF conventions, one variable names others."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The stencil's first field, among the other variables of its file."""
+
+    dataset: xr.Dataset
+    field: xr.DataArray
+    dims: list[Hashable]
+    chunks: dict[Hashable, tuple[int, ...]]
+    source: Path | str
+
+    def variable(self, name: str) -> xr.DataArray:
+        return lazily(find_variable(self.dataset, name, self.source), self.chunks)
+
+
+def parse_dtype(text: str) -> np.dtype[Any]:
+    if text.lower() not in FIELD_DTYPES:
+        raise BadValueError(f"Unsupported --dtype {text!r}. Use {', '.join(sorted(FIELD_DTYPES))}.")
+    return np.dtype(text.lower())
+
+
+def read_grid(
+    stencil: Stencil, path: Path, variable: str | None, dims: str | None, chunks: str | None
+) -> Grid:
+    first = program_of(stencil).fields[0]
+    dataset = open_grid(path, variable or first)
+    field = find_variable(dataset, variable or _main_variable(dataset, stencil, path), path)
+    used = _stencil_dims(stencil, field, dims)
+    sizes = _chunks(field, used, chunks)
+    return Grid(dataset, lazily(field, sizes), used, sizes, path)
+
+
+def generate_grid(
+    stencil: Stencil, shape: str | None, dims: str | None, chunks: str | None, dtype: str | None
+) -> Grid:
+    ndim, name = len(stencil.reach), program_of(stencil).fields[0]
+    sizes = parse_sizes(shape, "--shape", ndim) if shape else starts.DEFAULT_SHAPES[ndim]
+    kind = parse_dtype(dtype or starts.default_dtype(stencil))
+    size, most = math.prod(sizes) * kind.itemsize, MAX_TASKS * CHUNK_BYTES // 100
+    if size > most or len(sizes) > 32:
+        raise TooLargeError(
+            f"A grid of shape {sizes} takes {format_bytes(size)}, and cannot fit in memory. "
+            f"The limit for a generated one is {format_bytes(most)}, in 32 dimensions."
+        )
+    names = default_dims(len(sizes))
+    empty = xr.DataArray(da.empty(sizes, dtype=kind, chunks=-1), dims=names, name=name)
+    used = _stencil_dims(stencil, empty, dims)
+    parts = _chunks(empty, used, chunks)
+    axes = [names.index(str(dim)) for dim in used]
+    field = empty.copy(data=starts.generate(stencil, tuple(parts.values()), axes, kind))
+    return Grid(field.to_dataset(), field, used, parts, "The generated grid")
+
+
+def gather_arguments(
+    stencil: Stencil, grid: Grid, settings: Mapping[str, str], dtype: str | None
+) -> list[Any]:
+    """Each argument is what --set says, or else the variable of its name, or else its default."""
+    parameters = list(stencil.__signature__.parameters.values())[1:]
+    names = [parameter.name for parameter in parameters]
+    for name in settings.keys() - names:
+        raise BadValueError(
+            f"--set names {name!r}, which {stencil.__name__} does not take after its first field. "
+            f"It takes {', '.join(names) or 'nothing more'}."
+        )
+    values = [grid.field]
+    for position, parameter in enumerate(parameters, 1):
+        name, updated = parameter.name, position < len(program_of(stencil).outputs)
+        value: Any = parameter.default
+        if name in settings:
+            value = parse_number(settings[name])
+            value = _named(grid, name, settings[name]) if value is None else value
+        elif name in grid.dataset.data_vars and name != grid.field.name:
+            value = grid.variable(name)
+        elif value is inspect.Parameter.empty:
+            raise BadValueError(
+                f"{stencil.__name__} needs {name}. Give it with --set {name}=VALUE."
+            )
+        if updated and not isinstance(value, xr.DataArray):
+            data = da.full(
+                grid.field.shape, value, grid.field.dtype, chunks=(*grid.chunks.values(),)
+            )
+            value = grid.field.copy(data=data).drop_attrs(deep=False).rename(name)
+        elif updated and any(value.name == getattr(other, "name", None) for other in values):
+            value = value.rename(name)
+        values.append(value)
+    for position in range(len(program_of(stencil).outputs) if dtype else 0):
+        values[position] = _converted(values[position], grid, parse_dtype(str(dtype)))
+    return values
+
+
+def labelled_like(grid: Grid, results: Sequence[xr.DataArray]) -> xr.Dataset:
+    """The results, with the file's attributes and what those refer to, such as cell bounds."""
+    dataset = xr.Dataset({result.name: result for result in results}, attrs=grid.dataset.attrs)
+    texts = (
+        v for part in dataset.variables.values() for k, v in part.attrs.items() if k in _REFERRING
+    )
+    for name in sorted({word.rstrip(":") for text in texts for word in str(text).split()}):
+        if name in grid.dataset.variables and name not in dataset.variables:
+            dataset[name] = grid.dataset.variables[name].chunk("auto")
+    return dataset
+
+
+def _converted(field: xr.DataArray, grid: Grid, dtype: np.dtype[Any]) -> xr.DataArray:
+    partition = Partition(tuple(grid.chunks.get(dim, (n,)) for dim, n in field.sizes.items()))
+    return field.copy(data=chunked(field.data, partition).astype(dtype))
+
+
+def _named(grid: Grid, argument: str, text: str) -> xr.DataArray:
+    try:
+        return grid.variable(text)
+    except BadValueError as error:
+        raise BadValueError(f"{argument}={text} is not a number, such as 0.5. {error}") from None
+
+
+def _main_variable(dataset: xr.Dataset, stencil: Stencil, path: Path) -> str:
+    if (first := program_of(stencil).fields[0]) in dataset.data_vars:
+        return first
+    described = (
+        part.attrs.get(key, "") for part in dataset.variables.values() for key in _REFERRING
+    )
+    taken = {*" ".join(map(str, described)).split(), *stencil.__signature__.parameters}
+    names = [
+        str(name)
+        for name, variable in dataset.data_vars.items()
+        if variable.ndim >= len(stencil.reach) and name not in taken
+    ]
+    if len(names) != 1:
+        raise BadValueError(
+            f"{path} has {len(names) or 'no'} variables of {len(stencil.reach)} or more dimensions."
+            f" Choose with --variable from: {', '.join(names or map(str, dataset.data_vars))}."
+        )
+    return names[0]
+
+
+def _stencil_dims(stencil: Stencil, field: xr.DataArray, text: str | None) -> list[Hashable]:
+    if text is None:
+        return list(field.dims[-len(stencil.reach) :])
+    return [parse_dim(part, field.dims, "--dims") for part in text.split(",")]
+
+
+def _chunks(
+    field: xr.DataArray, dims: Sequence[Hashable], text: str | None
+) -> dict[Hashable, tuple[int, ...]]:
+    if text is None:
+        chunks = choose_chunks(field, dims)
+    else:
+        chunks = parse_chunks(parse_sizes(text, "--chunks", field.ndim), field, field.dims).chunks
+    return dict(zip(field.dims, chunks, strict=True))

@@ -1,0 +1,86 @@
+"""Generated grids to run stencils on. A cell's value does not depend on the chunks."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from hpcarrays.layout.boundary import Fixed
+from hpcarrays.stencils.stencil import Stencil
+
+from .stencils import BENCHMARK_FRAMES, life, masked_diffusion
+
+DEFAULT_SHAPES = {1: (2**20,), 2: (1024, 1024), 3: (128, 128, 128)}
+
+_Pattern = Callable[[Sequence[Any], Sequence[int]], Any]
+"""Takes the cells' indices and the grid's sizes, along the stencil's axes."""
+
+
+def default_boundary(stencil: Stencil) -> Any:
+    """The rule that goes with the generated start."""
+    if stencil in BENCHMARK_FRAMES:
+        return Fixed(BENCHMARK_FRAMES[stencil])
+    return {life: "periodic", masked_diffusion: "nearest"}.get(stencil, "fixed")
+
+
+def default_dtype(stencil: Stencil) -> str:
+    return "uint8" if stencil is life else "float32"
+
+
+def generate(stencil: Stencil, chunks: Any, axes: Sequence[int], dtype: np.dtype[Any]) -> da.Array:
+    pattern: _Pattern = _discs if dtype.kind == "f" else _soup
+    if stencil in BENCHMARK_FRAMES:
+        pattern = functools.partial(_frame, BENCHMARK_FRAMES[stencil])
+    elif stencil is life:
+        pattern = _soup
+    elif stencil is masked_diffusion and dtype.kind == "f":
+        pattern = _island
+
+    def block(block_info: Any = None) -> Any:
+        info = block_info[None]
+        cells = np.ix_(*(np.arange(*span) for span in info["array-location"]))
+        values = pattern([cells[axis] for axis in axes], [info["shape"][axis] for axis in axes])
+        return np.broadcast_to(values, info["chunk-shape"]).astype(dtype)
+
+    start: da.Array = da.map_blocks(block, chunks=chunks, meta=np.empty(0, dtype), token="start")
+    return start
+
+
+def _frame(width: int, cells: Sequence[Any], shape: Sequence[int]) -> Any:
+    """Zero inside; 1 and 2 at the first axis's ends, 3 and 4 at the second's, and so on."""
+    value: Any = np.uint8(0)
+    for axis in reversed(range(len(shape))):
+        value = np.where(cells[axis] >= shape[axis] - width, np.uint8(2 * axis + 2), value)
+        value = np.where(cells[axis] < width, np.uint8(2 * axis + 1), value)
+    return value
+
+
+def _within(
+    radius: float, centre: Sequence[float], cells: Sequence[Any], shape: Sequence[int]
+) -> Any:
+    places = zip(cells[::-1], shape[::-1], centre, strict=False)
+    return sum(((i + 0.5) / n - c).astype(np.float32) ** 2 for i, n, c in places) < radius**2
+
+
+def _discs(cells: Sequence[Any], shape: Sequence[int]) -> Any:
+    """Two warm discs, one of them striped, so that few steps and many both show."""
+    stripes = (cells[-1] * 32 // shape[-1] % 2).astype(np.float32)
+    large = _within(0.22, (0.33, 0.4, 0.5), cells, shape) * stripes
+    return large + _within(0.12, (0.74, 0.68, 0.5), cells, shape) * np.float32(0.8)
+
+
+def _island(cells: Sequence[Any], shape: Sequence[int]) -> Any:
+    return np.where(_within(0.1, (0.56, 0.55, 0.5), cells, shape), np.nan, _discs(cells, shape))
+
+
+def _soup(cells: Sequence[Any], shape: Sequence[int]) -> Any:
+    """Ones in a third of the cells, by a hash of their indices."""
+    bits = np.zeros(1, np.uint64)
+    for index in cells:
+        bits = (bits + index.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+        bits = (bits ^ (bits >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+    return bits < 2**64 // 3

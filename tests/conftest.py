@@ -1,0 +1,69 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from distributed import Client, LocalCluster
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kernel_cache(tmp_path_factory):
+    """Every run builds its kernels anew, and leaves the user's cache alone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HPCARRAYS_CACHE", str(tmp_path_factory.mktemp("kernels")))
+        yield
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with start_cluster(2) as running:
+        yield running
+
+
+@pytest.fixture
+def client(cluster):
+    """The default client of two one-thread worker processes."""
+    with Client(cluster) as connected:
+        yield connected
+
+
+@pytest.fixture
+def own_client():
+    """As `client`, on three workers that the test may kill."""
+    with start_cluster(3) as running, Client(running) as connected:
+        yield connected
+
+
+def start_cluster(workers):
+    return LocalCluster(
+        n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    )
+
+
+@pytest.fixture
+def real_file():
+    """Finds a file in a folder of public data beside the checkout, or skips the test."""
+
+    def find(name):
+        path = Path(__file__).parents[2] / "shared" / "data" / name
+        if not path.exists():
+            pytest.skip(f"{name} is not here")
+        return path
+
+    return find
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Runs the installed command in `tmp_path`."""
+
+    def run(*args, ok=True):
+        script = Path(sys.executable).with_name("hpcarrays")
+        done = subprocess.run(
+            [script, *map(str, args)], cwd=tmp_path, capture_output=True, text=True
+        )
+        assert (done.returncode == 0) == ok, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    return run

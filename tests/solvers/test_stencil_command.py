@@ -1,0 +1,232 @@
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+from scipy import ndimage
+
+U = np.random.default_rng(0).random((12, 16), dtype=np.float32)
+CROSS = np.array([[0, 1, 0], [1, 0, 1], [0, 1, 0]]) / 4
+
+
+def opened(path, **options):
+    extra = {"consolidated": False} if path.suffix == ".zarr" else {}
+    return xr.load_dataset(path, **extra, **options)
+
+
+def test_the_main_job_leaves_a_result_and_a_picture(command, tmp_path):
+    done = command("stencil", "heat", "-o", "heat.nc", "--plot", "heat.png")
+    assert "GCell/s" in done.stdout
+    assert "cpu back end" in done.stdout
+    assert "100%" in done.stderr
+    u = opened(tmp_path / "heat.nc").u
+    assert u.shape == (1024, 1024)
+    assert 0 <= u.min() < 0.5 < u.max() < 1
+    assert (tmp_path / "heat.png").read_bytes().startswith(b"\x89PNG")
+    assert {path.name for path in tmp_path.iterdir()} == {"heat.nc", "heat.png"}
+
+
+def test_the_published_start(command, tmp_path):
+    command("stencil", "2D4", "--shape", "4x5", "--chunks", "2", "-n", "0", "-o", "u.zarr")
+    expected = [[1] * 5, [3, 0, 0, 0, 4], [3, 0, 0, 0, 4], [2] * 5]
+    np.testing.assert_array_equal(opened(tmp_path / "u.zarr").u, expected)
+
+
+@pytest.mark.parametrize("name", ["1d4", "3d27", "life", "masked-diffusion"])
+def test_generated_grids_do_not_depend_on_chunks(command, tmp_path, name):
+    command("stencil", name, "--shape", "40", "-n", "9", "-o", "a.nc", "--plot", "a.png")
+    command("stencil", name, "--shape", "40", "-n", "9", "-o", "b.zarr", "--chunks", "17")
+    first, second = (opened(tmp_path / file) for file in ("a.nc", "b.zarr"))
+    xr.testing.assert_identical(first, second)
+    assert first.to_array().std() > 0
+
+
+@pytest.mark.parametrize("output", ["smooth.nc", "smooth.zarr"])
+def test_an_ocean_is_smoothed_and_conserved(command, real_file, tmp_path, output):
+    source = real_file("ostia_monthly.nc")
+    rules = "-b", "longitude=periodic", "-b", "latitude=nearest"
+    done = command(
+        "stencil",
+        "masked-diffusion",
+        "-i",
+        source,
+        *rules,
+        "-n",
+        "100",
+        "-o",
+        output,
+        "--plot",
+        "a.png",
+    )
+    assert "cpu back end" in done.stdout
+    given, written = opened(source), opened(tmp_path / output)
+    before, after = given.surface_temperature, written.surface_temperature
+    xr.testing.assert_identical(after.copy(data=before.data), before)
+    xr.testing.assert_identical(written.time_bnds, given.time_bnds)
+    assert written.attrs == given.attrs
+    surface = ["latitude", "longitude"]
+    assert (np.isfinite(after).sum(surface) == 5721).all()
+    assert (after.isnull() == before.isnull()).all()
+    np.testing.assert_allclose(*(x.astype(float).sum(surface) for x in (after, before)), rtol=1e-6)
+    assert abs(after.diff("longitude")).mean() < 0.7 * abs(before.diff("longitude")).mean()
+
+
+def test_a_curvilinear_grid_with_a_360_day_calendar(command, real_file, tmp_path):
+    source = real_file("nemo_grid_T.nc")
+    command(
+        "stencil",
+        "masked-diffusion",
+        "-i",
+        source,
+        "-b",
+        "nearest",
+        "-o",
+        "a.nc",
+        "--plot",
+        "a.png",
+    )
+    before, after = opened(source).tos, opened(tmp_path / "a.nc").tos
+    xr.testing.assert_identical(after.copy(data=before.data), before)
+    assert after.sum() == pytest.approx(before.sum().item(), rel=1e-5)
+
+
+def test_packed_integers_and_their_labels(command, tmp_path):
+    time = ("time", [15, 45], {"units": "days since 2000-01-01", "calendar": "360_day"})
+    attrs = {"units": "K", "valid_range": [0, 1000]}
+    dataset = xr.Dataset(
+        {"T": (("y", "time", "x"), np.stack([U, U], 1) + 2000, attrs)}, {"time": time}
+    )
+    packing = {"dtype": "i2", "scale_factor": 1e-3, "add_offset": 2000.0, "_FillValue": -9}
+    dataset.to_netcdf(tmp_path / "in.nc", format="NETCDF3_CLASSIC", encoding={"T": packing})
+    command(
+        "stencil",
+        "2d4",
+        "-i",
+        "in.nc",
+        "--variable",
+        "t",
+        "--dims",
+        "y, X",
+        "-n",
+        "1",
+        "-b",
+        "periodic",
+        "-o",
+        "out.nc",
+    )
+    with netCDF4.Dataset(tmp_path / "out.nc") as written:
+        got = written["T"][:, 1].filled(np.nan)
+        np.testing.assert_allclose(got - 2000, ndimage.correlate(U, CROSS, mode="wrap"), atol=1e-3)
+        assert (written["time"].calendar, list(written["time"])) == ("360_day", [15, 45])
+        assert written["T"].units == "K"
+
+
+def save_group(path, zarr_format):
+    attrs = {"history": {"by": None}, "checked": True}
+    dataset = xr.Dataset({"u": (("y", "x"), U)}, attrs=attrs).chunk(5)
+    dataset.to_zarr(path, zarr_format=zarr_format, consolidated=False)
+
+
+def save_npy(path, array):
+    with path.open("wb") as file:
+        np.save(file, array)
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("in.npy", lambda path: save_npy(path, U)),
+        ("IN.NPY", lambda path: save_npy(path, np.asfortranarray(U.astype(">f4")))),
+        ("in.zarr", lambda path: save_group(path, 3)),
+        ("old", lambda path: save_group(path, 2)),
+        ("bare.zarr", lambda path: zarr.create_array(path, data=U, chunks=(5, 5))),
+    ],
+)
+def test_each_kind_of_input(command, tmp_path, name, save):
+    save(tmp_path / name)
+    command("stencil", "2d4", "-i", name, "-n", "1", "-b", "Reflect", "-o", "out.nc")
+    np.testing.assert_allclose(
+        opened(tmp_path / "out.nc").u, ndimage.correlate(U, CROSS), rtol=1e-6
+    )
+
+
+def test_the_users_own_file_with_several_fields(command, tmp_path):
+    (tmp_path / "weights.py").write_text("SIGN = -1\n")
+    (tmp_path / "mine.py").write_text(
+        "import hpcarrays as ha\r\nfrom weights import SIGN\r\n\r\n@ha.stencil\r\n"
+        "def swap(a, b, k, *, gain):\r\n    return gain * b[0, 1] * k[0, 0], SIGN * a[0, 0]\r\n"
+    )
+    xr.Dataset({"a": (("y", "x"), U), "k": ("x", U[0])}).to_netcdf(tmp_path / "in.nc")
+    settings = "--set", "b=a", "--set", "gain = 2", "-b", "x=0.0,7.0", "--dtype", "float64"
+    command("stencil", "mine.py", "-i", "in.nc", *settings, "-n", "1", "-o", "in.nc", "--overwrite")
+    written = opened(tmp_path / "in.nc")
+    np.testing.assert_allclose(written.a, 2 * U[0] * np.c_[U[:, 1:], [7] * 12])
+    np.testing.assert_array_equal(written.b, -U.astype(float))
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["jacobbi"], "'jacobbi'. Use one of 1d2"),
+        (["absent.py"], "no file absent.py"),
+        (["branch.py"], "branch.py, line 2: A stencil cannot use if"),
+        (["branch.py:other"], "has no 'other'"),
+        (["broken.py"], "SyntaxError"),
+        (["-i", "absent.nc"], "no file absent.nc"),
+        (["-i", "broken.py"], "cannot be read as NetCDF"),
+        (["-i", "."], "cannot be read as NetCDF"),
+        (["-i", "two.nc"], "--variable from: a, b"),
+        (["-i", "two.nc", "--variable", "c"], "no variable 'c'. It has a, b"),
+        (["-i", "two.nc", "--variable", "b"], "--dtype"),
+        (["--steps", "-1"], "steps must be 0 or more, not -1"),
+        (["-b", "periodc"], "Unknown boundary 'periodc'"),
+        (["-b", "lon=periodic"], "'lon', which is not one of y, x"),
+        (["-b", "0,5"], "decimal comma"),
+        (["--set", "dt=0,1"], "not a number"),
+        (["--set", "nu=1"], "It takes kappa, dt"),
+        (["--dtype", "complex64"], "complex64"),
+        (["--shape", "0,4"], "sizes of 1 or more"),
+        (["--shape", "1000000"], "memory"),
+        (["--shape", "100000", "--chunks", "100000"], "memory"),
+        (["-o", "out.csv"], ".nc"),
+        (["-o", "absent/out.nc"], "cannot be written"),
+        (["-o", "two.nc"], "--overwrite"),
+        (["-o", "folder.zarr", "--overwrite"], "not a Zarr store"),
+    ],
+)
+def test_bad_input_gets_one_message_and_changes_nothing(command, tmp_path, args, message):
+    (tmp_path / "branch.py").write_text("def step(u):\n    return u[0] if u[1] else 0\n")
+    (tmp_path / "broken.py").write_text("def step(u:\n")
+    (tmp_path / "folder.zarr").mkdir()
+    (tmp_path / "folder.zarr" / "notes.txt").write_text("mine")
+    xr.Dataset({"a": (("y", "x"), U), "b": (("y", "x"), U.astype(int))}).to_netcdf(
+        tmp_path / "two.nc"
+    )
+    before = contents(tmp_path)
+    assert message in command("stencil", *args, ok=False).stderr
+    assert contents(tmp_path) == before
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+@pytest.mark.parametrize(("name", "how"), [("a.nc", signal.SIGTERM), ("a.zarr", signal.SIGINT)])
+def test_an_interrupted_run_leaves_the_old_output(command, tmp_path, name, how):
+    command("stencil", "--shape", "8", "-o", name)
+    before = contents(tmp_path)
+    script = Path(sys.executable).with_name("hpcarrays")
+    args = [script, "stencil", "-n", "100000", "-o", name, "--overwrite"]
+    with subprocess.Popen(args, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        assert "10%" in process.stderr.readline()
+        process.send_signal(how)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode != 0
+    assert contents(tmp_path) == before
+    command("stencil", "--shape", "9", "-o", name, "--overwrite")
+    assert opened(tmp_path / name).u.shape == (9, 9)

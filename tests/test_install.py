@@ -1,0 +1,37 @@
+"""The package, as users install it, outside the checkout."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import xarray as xr
+
+ROOT = Path(__file__).parents[1]
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+
+
+def run(*args, cwd):
+    return subprocess.run(args, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_main_job_runs_once_installed(source, tmp_path):
+    uv = shutil.which("uv") or pytest.skip("needs uv")
+    requirement = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        run("git", "clone", "--quiet", ROOT, "clone", cwd=tmp_path)
+        run(uv, "build", "--quiet", "clone", "--out-dir", "dist", cwd=tmp_path)
+        shutil.rmtree(tmp_path / "clone")
+        (requirement,) = tmp_path.glob("dist/*.whl")
+    run(uv, "venv", "--quiet", "--python", sys.executable, "env", cwd=tmp_path)
+    run(uv, "pip", "install", "--quiet", "--python", "env", requirement, cwd=tmp_path)
+
+    (tmp_path / "solvers.py").write_text("raise SystemExit('shadowed')")
+    run("env/bin/python", "-c", "from hpcarrays.solvers import catalog", cwd=tmp_path)
+    printed = run("env/bin/hpcarrays", "stencil", "-o", "a.nc", "--plot", "a.png", cwd=tmp_path)
+    assert "cpu back end" in printed
+    assert xr.load_dataset(tmp_path / "a.nc").u.max() > 0
+    assert (tmp_path / "a.png").stat().st_size > 0
