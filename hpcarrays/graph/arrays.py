@@ -69,8 +69,8 @@ def broadcast(array: Any, partition: Partition, dtype: str | None = None) -> da.
     shape = tuple(map(sum, partition.chunks))
     own = zip(partition.chunks[len(shape) - array.ndim :], array.shape, strict=True)
     lazy = chunked(array, Partition(tuple(c if n == sum(c) else (1,) for c, n in own)))
-    lazy = da.broadcast_to(lazy.astype(dtype or lazy.dtype), shape, chunks=partition.chunks)
-    return lazy
+    wide: da.Array = da.broadcast_to(lazy.astype(dtype or lazy.dtype), shape, partition.chunks)
+    return wide
 
 
 def parse_chunks(chunks: Any, like: Any, names: Sequence[Hashable]) -> Partition:

@@ -13,7 +13,7 @@ from typing import Any
 
 import dask
 from dask.array.optimization import optimize as optimize_arrays
-from dask.core import flatten
+from dask.core import flatten, reverse_dict
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.layers import ArrayOverlapLayer
 from dask.task_spec import Task, TaskRef
@@ -23,7 +23,7 @@ from dask.typing import Key
 from hpcarrays.errors import BadTypeError
 from hpcarrays.graph.arrays import require_graphs
 from hpcarrays.graph.dask_overlap import Join, View, read_joins
-from hpcarrays.graph.tasks import Call, address_of
+from hpcarrays.graph.tasks import Call, address_of, call_in
 from hpcarrays.graph.workers import Workers
 from hpcarrays.layout.partition import Index, Partition
 
@@ -44,7 +44,9 @@ def optimize(collection: Any, keys: Any = None, **options: Any) -> Any:
     """
     require_graphs()
     if keys is not None and not dask.is_dask_collection(collection):
-        return optimize_arrays(_rewrite(collection, keys, Workers.in_hook()), keys, **options)
+        rewritten = _rewrite(collection, keys, Workers.in_hook())
+        optimized = optimize_arrays(rewritten, keys, **options)
+        return optimized if rewritten is collection else _fuse_chains(optimized, keys)
     if keys is not None or options:
         raise BadTypeError("optimize takes one collection. Call it once for each.")
     if not dask.is_dask_collection(collection):
@@ -54,9 +56,34 @@ def optimize(collection: Any, keys: Any = None, **options: Any) -> Any:
     if rewritten is graph:
         return collection
     if isinstance(collection, dask.array.Array) and not _annotated(rewritten):
-        rewritten = optimize_arrays(rewritten, keys)
+        rewritten = _fuse_chains(optimize_arrays(rewritten, keys), keys)
     rebuild, args = collection.__dask_postpersist__()
     return rebuild(rewritten, *args)
+
+
+def _fuse_chains(graph: Any, keys: Any) -> Any:
+    """Make one task of a join and the function after it.
+
+    Dask's own fusion stops short at a block that several tasks read, and leaves aliases to run.
+    """
+    if not isinstance(graph, dict):
+        return graph  # The user has turned fusion off.
+    wanted, readers = (
+        set(flatten([keys])),
+        reverse_dict({k: t.dependencies for k, t in graph.items()}),
+    )
+    for key in [key for key, task in graph.items() if call_in(task)]:
+        chain = [graph[key]] if key in graph else []
+        while chain and key not in wanted and len(readers[key]) == 1:
+            (key,) = readers[key]
+            if len(graph[key].dependencies) != 1 or graph[key].block_fusion or call_in(graph[key]):
+                break
+            chain.append(graph[key])
+        if len(chain) > 1:
+            for task in chain:
+                del graph[task.key]
+            graph[chain[-1].key] = Task.fuse(*chain)
+    return graph
 
 
 def _annotated(graph: HighLevelGraph) -> bool:

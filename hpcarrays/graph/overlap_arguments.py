@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -61,13 +62,18 @@ def parse_overlaps(
         depths.append(tuple(reach))
         edges.append(tuple(parse_sides(r, array.dtype, OVERLAP_WORDS) for r in rules))
 
-    if not any(isinstance(array, da.Array) for array in arrays):
+    in_memory = [not isinstance(array, da.Array) for array in arrays]
+    if all(in_memory):
         # The function runs on one core, so each core gets a block.
         first = [array.ndim for array in arrays].index(len(names))
         costs = [sum(reach) for reach in depths[first]]
         split = Partition.compact(arrays[first].shape, workers.threads or thread_count(), costs)
         arrays[first] = chunked(arrays[first], split)
     lazy = [a if isinstance(a, da.Array) else chunked(a, Partition.whole(a.shape)) for a in arrays]
+    for i, reach in enumerate(depths):
+        if in_memory[i] and not any(map(any, reach)):
+            # Padding makes a copy. Without it, a function could change the user's array.
+            lazy[i] = lazy[i].map_blocks(copy.copy, meta=lazy[i]._meta)
     if align and len(lazy) > 1:
         pairs = (part for array in lazy for part in (array, range(array.ndim - 1, -1, -1)))
         lazy = da.unify_chunks(*pairs, warn=False)[1]

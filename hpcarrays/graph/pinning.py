@@ -14,12 +14,11 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from dask.task_spec import Task
 from dask.typing import Key
 from distributed import Client, Scheduler, SchedulerPlugin, Status
 from distributed.scheduler import TaskState
 
-from hpcarrays.graph.tasks import Call
+from hpcarrays.graph.tasks import call_in
 
 _installed: weakref.WeakSet[Client] = weakref.WeakSet()
 
@@ -34,7 +33,7 @@ class Pinning(SchedulerPlugin):
 
     def update_graph(self, scheduler: Scheduler, *, tasks: list[Key], **_: Any) -> None:
         states = [scheduler.tasks[key] for key in tasks if key in scheduler.tasks]
-        calls = [(state, call) for state in states if (call := _call_in(state.run_spec))]
+        calls = [(state, call) for state in states if (call := call_in(state.run_spec))]
         for state, call in calls:
             if self._pin(scheduler, state, call.worker) and call.urgent and state.priority:
                 # Ahead of the rest of its graph, but of nothing that the user or age puts first.
@@ -105,13 +104,3 @@ def running_scheduler() -> Scheduler | None:
     """The scheduler of this process, if it has just one."""
     running = [s for s in list(Scheduler._instances) if s.status == Status.running]
     return running[0] if len(running) == 1 else None
-
-
-def _call_in(node: object) -> Call | None:
-    """The call of a task, or of one of the tasks that Dask has fused into it."""
-    if not isinstance(node, Task):
-        return None
-    if isinstance(node.func, Call):
-        return node.func
-    fused = node.args[0] if node.args and isinstance(node.args[0], dict) else {}
-    return next(filter(None, map(_call_in, fused.values())), None)

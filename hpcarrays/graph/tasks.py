@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from dask.task_spec import Task
 from dask.typing import Key
 
 from hpcarrays.backends.pieces import Piece, paste
@@ -80,6 +81,16 @@ class Call:
 
     def __repr__(self) -> str:
         return self.function.__name__
+
+
+def call_in(node: object) -> Call | None:
+    """The call of a task, or of one of the tasks that Dask has fused into it."""
+    if not isinstance(node, Task):
+        return None
+    if isinstance(node.func, Call):
+        return node.func
+    fused = node.args[0] if node.args and isinstance(node.args[0], dict) else {}
+    return next(filter(None, map(call_in, fused.values())), None)
 
 
 def address_of(home: Hashable) -> str | None:

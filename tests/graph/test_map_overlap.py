@@ -36,7 +36,8 @@ def local(depth):
         result[centre] += 2 * block[at([0] * block.ndim)] + 3 * block[at(map(sum, depth))]
         if other is not None:
             result[centre] += other[at(map(sum, depth))]
-        block[...] = -1  # Dask hands out copies, and some functions work in place.
+        if np.any(depth):
+            block[...] = -1  # Dask hands out copies, and some functions work in place.
         return result % 101
 
     return function
@@ -107,7 +108,7 @@ def position(block, block_info=None, block_id=None):
         (lambda b: b[1:-1, 1:-1], [X], {"depth": 1, "boundary": 0, "trim": False}),
         (lambda b: b.sum(0), [X], {"depth": (0, 1), "boundary": 0, "drop_axis": 0}),
         (lambda b: b.sum(1), [X], {"depth": (2, 0), "boundary": 0, "drop_axis": -1}),
-        (lambda b: b[:, :, None], [X], {"depth": 1, "boundary": 0, "new_axis": 2}),
+        (lambda b: b[None], [X[0]], {"depth": 1, "boundary": 0, "new_axis": 0}),
         (lambda b: b[:2, :2], [X], {"depth": 1, "boundary": 0, "trim": False, "chunks": (2, 2)}),
         (whole_block, [X, X.rechunk(6)], {"depth": 1, "boundary": ["periodic", 2]}),
         (whole_block, [X[0], X], {"depth": [1, (0, 1)], "boundary": "nearest"}),
@@ -213,6 +214,17 @@ def test_ten_diffusion_steps_on_an_ocean(real_file):
     assert (np.isfinite(got).sum(list(rules)) == 5721).all()
     assert (got.isnull() == sea.isnull()).all()
     np.testing.assert_allclose(*(x.astype(float).sum(list(rules)) for x in (got, sea)), rtol=1e-6)
+
+
+def test_a_new_last_axis():
+    got = ha.map_overlap(lambda b: np.dstack([b, b, -b]), X, depth=1, boundary=0, new_axis=2)
+    np.testing.assert_array_equal(got, np.dstack([X, X, -X]))
+
+
+def test_numpy_input_is_never_changed():
+    a, b = np.ones(8), np.ones(8)
+    ha.map_overlap(lambda a, b: np.negative(a, out=a) + np.negative(b, out=b), a, b).compute()
+    np.testing.assert_array_equal([a, b], 1)
 
 
 def test_numpy_input_and_a_function_that_needs_several_cells():

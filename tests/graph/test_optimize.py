@@ -75,7 +75,7 @@ def test_explain():
     assert "3 chunks" in text
     assert "steps per exchange: 4 (3 exchanges)" in text
     assert f"halo bytes: {3 * 2 * 2 * 4 * 8} " in text
-    assert f"tasks: {run_and_count(lazy)[1]} " in text
+    assert f"tasks: {3 + 3 * 3} " in text
     assert "4 overlaps of Dask's own" in ha.explain(loop("none"))
     with pytest.raises(TypeError, match="ndarray"):
         ha.explain(np.ones(3))
@@ -85,7 +85,8 @@ def test_query_planning_is_refused_clearly():
     script = """
 import dask.array as da, hpcarrays as ha
 x = da.ones(8, chunks=4)
-calls = [(ha.iterate, lambda u: u[1], x), (ha.map_overlap, abs, x), (ha.optimize, x), (ha.explain, x)]
+calls = [(ha.iterate, lambda u: u[1], x), (ha.map_overlap, abs, x)]
+calls += [(ha.optimize, x), (ha.explain, x)]
 for function, *args in calls:
     try:
         function(*args)

@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import netCDF4
@@ -9,6 +10,8 @@ import pytest
 import xarray as xr
 import zarr
 from scipy import ndimage
+
+from hpcarrays.cli.main import main
 
 U = np.random.default_rng(0).random((12, 16), dtype=np.float32)
 CROSS = np.array([[0, 1, 0], [1, 0, 1], [0, 1, 0]]) / 4
@@ -199,7 +202,7 @@ def test_the_users_own_file_with_several_fields(command, tmp_path):
         (["-o", "folder.zarr", "--overwrite"], "not a Zarr store"),
     ],
 )
-def test_bad_input_gets_one_message_and_changes_nothing(command, tmp_path, args, message):
+def test_bad_input_gets_one_message_and_changes_nothing(tmp_path, monkeypatch, args, message):
     (tmp_path / "branch.py").write_text("def step(u):\n    return u[0] if u[1] else 0\n")
     (tmp_path / "broken.py").write_text("def step(u:\n")
     (tmp_path / "folder.zarr").mkdir()
@@ -208,8 +211,19 @@ def test_bad_input_gets_one_message_and_changes_nothing(command, tmp_path, args,
         tmp_path / "two.nc"
     )
     before = contents(tmp_path)
-    assert message in command("stencil", *args, ok=False).stderr
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["hpcarrays", "stencil", *args])
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
+    with pytest.raises(SystemExit) as caught:
+        main()
+    assert message in caught.value.code
     assert contents(tmp_path) == before
+
+
+def test_a_refusal_ends_the_process_with_one_line(command):
+    assert command("stencil", "-i", "a.nc", ok=False).stderr == "Error: There is no file a.nc.\n"
 
 
 def contents(folder):
@@ -222,7 +236,11 @@ def test_an_interrupted_run_leaves_the_old_output(command, tmp_path, name, how):
     before = contents(tmp_path)
     script = Path(sys.executable).with_name("hpcarrays")
     args = [script, "stencil", "-n", "100000", "-o", name, "--overwrite"]
-    with subprocess.Popen(args, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+    # A shell starts its background jobs with SIGINT ignored, and their children inherit that.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    process = subprocess.Popen(args, cwd=tmp_path, stderr=subprocess.PIPE, text=True)
+    signal.signal(signal.SIGINT, inherited)
+    with process:
         assert "10%" in process.stderr.readline()
         process.send_signal(how)
         assert "Traceback" not in process.stderr.read()

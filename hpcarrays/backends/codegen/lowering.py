@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from hpcarrays.stencils.expression import Apply, Builder, Literal, Number, Program, renumbered
+from hpcarrays.stencils.expression import Apply, Builder, Literal, Number, Program, Read, renumbered
 
 _SAME = {
     "logical_and": "bitwise_and",
@@ -32,7 +33,14 @@ def lower(program: Program) -> Program:
     moved: list[int] = []
     for node in program.nodes:
         node = renumbered(node, moved)
-        moved.append(out.operation(node) if isinstance(node, Apply) else out.add(node))
+        if isinstance(node, Read) and node.dtype == "bool":
+            # In memory a boolean is a byte, whatever form it takes in a kernel.
+            byte = out.add(dataclasses.replace(node, dtype="uint8"))
+            moved.append(out.test("not_equal", byte, 0))
+        else:
+            moved.append(out.operation(node) if isinstance(node, Apply) else out.add(node))
+    stored = tuple("uint8" if dtype == "bool" else dtype for dtype in program.dtypes)
+    program = dataclasses.replace(program, dtypes=stored)
     return program.rewritten(out, (moved[output] for output in program.outputs))
 
 

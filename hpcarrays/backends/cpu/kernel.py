@@ -27,7 +27,7 @@ class CpuKernel:
     name = "cpu"
 
     def __init__(self, problem: Problem) -> None:
-        self._domain = problem.domain
+        self._domain, self._program = problem.domain, problem.update.program
         self._grid = grid = Grid(problem)
         self._built = build(problem.update.program, grid.on_axes(grid.reach, (0, 0))[1:])
         self._scalars = slot_values(self._built.program, problem.update.scalars)
@@ -39,7 +39,7 @@ class CpuKernel:
     def advance(
         self, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box, threads: int
     ) -> list[Any]:
-        domain, program = self._domain, self._built.program
+        domain, program = self._domain, self._program
         fields = [[_checked(p, t) for p in f] for f, t in zip(fields, program.dtypes, strict=True)]
         extent = self._grid.on_axes(box.shape, 1)[1:]
         sweeps = -(-steps // (1 if domain.single_step else self._tiler.steps_per_sweep(extent)))
