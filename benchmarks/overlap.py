@@ -16,7 +16,7 @@ from timing import header, row, side_by_side
 import hpcarrays as ha
 from hpcarrays.solvers.catalog import STENCILS
 
-REPEATS = 5
+REPEATS = 3
 
 
 def smooth(u):
@@ -27,52 +27,50 @@ def noise(shape, chunks):
     return da.random.default_rng(0).random(shape, chunks=chunks)
 
 
-def our_loop(x, steps, **options):
+def our_loop(x, steps, function=smooth, **options):
     for _ in range(steps):
-        x = ha.map_overlap(smooth, x, depth=1, dtype=x.dtype, **options)
+        x = ha.map_overlap(function, x, depth=1, dtype=x.dtype, **options)
     return x
 
 
 def traffic(client, lazy):
-    """The tasks that ran, and the bytes that each worker took from the other."""
+    """The result, the tasks that ran, and the bytes that each worker took from the other."""
     client.run(lambda dask_worker: dask_worker.transfer_incoming_log.clear())
     with get_task_stream(client) as stream:
-        wait(lazy.persist())
+        wait(kept := lazy.persist())
     logs = client.run(lambda dask_worker: list(dask_worker.transfer_incoming_log))
-    return len(stream.data), [sum(entry["total"] for entry in log) for log in logs.values()]
+    return (
+        kept.compute(),
+        len(stream.data),
+        [sum(entry["total"] for entry in log) for log in logs.values()],
+    )
 
 
-def compare(client, title, builders):
+def compare(client, title, builders, repeats=REPEATS):
     """Each builder's graph is built and computed inside the timing. The first is the peer."""
-    results = [build().compute() for build in builders.values()]
-    for result in results[1:]:
+    results, tasks = [], {}
+    for name, build in builders.items():
+        result, tasks[name], _ = traffic(client, build())
+        results.append(result)
         np.testing.assert_array_equal(result, results[0])
     runs = {name: lambda build=build: build().compute() for name, build in builders.items()}
-    seconds = side_by_side(runs, REPEATS)
+    seconds = side_by_side(runs, repeats)
     peer = next(iter(seconds.values()))
-    for name, build in builders.items():
-        tasks = traffic(client, build())[0]
-        row(title, name, f"{seconds[name]:.2f}", f"{peer / seconds[name]:.1f}×", f"{tasks:,}")
+    for name in builders:
+        row(title, name, f"{seconds[name]:.3g}", f"{peer / seconds[name]:.1f}×", f"{tasks[name]:,}")
 
 
 def speed(client):
     header("case", "how", "seconds", "speed", "tasks")
     x = noise((2048, 2048), 256)
-    for rule in ("none", "periodic"):
-        compare(
-            client,
-            f'20 steps, `"{rule}"`',
-            {
-                "Dask's loop": lambda rule=rule: dask_loop(smooth, x, 1, 20, rule),
-                "`steps=20`": lambda rule=rule: ha.map_overlap(
-                    smooth, x, depth=1, boundary=rule, steps=20
-                ),
-                "a loop of `ha.map_overlap`": lambda rule=rule: our_loop(x, 20, boundary=rule),
-                "`ha.optimize` on Dask's loop": lambda rule=rule: ha.optimize(
-                    dask_loop(smooth, x, 1, 20, rule)
-                ),
-            },
-        )
+    rule = {"boundary": "periodic"}
+    builders = {
+        "Dask's loop": lambda: dask_loop(smooth, x, 1, 20, **rule),
+        "`steps=20`": lambda: ha.map_overlap(smooth, x, depth=1, steps=20, **rule),
+        "a loop of `ha.map_overlap`": lambda: our_loop(x, 20, **rule),
+        "`ha.optimize` on Dask's loop": lambda: ha.optimize(dask_loop(smooth, x, 1, 20, **rule)),
+    }
+    compare(client, "20 steps", builders)
     kept = noise((8192, 4096), 1024).persist()
     wait(kept)
     for title, array in [
@@ -87,6 +85,7 @@ def speed(client):
                 "Dask": lambda array=array: dask_loop(smooth, array, 1, 1).sum(0),
                 "`ha.map_overlap`": lambda array=array: our_loop(array, 1).sum(0),
             },
+            repeats=15,
         )
 
 
@@ -103,7 +102,7 @@ def bytes_moved(client):
         "`2d5-asym`, 500 steps": (ha.iterate(STENCILS["2d5-asym"], x, steps=500), 2 * 500 * line),
     }
     for name, (lazy, halos) in cases.items():
-        moved = sorted(traffic(client, lazy)[1])
+        moved = sorted(traffic(client, lazy)[2])
         each = " and ".join(f"{part / 1e3:,.0f}" for part in moved)
         row(name, f"{halos / 1e3:,.0f}", each, f"{sum(moved) / halos:.2f}")
 
@@ -119,13 +118,19 @@ def set_delay(seconds, dask_worker):
     dask_worker.handlers["get_data"] = get_data
 
 
+def slow_smooth(u):
+    """Takes a steady 0.1 s a chunk. Over NumPy's own time, the noise is as large as the delay."""
+    time.sleep(0.1 * u.size / 256**2)
+    return smooth(u)
+
+
 def slow_link(client, delay=0.05, exchanges=20):
     header("case", "border first", "seconds", f"with a {delay * 1e3:.0f} ms link", "delay hidden")
-    x = noise((4096, 4096), (2048, 4096))
+    x = noise((512, 256), 256)
 
-    def stepped(border_first):
+    def stepped(first):
         with dask.config.set({"hpcarrays.steps-per-exchange": 1}):
-            return ha.map_overlap(smooth, x, depth=1, steps=exchanges, border_first=border_first)
+            return ha.map_overlap(slow_smooth, x, depth=1, steps=exchanges, border_first=first)
 
     def timed(lazy, seconds):
         client.run(set_delay, seconds)
@@ -135,7 +140,9 @@ def slow_link(client, delay=0.05, exchanges=20):
 
     cases = {
         f"`steps={exchanges}`, an exchange each": stepped,
-        f"a loop of {exchanges} calls": lambda first: our_loop(x, exchanges, border_first=first),
+        f"a loop of {exchanges} calls": lambda first: our_loop(
+            x, exchanges, slow_smooth, border_first=first
+        ),
     }
     for name, build in cases.items():
         runs = {

@@ -10,8 +10,9 @@ import numpy as np
 
 from hpcarrays.backends.codegen.fusing import slot_values
 from hpcarrays.backends.cpu.build import build
+from hpcarrays.backends.cpu.memory import new_array, scratch
 from hpcarrays.backends.cpu.structs import Grid, Sweep
-from hpcarrays.backends.cpu.threads import CORES, scratch
+from hpcarrays.backends.cpu.threads import CORES
 from hpcarrays.backends.cpu.tiling import Tiler
 from hpcarrays.backends.kernel import Problem
 from hpcarrays.backends.pieces import Piece, unrolled
@@ -52,7 +53,7 @@ class CpuKernel:
             tuple(map(min, *(b.start for b in boxes))), tuple(map(max, *(b.stop for b in boxes)))
         )
         updated = len(program.outputs)
-        results = [Piece(whole, np.empty(whole.shape, t)) for t in program.dtypes[:updated]]
+        results = [Piece(whole, new_array(whole.shape, t)) for t in program.dtypes[:updated]]
         with CORES.claim():
             for i, target in enumerate(targets):
                 taken = left[i] - left[i + 1]

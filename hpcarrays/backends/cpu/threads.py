@@ -7,11 +7,6 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any
-
-import numpy as np
-
-_HUGE_PAGE = 2**21
 
 
 class _Cores:
@@ -55,14 +50,3 @@ class _Cores:
 
 CORES = _Cores()
 os.register_at_fork(after_in_child=CORES.reset)
-
-_local = threading.local()
-
-
-def scratch(size: int = 0) -> Any:
-    """This thread's scratch memory, of at least `size` bytes. Keeping it saves page faults."""
-    if not hasattr(_local, "memory") or len(_local.memory) < size:
-        # NumPy asks for huge pages from 4 MiB up, which lets a tile fill the cache evenly.
-        memory = np.empty(max(size, 2 * _HUGE_PAGE) + _HUGE_PAGE, np.uint8)
-        _local.memory = memory[-memory.ctypes.data % _HUGE_PAGE :]
-    return _local.memory

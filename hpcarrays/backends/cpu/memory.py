@@ -1,0 +1,45 @@
+"""Memory for results and for tiles."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import mmap
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+_HUGE_PAGE = 2**21
+_local = threading.local()
+
+
+def new_array(shape: Sequence[int], dtype: str) -> Any:
+    """Like `np.empty`, but a large array goes back to the system as soon as it is dropped.
+
+    malloc keeps freed chunks of up to 32 MiB for each thread, which adds a field to the peak.
+    """
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < 2 * _HUGE_PAGE:
+        return np.empty(shape, dtype)
+    return _pages(size)[:size].view(dtype).reshape(shape)
+
+
+def scratch(size: int = 0) -> Any:
+    """This thread's scratch memory, of at least `size` bytes. Keeping it saves page faults."""
+    if not hasattr(_local, "memory") or len(_local.memory) < size:
+        _local.memory = _pages(max(size, 2 * _HUGE_PAGE))
+    return _local.memory
+
+
+def _pages(size: int) -> Any:
+    """Huge pages if possible: they fault less, and let a tile fill the cache evenly."""
+    try:
+        memory = mmap.mmap(-1, size + _HUGE_PAGE, mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError(f"Unable to allocate {size:,} bytes.") from error
+    with contextlib.suppress(OSError, AttributeError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    data = np.frombuffer(memory, np.uint8)
+    return data[-data.ctypes.data % _HUGE_PAGE :]
