@@ -13,11 +13,11 @@ import dask.array as da
 import numpy as np
 import psutil
 import zarr
+from hpcarrays.solvers.catalog import STENCILS
 from timing import header, row
 
 import hpcarrays as ha
 from hpcarrays.cli.main import main
-from hpcarrays.solvers.catalog import STENCILS
 
 SIZE = 8192
 STORED, CHUNK, ALLOWED = (65536, 16384), 2048, 2 * 2**30
@@ -46,7 +46,8 @@ def streamed(how, source, target):
         try:
             main()
         except SystemExit as end:
-            assert not end.code, end.code
+            if end.code:
+                raise
     print(peak() / 2**30)
 
 

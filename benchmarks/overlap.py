@@ -3,6 +3,7 @@
 python benchmarks/overlap.py [speed] [bytes_moved] [slow_link]
 """
 
+import functools
 import sys
 import time
 
@@ -10,11 +11,11 @@ import dask
 import dask.array as da
 import numpy as np
 from distributed import Client, Worker, get_task_stream, wait
+from hpcarrays.solvers.catalog import STENCILS
 from peers import dask_loop
 from timing import header, row, side_by_side
 
 import hpcarrays as ha
-from hpcarrays.solvers.catalog import STENCILS
 
 REPEATS = 3
 
@@ -146,7 +147,7 @@ def slow_link(client, delay=0.05, exchanges=20):
     }
     for name, build in cases.items():
         runs = {
-            (first, link): lambda lazy=build(first), link=link: timed(lazy, link)
+            (first, link): functools.partial(timed, build(first), link)
             for first in (False, True)
             for link in (0, delay)
         }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,25 +15,42 @@ from hpcarrays.errors import BadTypeError, BadValueError, UnavailableError
 from hpcarrays.stencils.expression import Apply, Program
 from hpcarrays.stencils.operations import TRANSCENDENTAL
 
-_NAMES = ("auto", "cpu", "numpy")
-_PLANNED = ("cuda", "opencl")
+_NAMES = ("auto", "cpu", "cuda", "opencl", "numpy")
 
 
-def check_backend(name: object, arrays: Iterable[Any]) -> str:
-    """The back end that `name` means, if it can run on arrays of these types."""
-    word = name.lower() if isinstance(name, str) else None
-    if word in _PLANNED:
-        raise UnavailableError(f"This version has no {word} back end. Use 'cpu'.")
-    if word not in _NAMES:
-        raise BadValueError(f"Unknown backend {name!r}. Use one of {', '.join(map(repr, _NAMES))}.")
-    for array in arrays:
-        if not isinstance(array, np.ndarray):
-            kind = f"{type(array).__module__}.{type(array).__name__}"
-            raise BadTypeError(f"Stencils run on NumPy data, not on {kind}. Convert it first.")
+def check_backend(name: object, arrays: Sequence[Any], on_gpu_workers: Callable[[], bool]) -> str:
+    """The back end that `name` means for arrays of these types. "auto" stays so on processors."""
+    word = name.lower() if isinstance(name, str) else ""
+    if word not in _NAMES and not word.startswith("opencl:"):
+        raise BadValueError(
+            f"Unknown backend {name!r}. Use one of {', '.join(map(repr, _NAMES))}, or "
+            "'opencl:' and a device's index or name."
+        )
+    others = {type(array) for array in arrays if not isinstance(array, np.ndarray)}
+    if word == "auto" and (others or on_gpu_workers()):
+        word = "cuda"
+    for kind in others:
+        if kind.__module__.partition(".")[0] != "cupy":
+            raise BadTypeError(
+                f"Stencils run on NumPy and CuPy data, not on {kind.__module__}.{kind.__name__}. "
+                "Convert it first."
+            )
+        if word != "cuda":
+            raise BadTypeError(
+                f"The {word} back end cannot read CuPy data. Use 'cuda', or cupy.asnumpy first."
+            )
     return word
 
 
+def is_on_device(backend: str) -> bool:
+    return backend.startswith(("cuda", "opencl"))
+
+
 def make_kernel(problem: Problem, backend: str) -> Kernel:
+    if is_on_device(backend):
+        from hpcarrays.backends.gpu.kernel import GpuKernel
+
+        return GpuKernel(problem, backend)
     if backend != "numpy":
         from hpcarrays.backends.cpu.kernel import CpuKernel
 
@@ -46,15 +63,17 @@ def make_kernel(problem: Problem, backend: str) -> Kernel:
     return NumpyKernel(problem)
 
 
-def seconds_per_cell(program: Program, backend: str) -> float:
-    """A rough time for one step of one cell on one core."""
+def rough_seconds(program: Program, backend: str) -> tuple[float, float]:
+    """For one step of one cell, and to make one byte of a new chunk, on one core or one GPU."""
     operations = sum(
         200 if node.op in TRANSCENDENTAL and backend != "numpy" else 1
         for node in program.nodes
         if isinstance(node, Apply)
     )
-    width = max(np.dtype(dtype).itemsize for dtype in program.dtypes)
-    return (operations + 6) * width * (2e-10 if backend == "numpy" else 3e-12)
+    work = (operations + 6) * max(np.dtype(dtype).itemsize for dtype in program.dtypes)
+    if is_on_device(backend):
+        return work * 5e-14, 2e-12
+    return work * (2e-10 if backend == "numpy" else 3e-12), 3e-10
 
 
 @functools.cache

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from hpcarrays.backends.pieces import Piece
+from hpcarrays.errors import BadTypeError
 from hpcarrays.layout.box import Box
 from hpcarrays.layout.domain import Domain
 from hpcarrays.stencils.binding import Update
@@ -49,3 +50,13 @@ class Kernel(Protocol):
             How many cores this process may keep busy, over all calls.
         """
         ...
+
+
+def check_type(piece: Piece, dtype: str) -> Piece:
+    """Kernels read raw memory, and a Dask array's chunks can differ from what it says."""
+    if piece.data.dtype.name != dtype:
+        raise BadTypeError(
+            f"The chunk at {piece.box.start} is of {piece.data.dtype}, but its Dask array says "
+            f"{dtype}. Correct the dtype= of the call that made it."
+        )
+    return piece

@@ -24,7 +24,7 @@ from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
 from hpcarrays.graph import tasks
-from hpcarrays.graph.tasks import Call, Chunk, Inputs, Work, address_of
+from hpcarrays.graph.tasks import Call, Chunk, Inputs, Lane, Work, address_of
 from hpcarrays.layout.domain import Domain
 from hpcarrays.layout.halo import Halo, HaloPlan, interior, outermost
 from hpcarrays.layout.partition import Index, Partition
@@ -66,6 +66,7 @@ class Schedule:
     rounds: tuple[int, ...]
     homes: dict[Index, Hashable]
     border_first: bool | None
+    lane: Lane
 
 
 class HaloLayer(MaterializedLayer):
@@ -250,7 +251,7 @@ class _Builder:
     def _add(self, key: Key, index: Index, keys: Sequence[Key], *call: Any, urgent: bool) -> None:
         homed: list[Any] = [own for name, _ in self._inputs if (own := (name, *index)) in keys]
         worker = address_of(self._schedule.homes[index])
-        function = Call(*call, worker=worker, homed=homed, urgent=urgent)
+        function = Call(*call, worker=worker, homed=homed, urgent=urgent, lane=self._schedule.lane)
         self._tasks[key] = Task(key, function, *map(TaskRef, keys))
 
     def _bytes(self, halos: Iterable[Halo]) -> int:

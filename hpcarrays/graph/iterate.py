@@ -10,7 +10,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from hpcarrays.backends.choice import check_backend, make_kernel, seconds_per_cell
+from hpcarrays.backends.choice import check_backend, is_on_device, make_kernel, rough_seconds
 from hpcarrays.backends.kernel import Kernel, Problem
 from hpcarrays.backends.pieces import Piece
 from hpcarrays.graph.arguments import Arguments, parse_arguments
@@ -43,9 +43,9 @@ def iterate(
     Parameters
     ----------
     *args, **kwargs
-        The stencil's arguments. Fields are NumPy or Dask arrays or DataArrays. Those that are only
-        read broadcast, and may be numbers. An array in memory is not copied: it is read when the
-        result is computed, and never changed.
+        The stencil's arguments. Fields are NumPy, CuPy or Dask arrays or DataArrays. Those that
+        are only read broadcast, and may be numbers. An array in memory is not copied: it is read
+        when the result is computed, and never changed.
     boundary
         A rule; or a dict from an axis or a dimension's name to a rule or a (before, after) pair;
         or a list of these, one per updated field. A rule is "fixed", `Fixed(width)`, "periodic",
@@ -57,7 +57,8 @@ def iterate(
         In any of Dask's forms. By default a Dask array keeps its chunks, and other input is
         split into a block per worker.
     backend
-        "cpu" compiles the stencil, and "auto" does if it can. "numpy" is slow.
+        "cpu", "cuda", "opencl", "opencl:" and a device's index or name, or the slow "numpy".
+        "auto" is "cuda" for CuPy data or on dask-cuda's workers, and otherwise "cpu".
 
     Returns
     -------
@@ -71,42 +72,64 @@ def iterate(
     require_graphs()
     steps = whole_number(steps, "steps")
     given = parse_arguments(as_stencil(stencil), args, kwargs, boundary, dims)
-    problem = given.problem
-    domain, program = problem.domain, problem.update.program
+    program = given.problem.update.program
     updated = len(program.outputs)
     workers = Workers.current()
-    backend = check_backend(backend, [getattr(array, "_meta", array) for array in given.arrays])
+    metas = [getattr(array, "_meta", array) for array in given.arrays]
+    backend = check_backend(backend, metas, workers.have_gpus)
     partition = _choose_partition(given, chunks, workers)
-
-    rounds: tuple[int, ...] = ()
-    if steps and domain.box.size:
-        if workers.local:
-            backend = make_kernel(problem, backend).name
-        sizes = [np.dtype(dtype).itemsize for dtype in program.dtypes]
-        costs = Costs(seconds_per_cell(program, backend), sum(sizes[:updated]))
-        rounds = choose_rounds(domain, partition, steps, costs, not workers.local)
-        check_memory(domain, partition, len(rounds), 2 * costs.cell_bytes, workers)
-
-    arrays = [broadcast(a, partition, t) for a, t in zip(given.arrays, program.dtypes, strict=True)]
-    if rounds:
-        work = _Steps(problem, backend)
-        arrays = run_lazily(
-            program.name,
-            work,
-            arrays,
-            domain,
-            rounds,
-            workers,
-            updated=updated,
-            border_first=None,
-            note=f" ({backend} back end)",
-        )
+    if steps and given.problem.domain.box.size:
+        arrays = _advance(given, partition, steps, backend, workers)
+    else:
+        arrays = _as_fields(given, partition)
     results = []
     for array, before, like in zip(arrays, given.arrays, given.given, strict=False):
         if chunks is None and isinstance(before, da.Array):
             array = chunked(array, Partition(before.chunks))
         results.append(relabelled(array, like, given.given[0]))
     return results[0] if updated == 1 else tuple(results)
+
+
+def _advance(
+    given: Arguments, partition: Partition, steps: int, backend: str, workers: Workers
+) -> list[da.Array]:
+    problem = given.problem
+    domain, program = problem.domain, problem.update.program
+    updated, on_device = len(program.outputs), is_on_device(backend)
+    if workers.local:
+        backend = make_kernel(problem, backend).name
+    sizes = [np.dtype(dtype).itemsize for dtype in program.dtypes]
+    step, new_byte = rough_seconds(program, backend)
+    costs = Costs(step, new_byte * sum(sizes[:updated]))
+    rounds = choose_rounds(domain, partition, steps, costs, not workers.local)
+    run = functools.partial(
+        run_lazily,
+        program.name,
+        _Steps(problem, backend),
+        domain=domain,
+        rounds=rounds,
+        workers=workers,
+        updated=updated,
+        border_first=None,
+        note=f" ({backend} back end)",
+    )
+    if not on_device:
+        check_memory(domain, partition, len(rounds), 2 * sum(sizes[:updated]), workers)
+        return run(_as_fields(given, partition))
+
+    from hpcarrays.graph import devices
+
+    if workers.local:
+        # Beside each chunk there is a buffer, or two if it is updated.
+        held = 2 * sum(sizes[:updated]) + sum(sizes)
+        check_memory(domain, partition, len(rounds), held, workers, devices.device_memory(backend))
+    arrays = devices.uploaded(_as_fields(given, partition), backend)
+    return devices.downloaded(run(arrays, lane=devices.lane_of(backend)), backend)
+
+
+def _as_fields(given: Arguments, partition: Partition) -> list[da.Array]:
+    dtypes = given.problem.update.program.dtypes
+    return [broadcast(a, partition, dtype) for a, dtype in zip(given.arrays, dtypes, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -120,8 +143,7 @@ class _Steps:
         self, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box
     ) -> list[Any]:
         if not box.size:
-            program = self.problem.update.program
-            return [np.empty(room.shape, dtype) for dtype in program.dtypes[: len(program.outputs)]]
+            return [own.data for own, *_ in fields[: len(self.problem.update.program.outputs)]]
         return self._kernel.advance(fields, box, steps, room, thread_count())
 
     @functools.cached_property

@@ -134,9 +134,9 @@ def _map_local(
     if not steps or not first.size:
         return first
     domain, partition = _domain(inputs), Partition(first.chunks)
-    costs = Costs(_SECONDS_PER_CELL, first.dtype.itemsize)
+    costs = Costs(_SECONDS_PER_CELL, new_cell=0)  # Every step makes a new block anyway.
     rounds = choose_rounds(domain, partition, steps, costs, not workers.local)
-    check_memory(domain, partition, len(rounds), 2 * costs.cell_bytes, workers)
+    check_memory(domain, partition, len(rounds), 2 * first.dtype.itemsize, workers)
 
     narrowed = tuple(
         (0,) * (first.ndim - item.array.ndim)

@@ -13,9 +13,17 @@ from hpcarrays.layout.partition import Partition
 
 
 def check_memory(
-    domain: Domain, partition: Partition, rounds: int, cell_bytes: int, workers: Workers
+    domain: Domain,
+    partition: Partition,
+    rounds: int,
+    cell_bytes: int,
+    workers: Workers,
+    device: tuple[str, int] | None = None,
 ) -> None:
-    """`cell_bytes` counts each updated field twice, as it is read and as it is written."""
+    """`cell_bytes` counts each updated field twice, as it is read and as it is written.
+
+    `device` is the name and the memory of this process's GPU, if the chunks are to be there.
+    """
     block = [max(sizes) for sizes in partition.chunks]
     chunk = math.prod(block) * cell_bytes
     # A run streams along one axis at best. Each round trails the one before by a layer of blocks.
@@ -23,9 +31,11 @@ def check_memory(
     whole = math.prod(n if c else b for n, b, c in zip(domain.shape, block, coupled, strict=True))
     layers = max((n for n, c in zip(partition.counts, coupled, strict=True) if c), default=1)
     held = max(chunk, whole * cell_bytes * min(rounds + 1, layers) // layers // 2)
-    if held < 2**28 and not workers.memory:
+    if device:
+        owner, limit = device[0], float(device[1])
+    elif held < 2**28 and not workers.memory:
         return
-    if workers.local:
+    elif workers.local:
         from distributed.system import MEMORY_LIMIT
 
         limit, owner = float(MEMORY_LIMIT), "this machine"

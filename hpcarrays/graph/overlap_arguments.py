@@ -70,8 +70,8 @@ def parse_overlaps(
         split = Partition.compact(arrays[first].shape, workers.threads or thread_count(), costs)
         arrays[first] = chunked(arrays[first], split)
     lazy = [a if isinstance(a, da.Array) else chunked(a, Partition.whole(a.shape)) for a in arrays]
-    for i, reach in enumerate(depths):
-        if in_memory[i] and not any(map(any, reach)):
+    for i, sides in enumerate(depths):
+        if in_memory[i] and not any(map(any, sides)):
             # Padding makes a copy. Without it, a function could change the user's array.
             lazy[i] = lazy[i].map_blocks(copy.copy, meta=lazy[i]._meta)
     if align and len(lazy) > 1:

@@ -22,15 +22,14 @@ _MOST_STEPS = 2**16
 _LONGEST_TASK = 10.0  # seconds on one core; progress and Ctrl-C wait for a task to end
 _TASK_ON_THREADS = 0.5e-3
 _TASK_ON_CLUSTER = 4e-3
-_NEW_BYTE = 0.3e-9
 
 
 @dataclass(frozen=True)
 class Costs:
-    """Seconds for one step of one cell, and the bytes of a cell's updated fields."""
+    """Seconds for one step of one cell, and for its share of a new chunk."""
 
     seconds: float
-    cell_bytes: int
+    new_cell: float
 
 
 def choose_rounds(
@@ -68,7 +67,7 @@ def _best_steps(
         if count > 1 and any(reach)
     ]
     per_round = _TASK_ON_CLUSTER if on_cluster else _TASK_ON_THREADS
-    per_round += cells * costs.cell_bytes * _NEW_BYTE
+    per_round += cells * costs.new_cell
 
     def seconds(depth: int) -> float:
         """For one block, whose halo is half its full depth at the average step."""

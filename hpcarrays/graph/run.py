@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import dask.array as da
 from dask.tokenize import tokenize
 
 from hpcarrays.graph.arrays import from_layer
 from hpcarrays.graph.halos import HaloLayer, Input, Schedule, build_layer, pick_layer
-from hpcarrays.graph.tasks import Work
+from hpcarrays.graph.tasks import Lane, Work
 from hpcarrays.graph.workers import Workers
 from hpcarrays.layout.domain import Domain
 from hpcarrays.layout.partition import Chunks, Partition
@@ -28,12 +29,13 @@ def run_lazily(
     border_first: bool | None = False,
     chunks: Chunks | None = None,
     note: str = "",
+    lane: Lane = nullcontext,
 ) -> list[da.Array]:
     """The first `updated` arrays after `rounds`. All have one shape and the same chunks."""
     partition = Partition(arrays[0].chunks)
     resident = 2 * sum(array.nbytes for array in arrays[:updated])
     homes = workers.homes(arrays[0].dask, partition, domain.cut_costs, resident)
-    schedule = Schedule(domain, partition, updated, rounds, homes, border_first)
+    schedule = Schedule(domain, partition, updated, rounds, homes, border_first, lane)
     names = [array.name for array in arrays]
     token = tokenize(
         work, label, names, repr((domain.edges, domain.reach, rounds, homes, border_first))

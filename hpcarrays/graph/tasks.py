@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol
 
 from dask.task_spec import Task
@@ -15,6 +16,10 @@ from hpcarrays.layout.halo import Halo
 
 Parcel = list[tuple[int, Piece]]
 """Pieces of fields, each with its field's number: a border, or halos on their way."""
+
+
+Lane = Callable[[bool], AbstractContextManager[Any]]
+"""Where a task's work is queued, by whether it is urgent. A device has a stream for each."""
 
 
 class Work(Protocol):
@@ -60,7 +65,7 @@ class Call:
         Whether another worker waits for the result.
     """
 
-    __slots__ = ("args", "function", "homed", "urgent", "worker")
+    __slots__ = ("args", "function", "homed", "lane", "urgent", "worker")
 
     def __init__(
         self,
@@ -69,15 +74,18 @@ class Call:
         worker: str | None,
         homed: Sequence[Key] = (),
         urgent: bool = False,
+        lane: Lane = nullcontext,
     ) -> None:
         self.function = function
         self.args = args
         self.worker = worker
         self.homed = homed
         self.urgent = urgent
+        self.lane = lane
 
     def __call__(self, *values: Any) -> Any:
-        return self.function(*self.args, *values)
+        with self.lane(self.urgent):
+            return self.function(*self.args, *values)
 
     def __repr__(self) -> str:
         return self.function.__name__

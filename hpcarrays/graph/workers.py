@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import sys
 from collections import Counter
@@ -37,6 +38,7 @@ class Workers:
     cluster: Any
     memory: dict[str, float]
     threads: int
+    beside_gpus: bool = False
 
     @classmethod
     def current(cls) -> Workers:
@@ -44,7 +46,9 @@ class Workers:
         if not hasattr(client, "scheduler_info"):
             return cls(None, {}, 0)
         found = {} if client.asynchronous else client.scheduler_info(n_workers=-1)["workers"]
-        return cls._of(client, {a: (w["memory_limit"], w["nthreads"]) for a, w in found.items()})
+        limits = {a: (w["memory_limit"], w["nthreads"]) for a, w in found.items()}
+        beside_gpus = bool(found) and all("gpu" in worker for worker in found.values())
+        return dataclasses.replace(cls._of(client, limits), beside_gpus=beside_gpus)
 
     @classmethod
     def in_hook(cls) -> Workers:
@@ -64,6 +68,12 @@ class Workers:
     @property
     def local(self) -> bool:
         return self.cluster is None
+
+    def have_gpus(self) -> bool:
+        """Whether all the workers are dask-cuda's. A GPU nearby is not enough."""
+        if not self.beside_gpus:
+            return False
+        return all(self.cluster.run(_is_dask_cuda, workers=list(self.memory)).values())
 
     def split(self, domain: Domain) -> Partition:
         """A block per worker, for an array in memory. A kernel uses all cores on one block."""
@@ -113,6 +123,10 @@ def thread_count() -> int:
         except ValueError:
             pass
     return int(dask.config.get("num_workers", None) or CPU_COUNT)
+
+
+def _is_dask_cuda(dask_worker: Any) -> bool:
+    return any(type(p).__module__.startswith("dask_cuda") for p in dask_worker.plugins.values())
 
 
 def _busiest(homes: dict[Index, Any]) -> int:

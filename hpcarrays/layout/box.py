@@ -79,3 +79,11 @@ class Box(NamedTuple):
             slabs += [rest.with_span(axis, side) for side in sides if side[0] < side[1]]
             rest = rest.with_span(axis, (low, high))
         return slabs
+
+
+def hull(boxes: Iterable[Box]) -> Box:
+    """The smallest box that holds all of `boxes`."""
+    starts, stops = zip(*boxes, strict=True)
+    return Box(
+        tuple(map(min, zip(*starts, strict=True))), tuple(map(max, zip(*stops, strict=True)))
+    )

@@ -102,6 +102,10 @@ class Domain:
 
         Once one of them would span a whole period, the period itself is computed in its place.
         """
+        spans = zip(box.spans, self.shape, self.reach, strict=True)
+        if all(span == (0, size) or not any(reach) for span, size, reach in spans):
+            yield from (box for _ in steps_left)
+            return
         closed: set[int] | None = None
         for left in steps_left:
             target = self.needs(box, left)

@@ -52,7 +52,9 @@ def stencil(
     ] = None,
     dtype: Annotated[_Text, typer.Option(help="Convert the updated fields to this type.")] = None,
     chunks: Annotated[_Text, typer.Option(help="A chunk's size, or one per dimension.")] = None,
-    backend: Annotated[str, typer.Option(help="auto, cpu or numpy.")] = "auto",
+    backend: Annotated[
+        str, typer.Option(help="auto, cpu, cuda, opencl[:DEVICE] or numpy.")
+    ] = "auto",
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write the result here: .nc or .zarr.")
     ] = None,

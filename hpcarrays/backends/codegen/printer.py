@@ -50,6 +50,11 @@ def identifier(name: str) -> str:
     return "_".join(re.findall("[A-Za-z0-9]+", name))[:32] or "unnamed"
 
 
+def signed(number: int) -> str:
+    """An offset, as part of a name."""
+    return f"m{-number}" if number < 0 else str(number)
+
+
 def literal(node: Literal) -> str:
     value, name = node.value, type_name(node.dtype)
     if not node.dtype.startswith("float"):

@@ -10,14 +10,11 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import hashlib
-import os
-import stat
 import tempfile
 import warnings
 from pathlib import Path
 
-import platformdirs
-
+from hpcarrays.backends.cache_folder import cache_folder, private
 from hpcarrays.backends.cpu.compiler import Compiler
 from hpcarrays.errors import UnavailableError
 
@@ -25,9 +22,9 @@ from hpcarrays.errors import UnavailableError
 def load(source: str, name: str, compiler: Compiler) -> ctypes.CDLL:
     """The library built from `source`. The source is kept beside it, to be read."""
     stem = f"{name}-{_digest((compiler.identity + source).encode())}"
-    folder = Path(os.environ.get("HPCARRAYS_CACHE") or platformdirs.user_cache_dir("hpcarrays"))
+    folder = cache_folder()
     try:
-        return _load_in(_private(folder.absolute()), source, stem, compiler)
+        return _load_in(private(folder), source, stem, compiler)
     except OSError as error:
         warnings.warn(
             f"Kernels cannot be kept in {folder} ({error.strerror or error}), so each process "
@@ -43,15 +40,6 @@ def load(source: str, name: str, compiler: Compiler) -> ctypes.CDLL:
             f"A kernel cannot be built and loaded: {error}. "
             "Set HPCARRAYS_CACHE to a folder of yours from which programs may run."
         ) from error
-
-
-def _private(folder: Path) -> Path:
-    """Whoever can write to the folder can run code as this user."""
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    status = folder.stat()
-    if status.st_uid != os.getuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
-        raise PermissionError("others can write there")
-    return folder
 
 
 def _load_in(folder: Path, source: str, stem: str, compiler: Compiler) -> ctypes.CDLL:

@@ -14,10 +14,10 @@ from hpcarrays.backends.cpu.memory import new_array, scratch
 from hpcarrays.backends.cpu.structs import Grid, Sweep
 from hpcarrays.backends.cpu.threads import CORES
 from hpcarrays.backends.cpu.tiling import Tiler
-from hpcarrays.backends.kernel import Problem
+from hpcarrays.backends.kernel import Problem, check_type
 from hpcarrays.backends.pieces import Piece, unrolled
 from hpcarrays.errors import BadTypeError
-from hpcarrays.layout.box import Box
+from hpcarrays.layout.box import Box, hull
 from hpcarrays.layout.partition import Partition
 from hpcarrays.progress import working
 
@@ -41,17 +41,17 @@ class CpuKernel:
         self, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box, threads: int
     ) -> list[Any]:
         domain, program = self._domain, self._program
-        fields = [[_checked(p, t) for p in f] for f, t in zip(fields, program.dtypes, strict=True)]
+        fields = [
+            [_native(check_type(p, t)) for p in f]
+            for f, t in zip(fields, program.dtypes, strict=True)
+        ]
         extent = self._grid.on_axes(box.shape, 1)[1:]
         sweeps = -(-steps // (1 if domain.single_step else self._tiler.steps_per_sweep(extent)))
         left = [steps * i // sweeps for i in range(sweeps, -1, -1)]
         targets = list(domain.targets(box, left[1:]))
 
         # The first sweep fills new arrays, and the others work in place on ever less of them.
-        boxes = [room, *targets]
-        whole = Box(
-            tuple(map(min, *(b.start for b in boxes))), tuple(map(max, *(b.stop for b in boxes)))
-        )
+        whole = hull([room, *targets])
         updated = len(program.outputs)
         results = [Piece(whole, new_array(whole.shape, t)) for t in program.dtypes[:updated]]
         with CORES.claim():
@@ -100,11 +100,10 @@ class CpuKernel:
                 memory = scratch(needed)
 
 
-def _checked(piece: Piece, dtype: str) -> Piece:
-    """The kernel reads raw memory, and a Dask array's chunks can differ from what it says."""
-    if isinstance(piece.data, np.ndarray) and piece.data.dtype.name == dtype:
-        return piece if piece.data.dtype.isnative else Piece(piece.box, piece.data.astype(dtype))
-    raise BadTypeError(
-        f"The chunk at {piece.box.start} is a {type(piece.data).__name__} of {piece.data.dtype}, "
-        f"but its Dask array says NumPy's {dtype}. Correct the dtype= of the call that made it."
-    )
+def _native(piece: Piece) -> Piece:
+    if not isinstance(piece.data, np.ndarray):
+        raise BadTypeError(
+            f"The chunk at {piece.box.start} is a {type(piece.data).__name__}, but its Dask array "
+            "says NumPy. Correct the meta= of the call that made it."
+        )
+    return Piece(piece.box, piece.data.astype(piece.data.dtype.name, copy=False))

@@ -12,6 +12,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from hpcarrays.backends.codegen.axes import on_three_axes
 from hpcarrays.stencils.expression import Apply, Node, Program, Read
 
 
@@ -66,11 +67,6 @@ class Turn:
             Use(value, shift + use.shift if self.values[value].varies else 0)
             for value, shift in self.values[use.value].operands
         ]
-
-
-def on_three_axes(offset: tuple[int, ...]) -> tuple[int, int, int]:
-    """An offset as (plane, row, cell). In two dimensions a plane is a single row."""
-    return offset[0] * (len(offset) > 1), offset[1] if len(offset) > 2 else 0, offset[-1]
 
 
 def plan_turn(program: Program, planes: int, rows: int, spare: int) -> Turn:

@@ -5,24 +5,18 @@ from __future__ import annotations
 import itertools
 from collections.abc import Container, Iterable
 
-import jinja2
 import numpy as np
 
 from hpcarrays.backends.codegen import printer
-from hpcarrays.backends.codegen.printer import identifier, type_name
+from hpcarrays.backends.codegen.printer import identifier, signed, type_name
+from hpcarrays.backends.codegen.templates import templates_of
 from hpcarrays.backends.cpu.compiler import Target
 from hpcarrays.backends.cpu.registers import Turn, Use, plan_turn
 from hpcarrays.backends.cpu.shape import KernelShape
 from hpcarrays.stencils.expression import Apply, Literal, Program, Read, Scalar
 from hpcarrays.stencils.operations import COMPARISONS
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader(__package__),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    keep_trailing_newline=True,
-)
+_TEMPLATES = templates_of(__package__)
 
 
 def write_source(program: Program, shape: KernelShape, target: Target) -> str:
@@ -49,7 +43,7 @@ def write_source(program: Program, shape: KernelShape, target: Target) -> str:
     delayed, last_stores, moves = [], [], []
     for (field, plane, row), use in turn.outputs.items():
         new = f"new_{loop.field(field)}_z{plane}"
-        queue = [*(f"{new}_x{_signed(shift)}" for shift in range(-lag, 0)), loop.name(use)]
+        queue = [*(f"{new}_x{signed(shift)}" for shift in range(-lag, 0)), loop.name(use)]
         body.append(f"{new}[{_index(row, 'j', -lag)}] = {queue[0]};")
         for i, (name, following) in enumerate(itertools.pairwise(queue)):
             delayed.append((loop.type(use), name))
@@ -70,7 +64,7 @@ def write_source(program: Program, shape: KernelShape, target: Target) -> str:
         ],
         updated=len(program.outputs),
         widths=sorted({8 * np.dtype(dtype).itemsize for dtype in dtypes}),
-        planes_read=[(field, plane, _signed(plane)) for field, plane in sorted(reads)],
+        planes_read=[(field, plane, signed(plane)) for field, plane in sorted(reads)],
         constants=constants,
         priming=first,
         carried=[(loop.type(use), loop.name(use), priming.name(use)) for use in carried],
@@ -108,8 +102,8 @@ class _Loop:
             return f"c{use.value}"
         stem = f"t{use.value}"
         if isinstance(node, Read):
-            stem = f"{self.field(node.field)}_z{_signed(node.offset[0])}_y{_signed(node.offset[1])}"
-        return f"{self._prefix}{stem}_x{_signed(use.shift)}"
+            stem = f"{self.field(node.field)}_z{signed(node.offset[0])}_y{signed(node.offset[1])}"
+        return f"{self._prefix}{stem}_x{signed(use.shift)}"
 
     def type(self, use: Use) -> str:
         return f"v{type_name(self._turn.values[use.value].node.dtype)}"
@@ -133,7 +127,7 @@ class _Loop:
         node = self._turn.values[use.value].node
         if isinstance(node, Read):
             plane, row = node.offset
-            return f"{self.field(node.field)}_z{_signed(plane)}[{_index(row, at, use.shift)}]"
+            return f"{self.field(node.field)}_z{signed(plane)}[{_index(row, at, use.shift)}]"
         if isinstance(node, Apply):
             args = [self.name(operand) for operand in self._turn.operands(use)]
             if use.value in self._as_fma:
@@ -160,10 +154,6 @@ def _operation(node: Apply, args: list[str]) -> str:
         return printer.OPERATORS[node.op].format(*args)
     lane = printer.expression(node, [f"{arg}[l]" for arg in args], "__builtin_{name}{suffix}")
     return f"EACH_LANE({vector}, {lane})"
-
-
-def _signed(number: int) -> str:
-    return f"m{-number}" if number < 0 else str(number)
 
 
 def _index(row: int, at: str, shift: int) -> str:

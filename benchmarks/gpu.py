@@ -1,0 +1,100 @@
+"""Stencils on a GPU, against the card's copy bandwidth, CuPy slicing and a Numba CUDA kernel.
+
+python benchmarks/gpu.py
+"""
+
+import functools
+import importlib.util
+
+import cupy
+from hpcarrays.solvers.catalog import STENCILS
+from peers import numpy_step
+from timing import header, row, side_by_side
+
+import hpcarrays as ha
+
+CASES = {"2d4": ((30000, 30000), 2.0), "3d27": ((950, 950, 950), 0.85)}
+STEPS, PEER_STEPS, REPEATS = 1000, 10, 3
+
+
+def waited(run):
+    def wait():
+        run()
+        cupy.cuda.Device().synchronize()
+
+    return wait
+
+
+def numba_step(name):
+    from numba import cuda, float32
+
+    @cuda.jit
+    def jacobi(u, new):
+        x, y = cuda.grid(2)
+        if 0 < y < u.shape[0] - 1 and 0 < x < u.shape[1] - 1:
+            new[y, x] = (u[y - 1, x] + u[y + 1, x] + u[y, x - 1] + u[y, x + 1]) * float32(0.25)
+
+    @cuda.jit
+    def box(u, new):
+        x, y, z = cuda.grid(3)
+        if 0 < z < u.shape[0] - 1 and 0 < y < u.shape[1] - 1 and 0 < x < u.shape[2] - 1:
+            total = float32(0)
+            for i in range(-1, 2):
+                for j in range(-1, 2):
+                    for k in range(-1, 2):
+                        total += u[z + i, y + j, x + k]
+            new[z, y, x] = total * float32(1 / 27)
+
+    kernel, threads = (jacobi, (128, 2)) if name == "2d4" else (box, (64, 2, 2))
+
+    def run(u, spare, steps):
+        groups = tuple(-(-n // t) for n, t in zip(u.shape[::-1], threads, strict=True))
+        arrays = [cuda.as_cuda_array(u), cuda.as_cuda_array(spare)]
+        for step in range(steps):
+            kernel[groups, threads](arrays[step % 2], arrays[1 - step % 2])
+        return (u, spare)[steps % 2]
+
+    return run
+
+
+def measure(name, shape, target):
+    stencil = STENCILS[name]
+    u = cupy.random.default_rng(0).random(shape, dtype=cupy.float32)
+    old, spare, step = u.copy(), u.copy(), numpy_step(stencil, 1)
+
+    def ours(steps=STEPS):
+        return ha.iterate(stencil, u, steps=steps).compute()
+
+    def sliced():
+        return functools.reduce(lambda array, _: step(array), range(PEER_STEPS), u)
+
+    def copies():
+        for _ in range(PEER_STEPS):
+            spare.data.copy_from_device_async(u.data, u.nbytes)
+
+    expected = sliced()
+    assert float(abs(ours(PEER_STEPS) - expected).max()) < 1e-5
+    ours()  # The search over launch shapes, like compilation, is left out.
+    runs = {"a copy, as one step": copies, "hpcarrays": ours, "CuPy slicing": sliced}
+    if importlib.util.find_spec("numba"):
+        numba = numba_step(name)
+        assert float(abs(numba(old, spare, PEER_STEPS) - expected).max()) < 1e-5
+        runs["Numba CUDA"] = lambda: numba(old, spare, PEER_STEPS)
+    else:
+        row(f"`{name}`", "Numba CUDA", "skipped: numba is not installed", "", "")
+    del expected
+
+    seconds = side_by_side({who: waited(run) for who, run in runs.items()}, REPEATS)
+    rates = {
+        who: u.size * (STEPS if who == "hpcarrays" else PEER_STEPS) / t / 1e9
+        for who, t in seconds.items()
+    }
+    for who, rate in rates.items():
+        ratio = f"{rate / rates['a copy, as one step']:.2f}×"
+        row(f"`{name}`", who, f"{rate:.0f}", ratio, f"{target}×" * (who == "hpcarrays"))
+
+
+if __name__ == "__main__":
+    header("stencil", "how", "GCell/s", "of the one-step bound", "aim")
+    for name, case in CASES.items():
+        measure(name, *case)

@@ -1,0 +1,23 @@
+"""The folder in which back ends keep what they have built."""
+
+from __future__ import annotations
+
+import os
+import stat
+from pathlib import Path
+
+import platformdirs
+
+
+def cache_folder() -> Path:
+    chosen = os.environ.get("HPCARRAYS_CACHE") or platformdirs.user_cache_dir("hpcarrays")
+    return Path(chosen).absolute()
+
+
+def private(folder: Path) -> Path:
+    """Make the folder, or raise OSError. Whoever can write to it can run code as this user."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    status = folder.stat()
+    if status.st_uid != os.getuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        raise PermissionError("others can write there")
+    return folder

@@ -1,0 +1,16 @@
+"""Stencils of any rank, on the three axes of a kernel: planes, rows and cells."""
+
+from __future__ import annotations
+
+from hpcarrays.layout.box import Reach
+from hpcarrays.stencils.expression import Program
+
+
+def on_three_axes(offset: tuple[int, ...]) -> tuple[int, int, int]:
+    """An offset as (plane, row, cell). In two dimensions a plane is a single row."""
+    return offset[0] * (len(offset) > 1), offset[1] if len(offset) > 2 else 0, offset[-1]
+
+
+def reach_of(program: Program) -> Reach:
+    before, after = (on_three_axes(side) for side in zip(*program.footprint().reach, strict=True))
+    return tuple(zip(before, after, strict=True))

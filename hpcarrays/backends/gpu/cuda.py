@@ -1,0 +1,111 @@
+"""What is CUDA's alone: the calls to CuPy."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import cupy
+import numpy as np
+
+from hpcarrays.backends.gpu.arrays import DeviceArray
+from hpcarrays.backends.gpu.device import Device
+from hpcarrays.backends.gpu.source import CUDA_OPTIONS
+from hpcarrays.errors import BadValueError, TooLargeError, UnavailableError
+
+_URGENT = -1  # Lower is sooner, and every device has this one.
+_PER_GRAPH = 8
+
+
+class CudaDevice(Device):
+    """CuPy's current device. dask-cuda gives each worker its own."""
+
+    backend = dialect = "cuda"
+
+    def __init__(self) -> None:
+        try:
+            self._device = cupy.cuda.Device()
+            facts = cupy.cuda.runtime.getDeviceProperties(self._device.id)
+        except RuntimeError as error:
+            raise UnavailableError(
+                f"The cuda back end found no GPU ({error}). Check nvidia-smi and "
+                "CUDA_VISIBLE_DEVICES, or use backend='cpu'."
+            ) from None
+        self.name = facts["name"].decode()
+        self.memory = self.largest_array = facts["totalGlobalMem"]
+        self.shared_bytes = facts["sharedMemPerBlock"]
+        self.units = facts["multiProcessorCount"]
+        self.group_threads = facts["maxThreadsPerBlock"]
+        self.has_float64 = True
+        self._local = threading.local()
+
+    @contextlib.contextmanager
+    def lane(self, urgent: bool) -> Iterator[None]:
+        with self._device:
+            if not hasattr(self._local, "streams"):
+                # Non-blocking, so that Dask's own copies on the null stream go on meanwhile.
+                self._local.streams = [
+                    cupy.cuda.Stream(non_blocking=True, priority=p) for p in (0, _URGENT)
+                ]
+            stream = self._local.streams[urgent]
+            # The inputs may still be in the making, on the stream that other tasks use.
+            stream.wait_event(cupy.cuda.get_current_stream().record())
+            try:
+                with stream:
+                    yield
+            except cupy.cuda.memory.OutOfMemoryError as error:
+                raise TooLargeError(
+                    f"{self.name} is out of memory: {error} Use a smaller grid, or more GPUs."
+                ) from None
+            finally:
+                stream.synchronize()
+
+    def finish(self) -> None:
+        cupy.cuda.get_current_stream().synchronize()
+
+    def allocate(self, size: int) -> Any:
+        return cupy.cuda.alloc(size)
+
+    def pinned(self, size: int) -> Any:
+        return np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
+
+    def write(self, memory: Any, offset: int, pinned: Any) -> None:
+        (memory + offset).copy_from_host_async(pinned.ctypes.data, pinned.nbytes)
+
+    def read(self, memory: Any, offset: int, pinned: Any) -> None:
+        (memory + offset).copy_to_host_async(pinned.ctypes.data, pinned.nbytes)
+
+    def compile(self, source: str, name: str) -> Any:
+        kernel = cupy.RawKernel(source, name, options=CUDA_OPTIONS)
+        with self._device:
+            kernel.compile()
+        return kernel
+
+    def launch(self, kernel: Any, groups: int, threads: int, args: Sequence[Any]) -> None:
+        kernel((groups,), (threads,), tuple(args))
+
+    def repeat(self, launches: Callable[[], None], times: int) -> None:
+        graphs, rest = divmod(times, _PER_GRAPH) if times >= 2 * _PER_GRAPH else (0, times)
+        if graphs:
+            stream = cupy.cuda.get_current_stream()
+            stream.begin_capture()
+            try:
+                super().repeat(launches, _PER_GRAPH)
+            finally:
+                graph = stream.end_capture()
+            for _ in range(graphs):
+                graph.launch(stream)
+        super().repeat(launches, rest)
+
+    def to_chunk(self, array: DeviceArray) -> Any:
+        return cupy.ndarray(array.shape, array.dtype, array.memory + array.offset, array.strides)
+
+    def from_chunk(self, chunk: Any) -> DeviceArray:
+        if chunk.size and chunk.device.id != self._device.id:
+            raise BadValueError(
+                f"A chunk is on GPU {chunk.device.id}, and this process computes on GPU "
+                f"{self._device.id}. Give each GPU a process, as dask-cuda does."
+            )
+        return DeviceArray(self, chunk.data, 0, chunk.shape, chunk.strides, chunk.dtype)

@@ -1,0 +1,120 @@
+"""What is OpenCL's alone: finding devices, and the calls to pyopencl."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from hpcarrays.backends.gpu.device import Device
+from hpcarrays.errors import BadValueError, TooLargeError, UnavailableError
+
+
+def list_devices() -> list[Any]:
+    found = []
+    with contextlib.suppress(cl.Error):
+        for platform in cl.get_platforms():
+            with contextlib.suppress(cl.Error):
+                found += platform.get_devices()
+    return found
+
+
+def open_opencl(choice: str) -> Device:
+    """The device with that index, or with `choice` in its name. By default a GPU comes first."""
+    devices = list_devices()
+    if not devices:
+        raise UnavailableError(
+            "The opencl back end found no device. Install your GPU's OpenCL driver, or "
+            "pyopencl[pocl] for the processor."
+        )
+    names = [f"{device.name.strip()} ({device.platform.name.strip()})" for device in devices]
+    matches = [i for i, name in enumerate(names) if choice in name.lower()]
+    if choice.isdecimal() and int(choice) < len(devices):
+        matches = [int(choice)]
+    elif choice.isdecimal() and len(choice) < 3:
+        matches = []  # An index that is too high, and not a model's number.
+    if not matches:
+        listed = "; ".join(f"{i}: {name}" for i, name in enumerate(names))
+        raise BadValueError(f"There is no OpenCL device {choice!r}. Choose from {listed}.")
+    return _by_index(min(matches, key=lambda i: not devices[i].type & cl.device_type.GPU))
+
+
+class OpenclDevice(Device):
+    dialect = "opencl"
+
+    def __init__(self, index: int) -> None:
+        device = list_devices()[index]
+        self.backend, self.name = f"opencl:{index}", device.name.strip()
+        self.memory, self.largest_array = device.global_mem_size, device.max_mem_alloc_size
+        self.shared_bytes, self.units = device.local_mem_size, device.max_compute_units
+        self.group_threads = device.max_work_group_size
+        self.has_float64 = "cl_khr_fp64" in device.extensions
+        exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        self._options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)]
+        self._context = cl.Context([device])
+        self._local = threading.local()
+        self._launching = threading.Lock()
+
+    @contextlib.contextmanager
+    def lane(self, urgent: bool) -> Iterator[None]:
+        """Core OpenCL has no priorities: the two queues only run side by side."""
+        local = self._local
+        if not hasattr(local, "queues"):
+            local.queues, local.queue = [cl.CommandQueue(self._context) for _ in range(2)], None
+        outer = local.queue
+        if outer:
+            outer.finish()
+        local.queue = local.queues[urgent]
+        try:
+            yield
+            self.finish()
+        except cl.MemoryError as error:
+            raise TooLargeError(
+                f"{self.name} is out of memory ({error}). Use a smaller grid, or smaller chunks."
+            ) from None
+        finally:
+            local.queue = outer
+
+    def finish(self) -> None:
+        self._local.queue.finish()
+
+    def allocate(self, size: int) -> Any:
+        return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)
+
+    def pinned(self, size: int) -> Any:
+        buffer = cl.Buffer(self._context, cl.mem_flags.ALLOC_HOST_PTR, size)
+        both = cl.map_flags.READ | cl.map_flags.WRITE
+        return cl.enqueue_map_buffer(self._local.queue, buffer, both, 0, (size,), np.uint8)[0]
+
+    def write(self, memory: Any, offset: int, pinned: Any) -> None:
+        # An event that is dropped waits for its copy, so the last one is kept.
+        self._local.copying = cl.enqueue_copy(
+            self._local.queue, memory, pinned, dst_offset=offset, is_blocking=False
+        )
+
+    def read(self, memory: Any, offset: int, pinned: Any) -> None:
+        self._local.copying = cl.enqueue_copy(
+            self._local.queue, pinned, memory, src_offset=offset, is_blocking=False
+        )
+
+    def compile(self, source: str, name: str) -> Any:
+        try:
+            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+                return cl.Kernel(cl.Program(self._context, source).build(self._options), name)
+        except cl.Error as error:
+            raise UnavailableError(f"{self.name} could not build a kernel: {error}") from None
+
+    def launch(self, kernel: Any, groups: int, threads: int, args: Sequence[Any]) -> None:
+        with self._launching:  # A kernel's arguments are shared by all threads.
+            for position, arg in enumerate(args):
+                kernel.set_arg(position, arg)
+            cl.enqueue_nd_range_kernel(self._local.queue, kernel, (groups * threads,), (threads,))
+
+
+_by_index = functools.cache(OpenclDevice)

@@ -1,0 +1,142 @@
+"""Writing a program's kernel: its names and statements here, its structure in `templates/`."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.backends.codegen import printer
+from hpcarrays.backends.codegen.axes import on_three_axes, reach_of
+from hpcarrays.backends.codegen.printer import identifier, signed, type_name
+from hpcarrays.backends.codegen.templates import templates_of
+from hpcarrays.backends.gpu.shapes import LaunchShape, plan_queues
+from hpcarrays.stencils.expression import Apply, Builder, Literal, Program, Read, Scalar, renumbered
+
+CUDA_OPTIONS = ("--fmad=false",)
+"""Fused multiply-adds are written out by `codegen.fusing`."""
+
+COPY_AXES = 4
+COPY_CELLS = 8
+
+_TEMPLATES = templates_of(__package__)
+_WRAPPING = ("add", "subtract", "multiply", "negative", "left_shift")
+
+
+def copy_source(dialect: str, itemsize: int, threads: int) -> str:
+    template = _TEMPLATES.get_template("copy.c")
+    return template.render(
+        dialect=dialect, type=f"u{8 * itemsize}", threads=threads, cells=COPY_CELLS
+    )
+
+
+def write_source(program: Program, shape: LaunchShape, dialect: str) -> str:
+    """The kernel `advance`, for a lowered and fused program."""
+    reach, updated = reach_of(program), len(program.outputs)
+    fields = [_field(program, field, shape) for field in range(len(program.fields))]
+
+    # One copy of the program for each of a thread's cells. They share what they have in common.
+    cells = Builder()
+    outputs = []
+    for cell in range(shape.width):
+        moved: list[int] = []
+        for node in program.nodes:
+            if isinstance(node, Read):
+                z, y, x = on_three_axes(node.offset)
+                node = dataclasses.replace(node, offset=(z, y, x + cell))
+            moved.append(cells.add(renumbered(node, moved)))
+        outputs.append([moved[output] for output in program.outputs])
+
+    names: list[str] = []
+    constants, body = [], []
+    for position, node in enumerate(cells.nodes):
+        name = f"t{position}"
+        start = f"const {type_name(node.dtype)} {name} ="
+        if isinstance(node, Literal):
+            constants.append(f"{start} {printer.literal(node)};")
+        elif isinstance(node, Scalar):
+            stored = "u8" if node.dtype == "bool" else type_name(node.dtype)
+            constants.append(
+                f"{start} *(GLOBAL const {stored} *)&table[{6 * updated + node.slot}];"
+            )
+        elif isinstance(node, Apply):
+            body.append(f"{start} {_operation(node, [names[arg] for arg in node.args], dialect)};")
+        elif shape.tiled:
+            name = f"{_register(fields[node.field]['name'], *node.offset)}[step]"
+        else:
+            index = "at + {} * plane + {} * size_x + {}".format(*node.offset)
+            body.append(f"{start} {fields[node.field]['name']}[{index}];")
+        names.append(name)
+    for field in range(updated):
+        fields[field]["results"] = [names[of_cell[field]] for of_cell in outputs]
+
+    return _TEMPLATES.get_template("kernel.c").render(
+        name=identifier(program.name),
+        dialect=dialect,
+        shape=shape,
+        reach=reach,
+        margins=[before for before, _ in shape.halo(reach)],
+        owned=shape.owned(reach),
+        pad=shape.padding(reach),
+        fields=fields,
+        constants=constants,
+        body=body,
+    )
+
+
+def field_starts(program: Program) -> list[int]:
+    """Where each field starts in its buffer, in bytes per cell."""
+    sizes, updated = [np.dtype(dtype).itemsize for dtype in program.dtypes], len(program.outputs)
+    return [sum(sizes[updated * (field >= updated) : field]) for field in range(len(sizes))]
+
+
+def _field(program: Program, field: int, shape: LaunchShape) -> dict[str, Any]:
+    name, dtype = f"f{field}_{identifier(program.fields[field])}", program.dtypes[field]
+    described: dict[str, Any] = {
+        "name": name,
+        "type": type_name(dtype),
+        "bytes": np.dtype(dtype).itemsize,
+        "updated": field < len(program.outputs),
+        "start": field_starts(program)[field],
+    }
+    if not shape.tiled:
+        return described
+    planes, shared = plan_queues(program, field, shape.width)
+    own = [(0, cell) for cell in range(shape.width) if planes]
+    others = sorted(planes.keys() - own)
+    top = planes[0, 0][-1] if planes else 0
+    return described | {
+        "top": top,
+        "registers": [_register(name, z, *place) for place in planes for z in planes[place]],
+        "moves": [
+            (_register(name, z, *place), _register(name, z + 1, *place))
+            for place in planes
+            for z in planes[place][:-1]
+        ],
+        "arriving": [_register(name, top, *place) for place in own],
+        "centres": [_register(name, 0, *place) for place in own],
+        "published": [
+            (cell, _register(name, shared or 0, 0, cell))
+            for cell in sorted({x % shape.width for _, x in others})
+        ],
+        "received": [
+            (
+                _register(name, shared or 0, y, x),
+                x % shape.width,
+                y * shape.across + x // shape.width,
+            )
+            for y, x in others
+        ],
+    }
+
+
+def _register(field: str, z: int, y: int, x: int) -> str:
+    return f"{field}_z{signed(z)}_y{signed(y)}_x{signed(x)}"
+
+
+def _operation(node: Apply, args: list[str], dialect: str) -> str:
+    if "int" in node.dtype and node.op in _WRAPPING:
+        # Neither dialect has -fwrapv, and only unsigned arithmetic is sure to wrap.
+        args = [f"(u{64 if '64' in node.dtype else 32}){arg}" for arg in args]
+    return printer.expression(node, args, "{name}{suffix}" if dialect == "cuda" else "{name}")

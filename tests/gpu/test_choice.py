@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+from hpcarrays.solvers.catalog import STENCILS
+
+import hpcarrays as ha
+from hpcarrays.backends.gpu.device import open_device
+from hpcarrays.graph.workers import Workers
+
+U = np.ones((9, 9), np.float32)
+
+
+def test_an_opencl_device_by_index_or_name():
+    pytest.importorskip("pyopencl")
+    try:
+        device = open_device("opencl:0")
+    except RuntimeError as error:
+        pytest.skip(str(error))
+    assert open_device(f"opencl:{device.name[1:].lower()}") is device
+    assert ha.iterate(STENCILS["2d4"], U, backend=f"OpenCL:{device.name}").sum().compute() == 81
+    for choice in ("99", "abacus"):
+        with pytest.raises(ValueError, match=f"no OpenCL device '{choice}'. Choose from 0: "):
+            ha.iterate(STENCILS["2d4"], U, backend=f"opencl:{choice}")
+
+
+def test_no_gpu_is_an_error_and_never_the_processor(command, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    message = command("stencil", "--backend", "cuda", ok=False).stderr
+    assert "found no GPU" in message or "needs CuPy" in message
+
+
+def test_auto_takes_the_gpu_on_dask_cudas_workers_alone(client):
+    workers = Workers.current()
+    beside = Workers(client, workers.memory, workers.threads, beside_gpus=True)
+    assert not workers.have_gpus()
+    assert not beside.have_gpus()
+
+    def pretend(dask_worker):
+        dask_worker.plugins["gpu"] = type("CPUAffinity", (), {"__module__": "dask_cuda.plugins"})()
+
+    client.run(pretend)
+    try:
+        assert beside.have_gpus()
+    finally:
+        client.run(lambda dask_worker: bool(dask_worker.plugins.pop("gpu")))
+
+
+def test_doctor_names_what_works_and_the_fix_for_the_rest(command, monkeypatch):
+    lines = {line[:13].strip(): line[13:] for line in command("doctor").stdout.splitlines()}
+    assert lines["cpu"].startswith("ok")
+    assert "GB/s" in lines["memory"]
+    assert {"C compiler", "cuda", "MPI"} <= lines.keys()
+
+    monkeypatch.setenv("CC", "no-such-compiler")
+    lines = {line[:13].strip(): line[13:] for line in command("doctor").stdout.splitlines()}
+    assert lines["cpu"].startswith("missing")
+    assert "ziglang" in lines["C compiler"]
+    assert lines["numpy"].startswith("ok")

@@ -1,0 +1,58 @@
+"""CuPy arrays and dask-cuda. These need a GPU."""
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client
+from hpcarrays.solvers.catalog import STENCILS
+
+import hpcarrays as ha
+
+pytestmark = pytest.mark.parametrize("backend", ["cuda"], indirect=True)
+
+U = np.random.default_rng(0).random((300, 517), dtype=np.float32)
+OPTIONS = {"steps": 50, "boundary": {0: "periodic", 1: ("nearest", 1.0)}}
+
+
+def test_cupy_in_gives_cupy_out(backend):
+    import cupy
+
+    expected = ha.iterate(STENCILS["heat"], U, U[0], **OPTIONS).compute()
+    for given in (cupy.asarray(U), cupy.asarray(U.T).T, da.from_array(cupy.asarray(U), 128)):
+        got = ha.iterate(STENCILS["heat"], given, U[0], **OPTIONS).compute()
+        assert isinstance(got, cupy.ndarray)
+        np.testing.assert_allclose(got.get(), expected, rtol=1e-5)
+    with pytest.raises(TypeError, match="cannot read CuPy"):
+        ha.iterate(STENCILS["heat"], given, backend="cpu")
+
+
+@pytest.mark.parametrize("options", [{}, {"steps": 3, "border_first": True}])
+def test_map_overlap_keeps_the_array_type(backend, options):
+    import cupy
+
+    def run(array):
+        lazy = da.from_array(array, 128)
+        return ha.map_overlap(
+            lambda b: np.roll(b, 1, (0, 1)), lazy, depth=1, boundary=(2, "mirror"), **options
+        )
+
+    got = run(cupy.asarray(U)).compute()
+    assert (type(got), got.dtype) == (cupy.ndarray, np.float32)
+    np.testing.assert_array_equal(got.get(), run(U))
+
+
+def test_on_a_local_cuda_cluster(backend):
+    dask_cuda = pytest.importorskip("dask_cuda")
+    expected = ha.iterate(STENCILS["heat"], U, U[0], backend=backend, **OPTIONS).compute()
+    # Two workers share the first GPU, so that borders and halos travel even with one.
+    with (
+        dask_cuda.LocalCUDACluster(
+            "0,0", host="127.0.0.1", dashboard_address="127.0.0.1:0"
+        ) as cluster,
+        Client(cluster),
+        dask.config.set({"hpcarrays.steps-per-exchange": 8}),
+    ):
+        lazy = ha.iterate(STENCILS["heat"], U, U[0], **OPTIONS)
+        assert "cuda back end" in ha.explain(lazy)
+        np.testing.assert_array_equal(lazy, expected)

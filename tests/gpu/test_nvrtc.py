@@ -1,0 +1,66 @@
+"""The CUDA dialect compiles, and fits in registers. This needs no GPU."""
+
+import re
+
+import numpy as np
+import properties
+import pytest
+from hpcarrays.solvers.catalog import STENCILS
+
+from hpcarrays.backends.gpu.block import prepared
+from hpcarrays.backends.gpu.shapes import launch_shapes
+from hpcarrays.backends.gpu.source import CUDA_OPTIONS, copy_source, write_source
+from hpcarrays.graph.arguments import parse_arguments
+
+nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
+
+
+def report(source, architecture):
+    """What ptxas says of a kernel."""
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    options = [
+        f"--gpu-architecture={architecture}",
+        "--ptxas-options=-v",
+        "--no-cache",
+        *CUDA_OPTIONS,
+    ]
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
+    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    nvrtc.nvrtcGetProgramLog(program, log)
+    nvrtc.nvrtcDestroyProgram(program)
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
+    return log.decode()
+
+
+def sources(stencil, *args):
+    program = prepared(parse_arguments(stencil, args, {}, "fixed", None).problem.update.program)
+    return {s: write_source(program, s, "cuda") for s in launch_shapes(program, 1024, 48 * 1024)}
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("name", STENCILS)
+def test_catalog_kernels_do_not_spill(name, architecture):
+    stencil = STENCILS[name]
+    for dtype in ["uint8"] if name == "life" else ["float32", "float64"]:
+        u = np.ones((9,) * len(stencil.reach), dtype)
+        for shape, source in sources(stencil, *[u] * (1 + (name == "heat"))).items():
+            text = report(source, architecture)
+            pattern = r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads"
+            assert shape.tiled
+            assert set(re.findall(pattern, text)) == {("0", "0", "0")}, (dtype, shape, text)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8", "uint64"])
+def test_every_operation_compiles(dtype):
+    functions = list(properties.operations(np.dtype(dtype)).values())
+    for start in range(0, len(functions), 44):
+        part = functions[start : start + 44]
+        for source in sources(
+            properties.as_stencil(part), *[np.ones(3, dtype)] * (len(part) + 2)
+        ).values():
+            assert "advance" in report(source, "sm_90")
+
+
+@pytest.mark.parametrize("itemsize", [1, 2, 4, 8])
+def test_the_copy_compiles(itemsize):
+    assert " 0 bytes spill stores" in report(copy_source("cuda", itemsize, 256), "sm_80")
