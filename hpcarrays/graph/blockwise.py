@@ -12,6 +12,7 @@ from dask.utils import funcname, has_keyword
 
 from hpcarrays.backends.function import check_result, padded_block, window_of
 from hpcarrays.backends.pieces import Piece
+from hpcarrays.graph.arrays import as_array
 from hpcarrays.graph.memory import check_memory
 from hpcarrays.graph.overlap_arguments import Overlapped
 from hpcarrays.graph.run import run_lazily
@@ -61,7 +62,7 @@ def map_padded(
         result = None
     if result is None:
         # Dask tries a single cell, which is less than the depth promises, and hides the exception.
-        sample = np.asanyarray(_sample(func, inputs, options), like=grid.array._meta)
+        sample = as_array(_sample(func, inputs, options), "The function's result")
         result = da.map_blocks(func, *padded, **options, meta=sample)
     if not trim:
         return result, axes

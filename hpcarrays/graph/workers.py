@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import sys
+import weakref
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -20,6 +20,9 @@ from hpcarrays.graph.halos import HaloLayer
 from hpcarrays.layout.domain import Domain
 from hpcarrays.layout.partition import Index, Partition
 from hpcarrays.layout.placement import place
+
+_is_gpu_worker: weakref.WeakKeyDictionary[Any, dict[str, bool]] = weakref.WeakKeyDictionary()
+"""Per client, what each of its workers has answered."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,6 @@ class Workers:
     cluster: Any
     memory: dict[str, float]
     threads: int
-    beside_gpus: bool = False
 
     @classmethod
     def current(cls) -> Workers:
@@ -47,8 +49,7 @@ class Workers:
             return cls(None, {}, 0)
         found = {} if client.asynchronous else client.scheduler_info(n_workers=-1)["workers"]
         limits = {a: (w["memory_limit"], w["nthreads"]) for a, w in found.items()}
-        beside_gpus = bool(found) and all("gpu" in worker for worker in found.values())
-        return dataclasses.replace(cls._of(client, limits), beside_gpus=beside_gpus)
+        return cls._of(client, limits)
 
     @classmethod
     def in_hook(cls) -> Workers:
@@ -71,9 +72,12 @@ class Workers:
 
     def have_gpus(self) -> bool:
         """Whether all the workers are dask-cuda's. A GPU nearby is not enough."""
-        if not self.beside_gpus:
+        if not self.memory:
             return False
-        return all(self.cluster.run(_is_dask_cuda, workers=list(self.memory)).values())
+        known = _is_gpu_worker.setdefault(self.cluster, {})
+        if new := [address for address in self.memory if address not in known]:
+            known.update(self.cluster.run(_is_dask_cuda, workers=new, on_error="ignore"))
+        return all(known.get(address, False) for address in self.memory)
 
     def split(self, domain: Domain) -> Partition:
         """A block per worker, for an array in memory. A kernel uses all cores on one block."""

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from distributed import Client
 from hpcarrays.solvers.catalog import STENCILS
 
 import hpcarrays as ha
 from hpcarrays.backends.gpu.device import open_device
-from hpcarrays.graph.workers import Workers
 
 U = np.ones((9, 9), np.float32)
 
@@ -28,20 +28,18 @@ def test_no_gpu_is_an_error_and_never_the_processor(command, monkeypatch):
     assert "found no GPU" in message or "needs CuPy" in message
 
 
-def test_auto_takes_the_gpu_on_dask_cudas_workers_alone(client):
-    workers = Workers.current()
-    beside = Workers(client, workers.memory, workers.threads, beside_gpus=True)
-    assert not workers.have_gpus()
-    assert not beside.have_gpus()
-
+def test_auto_takes_the_gpu_on_dask_cudas_workers_alone(own_client):
     def pretend(dask_worker):
         dask_worker.plugins["gpu"] = type("CPUAffinity", (), {"__module__": "dask_cuda.plugins"})()
 
-    client.run(pretend)
-    try:
-        assert beside.have_gpus()
-    finally:
-        client.run(lambda dask_worker: bool(dask_worker.plugins.pop("gpu")))
+    def chosen():
+        with Client(own_client.cluster):
+            return ha.explain(ha.iterate(STENCILS["2d4"], U))
+
+    own_client.run(pretend, workers=list(own_client.nthreads())[:1])
+    assert "cuda back end" not in chosen()
+    own_client.run(pretend)
+    assert "cuda back end" in chosen()
 
 
 def test_doctor_names_what_works_and_the_fix_for_the_rest(command, monkeypatch):

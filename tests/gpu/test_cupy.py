@@ -1,5 +1,7 @@
 """CuPy arrays and dask-cuda. These need a GPU."""
 
+import copy
+
 import dask
 import dask.array as da
 import numpy as np
@@ -43,16 +45,21 @@ def test_map_overlap_keeps_the_array_type(backend, options):
 
 
 def test_on_a_local_cuda_cluster(backend):
-    dask_cuda = pytest.importorskip("dask_cuda")
+    import cupy
+
+    dask_cuda = pytest.importorskip("dask_cuda", exc_type=ImportError)
     expected = ha.iterate(STENCILS["heat"], U, U[0], backend=backend, **OPTIONS).compute()
-    # Two workers share the first GPU, so that borders and halos travel even with one.
-    with (
-        dask_cuda.LocalCUDACluster(
-            "0,0", host="127.0.0.1", dashboard_address="127.0.0.1:0"
-        ) as cluster,
-        Client(cluster),
-        dask.config.set({"hpcarrays.steps-per-exchange": 8}),
-    ):
-        lazy = ha.iterate(STENCILS["heat"], U, U[0], **OPTIONS)
-        assert "cuda back end" in ha.explain(lazy)
-        np.testing.assert_array_equal(lazy, expected)
+    addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with dask_cuda.LocalCUDACluster("0", **addresses) as cluster, Client(cluster) as client:
+        # A second worker shares the GPU, so that borders and halos travel even with one.
+        cluster.worker_spec["second"] = copy.deepcopy(cluster.worker_spec[0])
+        cluster.scale(2)
+        client.wait_for_workers(2, timeout=60)
+        with dask.config.set({"hpcarrays.steps-per-exchange": 8}):
+            from_host, from_device = (
+                ha.iterate(STENCILS["heat"], u, U[0], **OPTIONS) for u in (U, cupy.asarray(U))
+            )
+        assert "cuda back end" in ha.explain(from_host)
+        np.testing.assert_array_equal(from_host, expected)
+        pytest.importorskip("numba.cuda", reason="distributed needs numba-cuda to send CuPy arrays")
+        np.testing.assert_array_equal(from_device.compute().get(), expected)

@@ -14,22 +14,27 @@ from hpcarrays.graph.arguments import parse_arguments
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
 
+ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
+
 
 def report(source, architecture):
-    """What ptxas says of a kernel."""
+    """What ptxas says of a kernel, and then its PTX."""
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     options = [
         f"--gpu-architecture={architecture}",
         "--ptxas-options=-v",
         "--no-cache",
         *CUDA_OPTIONS,
+        *ADDED_BY_CUPY,
     ]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
     log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
     nvrtc.nvrtcGetProgramLog(program, log)
-    nvrtc.nvrtcDestroyProgram(program)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
-    return log.decode()
+    ptx = b" " * nvrtc.nvrtcGetPTXSize(program)[1]
+    nvrtc.nvrtcGetPTX(program, ptx)
+    nvrtc.nvrtcDestroyProgram(program)
+    return (log + ptx).decode()
 
 
 def sources(stencil, *args):
@@ -47,6 +52,9 @@ def test_catalog_kernels_do_not_spill(name, architecture):
             text = report(source, architecture)
             pattern = r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads"
             assert shape.tiled
+            assert shape.width > 1
+            assert all(".v" in store for store in re.findall(r"st\.global\S+", text))
+            assert re.search(r"ld\.global\S*\.v[24]", text)
             assert set(re.findall(pattern, text)) == {("0", "0", "0")}, (dtype, shape, text)
 
 

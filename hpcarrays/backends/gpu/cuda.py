@@ -53,7 +53,7 @@ class CudaDevice(Device):
             # The inputs may still be in the making, on the stream that other tasks use.
             stream.wait_event(cupy.cuda.get_current_stream().record())
             try:
-                with stream:
+                with stream, cupy.cuda.using_allocator(_after_null_stream(stream)):
                     yield
             except cupy.cuda.memory.OutOfMemoryError as error:
                 raise TooLargeError(
@@ -109,3 +109,18 @@ class CudaDevice(Device):
                 f"{self._device.id}. Give each GPU a process, as dask-cuda does."
             )
         return DeviceArray(self, chunk.data, 0, chunk.shape, chunk.strides, chunk.dtype)
+
+
+def _after_null_stream(stream: Any) -> Callable[[int], Any]:
+    """An allocator whose memory `stream` uses only once the null stream has done with it.
+
+    The pool hands a freed chunk on at once, though another task's kernel may still be reading it.
+    """
+    allocator = cupy.cuda.get_allocator()
+
+    def allocate(size: int) -> Any:
+        memory = allocator(size)
+        stream.wait_event(cupy.cuda.Stream.null.record())
+        return memory
+
+    return allocate

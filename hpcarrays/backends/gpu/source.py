@@ -34,7 +34,7 @@ def copy_source(dialect: str, itemsize: int, threads: int) -> str:
 def write_source(program: Program, shape: LaunchShape, dialect: str) -> str:
     """The kernel `advance`, for a lowered and fused program."""
     reach, updated = reach_of(program), len(program.outputs)
-    fields = [_field(program, field, shape) for field in range(len(program.fields))]
+    fields = [_field(program, field, shape, dialect) for field in range(len(program.fields))]
 
     # One copy of the program for each of a thread's cells. They share what they have in common.
     cells = Builder()
@@ -80,6 +80,7 @@ def write_source(program: Program, shape: LaunchShape, dialect: str) -> str:
         owned=shape.owned(reach),
         pad=shape.padding(reach),
         fields=fields,
+        members=[".x", ".y", ".z", ".w"] if shape.width > 1 else [""],
         constants=constants,
         body=body,
     )
@@ -91,12 +92,12 @@ def field_starts(program: Program) -> list[int]:
     return [sum(sizes[updated * (field >= updated) : field]) for field in range(len(sizes))]
 
 
-def _field(program: Program, field: int, shape: LaunchShape) -> dict[str, Any]:
+def _field(program: Program, field: int, shape: LaunchShape, dialect: str) -> dict[str, Any]:
     name, dtype = f"f{field}_{identifier(program.fields[field])}", program.dtypes[field]
     described: dict[str, Any] = {
         "name": name,
         "type": type_name(dtype),
-        "bytes": np.dtype(dtype).itemsize,
+        "vector": _vector(np.dtype(dtype), shape.width, dialect),
         "updated": field < len(program.outputs),
         "start": field_starts(program)[field],
     }
@@ -129,6 +130,15 @@ def _field(program: Program, field: int, shape: LaunchShape) -> dict[str, Any]:
             for y, x in others
         ],
     }
+
+
+def _vector(dtype: np.dtype[Any], width: int, dialect: str) -> str:
+    if width == 1:
+        return type_name(dtype.name)
+    if dtype.kind == "f":
+        return f"{'float' if dtype.itemsize == 4 else 'double'}{width}"
+    names = {1: "char", 2: "short", 4: "int", 8: "longlong" if dialect == "cuda" else "long"}
+    return f"{'u' * (dtype.kind == 'u')}{names[dtype.itemsize]}{width}"
 
 
 def _register(field: str, z: int, y: int, x: int) -> str:

@@ -8,6 +8,7 @@ typedef unsigned long long u64;
 #define BARRIER() __syncthreads()
 #define GROUP ((i64)blockIdx.x)
 #define THREAD ((int)threadIdx.x)
+#define ZERO {}
 #ifndef INFINITY
 #define INFINITY __int_as_float(0x7f800000)
 #endif
@@ -27,6 +28,7 @@ typedef unsigned long u64;
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 #define GROUP ((i64)get_group_id(0))
 #define THREAD ((int)get_local_id(0))
+#define ZERO 0
 {% endif %}
 
 typedef signed char i8;

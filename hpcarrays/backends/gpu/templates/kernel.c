@@ -19,8 +19,9 @@ enum {
 
 #define NEAR(i) (int)((i) < -(1 << 30) ? -(1 << 30) : (i) > 1 << 30 ? 1 << 30 : (i))
 
+/* Memory is indexed in these. Through a cast pointer, CUDA would store cell by cell. */
 {% for field in fields | unique(attribute="type") %}
-typedef struct __attribute__((aligned(WIDTH * {{ field.bytes }}))) { {{ field.type }} cell[WIDTH]; } wide_{{ field.type }};
+typedef {{ field.vector }} wide_{{ field.type }};
 {% endfor %}
 
 /* Each of `old`, `next` and `unchanged` holds its fields one after another, `cells` cells each.
@@ -38,16 +39,16 @@ KERNEL advance(
     const i64 first = start_z + GROUP / (tiles_x * tiles_y) % segments * segment;
     const i64 batch = GROUP / (tiles_x * tiles_y * segments);
     const int planes = (int)(stop_z - first < segment ? stop_z - first : segment);
-    const i64 plane = size_y * size_x;
+    const i64 plane = size_y * size_x / WIDTH;
     const bool writes = 0 <= across && across < OWN_CELLS && x < stop_x && 0 <= down && down < OWN_ROWS && y < stop_y;
-    i64 at = (batch * size_z + first) * plane + y * size_x + x;
+    i64 at = (batch * size_z + first) * plane + (y * size_x + x) / WIDTH;
 
 {% for field in fields %}
-    GLOBAL const {{ field.type }} *{{ field.name }} = (GLOBAL const {{ field.type }} *)({{ "old" if field.updated else "unchanged" }} + {{ field.start }} * cells);
+    GLOBAL const wide_{{ field.type }} *{{ field.name }} = (GLOBAL const wide_{{ field.type }} *)({{ "old" if field.updated else "unchanged" }} + {{ field.start }} * cells);
 {% endfor %}
 {% for field in fields if field.updated %}
     {% set box = 6 * loop.index0 %}
-    GLOBAL {{ field.type }} *next_{{ field.name }} = (GLOBAL {{ field.type }} *)(next + {{ field.start }} * cells);
+    GLOBAL wide_{{ field.type }} *next_{{ field.name }} = (GLOBAL wide_{{ field.type }} *)(next + {{ field.start }} * cells);
     /* The frame: a bit for each of this thread's cells, and the planes of the segment outside it. */
     u32 frame_{{ field.name }} = origin_y + y < table[{{ box + 1 }}] || origin_y + y >= table[{{ box + 4 }}] ? ~0u : 0u;
     for (int i = 0; i < WIDTH; i++)

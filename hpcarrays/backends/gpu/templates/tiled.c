@@ -15,17 +15,17 @@
     const int low = NEAR(-first), high = NEAR(size_z - first);
     int side = 0;
 
-#define LOAD(wide, field, type, ahead) \
+#define LOAD(wide, field, ahead) \
     if (reads && low <= front + (ahead) && front + (ahead) < high) \
-        wide = *(GLOBAL const wide_##type *)(field + at + (ahead) * plane)
+        wide = field[at + (ahead) * plane]
 
     /* Planes are loaded two turns before they are used, which keeps enough of them in flight. */
     int front = -STEPS * BEFORE_Z;
     at += front * plane;
 {% for field in fields if field.updated %}
-    wide_{{ field.type }} soon_{{ field.name }} = { { 0 } }, later_{{ field.name }} = { { 0 } };
-    LOAD(soon_{{ field.name }}, {{ field.name }}, {{ field.type }}, 0);
-    LOAD(later_{{ field.name }}, {{ field.name }}, {{ field.type }}, 1);
+    wide_{{ field.type }} soon_{{ field.name }} = ZERO, later_{{ field.name }} = ZERO;
+    LOAD(soon_{{ field.name }}, {{ field.name }}, 0);
+    LOAD(later_{{ field.name }}, {{ field.name }}, 1);
 {% endfor %}
 
     for (; front < planes + STEPS * AFTER_Z; front++, at += plane) {
@@ -33,21 +33,21 @@
         wide_{{ field.type }} fresh_{{ field.name }} = soon_{{ field.name }};
         soon_{{ field.name }} = later_{{ field.name }};
         if (front + 2 < planes + STEPS * AFTER_Z)
-            LOAD(later_{{ field.name }}, {{ field.name }}, {{ field.type }}, 2);
+            LOAD(later_{{ field.name }}, {{ field.name }}, 2);
 {% endfor %}
 #pragma unroll
         for (int step = 0; step < STEPS; step++) {
             const int z = front - (step + 1) * AFTER_Z;
 {% for field in fields if not field.updated and field.registers %}
-            wide_{{ field.type }} fresh_{{ field.name }} = { { 0 } };
-            LOAD(fresh_{{ field.name }}, {{ field.name }}, {{ field.type }}, {{ field.top }} - (step + 1) * AFTER_Z);
+            wide_{{ field.type }} fresh_{{ field.name }} = ZERO;
+            LOAD(fresh_{{ field.name }}, {{ field.name }}, {{ field.top }} - (step + 1) * AFTER_Z);
 {% endfor %}
 {% for field in fields %}
     {% for to, from in field.moves %}
             {{ to }}[step] = {{ from }}[step];
     {% endfor %}
     {% for name in field.arriving %}
-            {{ name }}[step] = fresh_{{ field.name }}.cell[{{ loop.index0 }}];
+            {{ name }}[step] = fresh_{{ field.name }}{{ members[loop.index0] }};
     {% endfor %}
     {% for cell, name in field.published %}
             tile_{{ field.name }}[side][{{ cell }}][me] = {{ name }}[step];
@@ -68,13 +68,13 @@
 {% for field in fields if field.updated %}
             const u32 kept_{{ field.name }} = z < free_{{ field.name }} || z >= end_{{ field.name }} ? ~0u : frame_{{ field.name }};
     {% for result in field.results %}
-            fresh_{{ field.name }}.cell[{{ loop.index0 }}] = kept_{{ field.name }} & {{ 2 ** loop.index0 }} ? {{ field.centres[loop.index0] }}[step] : {{ result }};
+            fresh_{{ field.name }}{{ members[loop.index0] }} = kept_{{ field.name }} & {{ 2 ** loop.index0 }} ? {{ field.centres[loop.index0] }}[step] : {{ result }};
     {% endfor %}
 {% endfor %}
         }
         if (writes && front >= STEPS * AFTER_Z) {
 {% for field in fields if field.updated %}
-            *(GLOBAL wide_{{ field.type }} *)(next_{{ field.name }} + at - STEPS * AFTER_Z * plane) = fresh_{{ field.name }};
+            next_{{ field.name }}[at - STEPS * AFTER_Z * plane] = fresh_{{ field.name }};
 {% endfor %}
         }
     }
