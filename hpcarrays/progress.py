@@ -21,9 +21,10 @@ Listener = Callable[[Report], None]
 _listeners: list[Listener] = []
 
 
-def listen(listener: Listener) -> None:
-    """Report to `listener` from now on."""
+def listen(listener: Listener) -> Callable[[], None]:
+    """Report to `listener`, until the function that is returned is called."""
     _listeners.append(listener)
+    return lambda: _listeners.remove(listener)
 
 
 @contextlib.contextmanager
@@ -31,5 +32,5 @@ def working(backend: str, cell_steps: int) -> Iterator[None]:
     """Report the work that is done inside, once it is done."""
     began = time.perf_counter()
     yield
-    for listener in _listeners:
+    for listener in tuple(_listeners):
         listener(Report(backend, cell_steps, began, time.perf_counter()))

@@ -31,7 +31,7 @@ class Meter:
 
     @contextlib.contextmanager
     def watching(self, title: str, total: int) -> Iterator[None]:
-        """Show the bar. Any kernel that runs afterwards, as after Ctrl-C, is stopped."""
+        """Show the bar. After Ctrl-C, kernels stop at the end of their sweep."""
         console, lock, over = Console(stderr=True), threading.Lock(), threading.Event()
         bar = Progress(console=console, transient=True)
         task = bar.add_task(escape(title), total=total)
@@ -49,9 +49,13 @@ class Meter:
                 if not console.is_terminal and 10 * self.cell_steps // total > tenths:
                     console.print(f"{title}: {self.cell_steps / total:.0%}", markup=False)
 
-        listen(advance)
+        stop_listening = listen(advance)
         try:
             with bar if console.is_terminal else contextlib.nullcontext():
                 yield
-        finally:
+        except KeyboardInterrupt:
             over.set()
+            raise
+        finally:
+            if not over.is_set():
+                stop_listening()

@@ -89,7 +89,12 @@ def _split(program: Program, values: Sequence[Any]) -> tuple[dict[int, Any], dic
             continue
         grid = values[0] if getattr(value, "ndim", 0) else None
         array = as_array(unlabelled(value, name, grid, program.fields[0]), name)
-        if slot not in fields and (array.ndim or not is_in_memory(array)):
+        if slot not in fields and not array.ndim and not is_in_memory(array):
+            raise BadTypeError(
+                f"{name} is a scalar of {program.name}, but is lazy. Compute it first, or read "
+                f"it as {name}{[0] * program.ndim}."
+            )
+        if slot not in fields and array.ndim:
             raise BadTypeError(
                 f"{name} is a scalar of {program.name}, but is given an array of shape "
                 f"{array.shape}. Pass a number, or read it as {name}{[0] * program.ndim}."
@@ -102,7 +107,9 @@ def _split(program: Program, values: Sequence[Any]) -> tuple[dict[int, Any], dic
     return arrays, scalars
 
 
-def _number(value: Any) -> Number:
+def _number(value: Any) -> Any:
+    if isinstance(value, np.integer):
+        return value
     return int(value) if isinstance(value, numbers.Integral) else float(value)
 
 

@@ -38,6 +38,10 @@ def from_layer(
 
 def as_array(value: Any, name: str) -> Any:
     """A Dask array with known chunks, or an array in memory."""
+    if hasattr(value, "data_vars"):
+        raise BadTypeError(f"{name} is a Dataset. Pass one of its variables.")
+    if hasattr(value, "dims"):
+        value = value.data  # xarray's Variable.
     if isinstance(value, da.Array):
         if np.isnan(value.shape).any():
             raise BadValueError(f"{name} has chunks of unknown size. Call compute_chunk_sizes().")
@@ -45,7 +49,7 @@ def as_array(value: Any, name: str) -> Any:
     if hasattr(value, "chunks") and hasattr(value, "shape") and not is_in_memory(value):
         return da.from_array(value)  # Zarr or HDF5, which may be larger than memory.
     try:
-        return value if is_in_memory(value) else np.asarray(value)
+        return value if is_in_memory(value) else np.asanyarray(value)
     except ValueError as error:
         raise BadValueError(f"{name} is not a rectangular array: {error}") from None
 

@@ -12,6 +12,7 @@ from dask.utils import funcname, has_keyword
 
 from hpcarrays.backends.function import check_result, padded_block, window_of
 from hpcarrays.backends.pieces import Piece
+from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.graph.arrays import as_array
 from hpcarrays.graph.memory import check_memory
 from hpcarrays.graph.overlap_arguments import Overlapped
@@ -56,9 +57,10 @@ def map_padded(
         options = {**options, "chunks": tuple(chunks)}
     try:
         result = da.map_blocks(func, *padded, **options)
-    except ValueError as error:
+    except (ValueError, TypeError) as error:
         if "inference failed" not in str(error) or _takes_position(func):
-            raise
+            kind = BadValueError if isinstance(error, ValueError) else BadTypeError
+            raise kind(f"map_blocks refuses these arguments: {error}") from error
         result = None
     if result is None:
         # Dask tries a single cell, which is less than the depth promises, and hides the exception.

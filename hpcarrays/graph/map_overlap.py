@@ -19,8 +19,8 @@ from hpcarrays.graph.overlap_arguments import Overlapped, parse_overlaps
 from hpcarrays.graph.rounds import Costs, choose_rounds
 from hpcarrays.graph.run import run_lazily
 from hpcarrays.graph.workers import Workers
-from hpcarrays.io.labels import with_labels
-from hpcarrays.layout.axes import whole_number
+from hpcarrays.io.labels import axis_names, with_labels
+from hpcarrays.layout.axes import find_axis, whole_number
 from hpcarrays.layout.boundary import Word
 from hpcarrays.layout.domain import Domain
 from hpcarrays.layout.footprint import Footprint
@@ -83,8 +83,13 @@ def map_overlap(
         )
     steps = whole_number(steps, "steps")
     workers = Workers.current()
-    inputs, grid = parse_overlaps(arrays, depth, boundary, align_arrays, workers)
-    if steps == 1 and not border_first:
+    local = steps != 1 or bool(border_first)
+    inputs, grid = parse_overlaps(arrays, depth, boundary, align_arrays, local, workers)
+    if (dropped := kwargs.get("drop_axis")) is not None:
+        names = axis_names(grid, len(grid.shape))
+        keys = dropped if np.ndim(dropped) else [dropped]
+        kwargs["drop_axis"] = [find_axis(key, names, "drop_axis") for key in keys]
+    if not local:
         result, axes = map_padded(func, inputs, trim, kwargs, workers)
         return with_labels(result, grid, axes)
     _check_local(func, inputs, trim, kwargs)

@@ -8,6 +8,7 @@ The slices and the join are Dask's own, so every function sees the block that it
 from __future__ import annotations
 
 import operator
+import uuid
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -55,10 +56,33 @@ def optimize(collection: Any, keys: Any = None, **options: Any) -> Any:
     rewritten = _rewrite(graph, keys, Workers.current())
     if rewritten is graph:
         return collection
+    rebuild, args = collection.__dask_postpersist__()
     if isinstance(collection, dask.array.Array) and not _annotated(rewritten):
         rewritten = _fuse_chains(optimize_arrays(rewritten, keys), keys)
-    rebuild, args = collection.__dask_postpersist__()
+        if isinstance(rewritten, dict):
+            suffix = uuid.uuid4().hex
+            rename = {collection.name: f"{collection.name}-{suffix}"}
+            return rebuild(_renamed(rewritten, keys, suffix), *args, rename=rename)
     return rebuild(rewritten, *args)
+
+
+def _renamed(graph: dict[Any, Any], keys: Any, suffix: str) -> dict[Any, Any]:
+    """New keys from the rewritten tasks on. A scheduler may still know the old tasks by theirs."""
+    readers = reverse_dict({key: task.dependencies for key, task in graph.items()})
+    pending = [*flatten([keys]), *(key for key, task in graph.items() if call_in(task))]
+    new: dict[Any, Any] = {}
+    while pending:
+        if (key := pending.pop()) not in new:
+            name, *index = key if isinstance(key, tuple) else (key,)
+            new[key] = (f"{name}-{suffix}", *index)
+            pending += readers[key]
+    result = {key: task for key, task in graph.items() if key not in new}
+    for key, renamed in new.items():
+        task = graph[key]
+        result[renamed] = task.substitute(
+            {k: new[k] for k in task.dependencies if k in new}, renamed
+        )
+    return result
 
 
 def _fuse_chains(graph: Any, keys: Any) -> Any:
@@ -68,22 +92,19 @@ def _fuse_chains(graph: Any, keys: Any) -> Any:
     """
     if not isinstance(graph, dict):
         return graph  # The user has turned fusion off.
-    wanted, readers = (
-        set(flatten([keys])),
-        reverse_dict({k: t.dependencies for k, t in graph.items()}),
-    )
-    for key in [key for key, task in graph.items() if call_in(task)]:
-        chain = [graph[key]] if key in graph else []
-        while chain and key not in wanted and len(readers[key]) == 1:
-            (key,) = readers[key]
-            if len(graph[key].dependencies) != 1 or graph[key].block_fusion or call_in(graph[key]):
+    wanted = set(flatten([keys]))
+    readers = reverse_dict({key: task.dependencies for key, task in graph.items()})
+    fused = dict(graph)
+    for chain in ([task] for task in graph.values() if call_in(task)):
+        while chain[-1].key not in wanted and len(readers[chain[-1].key]) == 1:
+            (reader,) = (graph[key] for key in readers[chain[-1].key])
+            if len(reader.dependencies) != 1 or reader.block_fusion or call_in(reader):
                 break
-            chain.append(graph[key])
-        if len(chain) > 1:
-            for task in chain:
-                del graph[task.key]
-            graph[chain[-1].key] = Task.fuse(*chain)
-    return graph
+            chain.append(reader)
+        for task in chain[:-1]:
+            del fused[task.key]
+        fused[chain[-1].key] = Task.fuse(*chain)
+    return fused
 
 
 def _annotated(graph: HighLevelGraph) -> bool:

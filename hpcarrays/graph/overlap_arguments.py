@@ -13,7 +13,7 @@ import numpy as np
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.graph.arrays import as_array, chunked
 from hpcarrays.graph.workers import Workers, thread_count
-from hpcarrays.io.labels import axis_names, unlabelled
+from hpcarrays.io.labels import axis_names, is_labelled, unlabelled
 from hpcarrays.layout.axes import find_axis, whole_number
 from hpcarrays.layout.boundary import OVERLAP_WORDS, Edges, parse_sides
 from hpcarrays.layout.box import Reach
@@ -32,7 +32,7 @@ class Overlapped:
 
 
 def parse_overlaps(
-    values: Sequence[Any], depth: Any, boundary: Any, align: bool, workers: Workers
+    values: Sequence[Any], depth: Any, boundary: Any, align: bool, local: bool, workers: Workers
 ) -> tuple[list[Overlapped], Any]:
     """The arrays, and the first of those with the most axes, as it was given."""
     if not values or not all(hasattr(value, "shape") for value in values):
@@ -51,11 +51,13 @@ def parse_overlaps(
 
     depths, edges = [], []
     given = _each(depth, arrays, "depth"), _each(boundary, arrays, "boundary")
-    for array, cells, rules in zip(arrays, *given, strict=True):
+    for value, array, cells, rules in zip(values, arrays, *given, strict=True):
+        # Dask pads an axis of size 1 like any other, after which it no longer broadcasts.
+        broadcasts = local or is_labelled(value)
         reach = [_sides(d) for d in _per_axis(cells, 0, array.ndim, names, "depth")]
         for axis in range(-array.ndim, 0):
-            if shape and array.shape[axis] < shape[axis]:
-                reach[axis] = (0, 0)  # It broadcasts, and would not if it were padded.
+            if broadcasts and shape and array.shape[axis] < shape[axis]:
+                reach[axis] = (0, 0)
             elif not array.shape[axis] and any(reach[axis]):
                 raise BadValueError(f"An array of shape {array.shape} has no cells to overlap.")
         rules = _per_axis(rules, "none", array.ndim, names, "boundary")

@@ -33,6 +33,9 @@ class Constant:
 
     value: Any
 
+    def __hash__(self) -> int:
+        return hash(repr(self.value))  # A record has no hash of its own.
+
 
 class Word(enum.Enum):
     """The rules that need no parameter."""

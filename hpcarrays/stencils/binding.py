@@ -33,6 +33,8 @@ class _Uniform:
     value: Number
     origin: int | None = None
     """The untyped node that it stands for, if it depends on an argument."""
+    dtype: str = ""
+    """The type of one of NumPy's integers, which widens what it meets."""
 
 
 _Operand = int | _Uniform
@@ -66,9 +68,9 @@ def bind(
         elif isinstance(node, Apply):
             values.append(typer.operation(node, [values[arg] for arg in node.args], position))
         elif isinstance(node, Scalar):
-            values.append(_Uniform(numbers[node.slot], position))
+            values.append(_argument(numbers[node.slot], position))
         elif node.field in numbers:
-            values.append(_Uniform(numbers[node.field], position))
+            values.append(_argument(numbers[node.field], position))
         else:
             offset = tuple(node.offset[axis] for axis in order)
             values.append(typer.add(Read(fields[node.field], offset, stored[node.field])))
@@ -85,6 +87,12 @@ def bind(
         program, fields=tuple(program.fields[i] for i in stored), dtypes=tuple(stored.values())
     )
     return Update(typed.rewritten(typer, outputs), tuple(typer.scalars))
+
+
+def _argument(number: Any, position: int) -> _Uniform:
+    if isinstance(number, np.integer):
+        return _Uniform(int(number), position, number.dtype.name)
+    return _Uniform(number, position)
 
 
 def _is_float(dtype: str) -> bool:
@@ -109,6 +117,10 @@ class _Typer(Builder):
 
     def operation(self, node: Apply, args: list[_Operand], position: int) -> _Operand:
         op = node.op
+        if op in ("finite", "round") and not self.is_float(args[0]):
+            return args[0]
+        if op == "round":
+            return args[1]
         if op == "finite":
             top = float(np.finfo(self.real).max)
             low = self.operation(Apply("maximum", ()), [args[0], _Uniform(-top)], position)
@@ -117,7 +129,9 @@ class _Typer(Builder):
         if len(uniforms) == len(args):
             varies = any(arg.origin is not None for arg in uniforms)
             value = _on_numbers(node, [arg.value for arg in uniforms])
-            return _Uniform(value, position if varies else None)
+            typed = [node.dtype] if op == "cast" else [arg.dtype for arg in uniforms if arg.dtype]
+            dtype = np.result_type(*typed).name if typed and type(value) is int else ""
+            return _Uniform(value, position if varies else None, "" if _is_float(dtype) else dtype)
         if op == "cast":
             return self.cast(args[0], node.dtype)
         if op == "where":
@@ -170,7 +184,9 @@ class _Typer(Builder):
         return self.add(Scalar(slot, dtype))
 
     def _common(self, args: Sequence[_Operand]) -> str:
-        kinds = [a.value if isinstance(a, _Uniform) else self.nodes[a].dtype for a in args]
+        kinds = [
+            a.dtype or a.value if isinstance(a, _Uniform) else self.nodes[a].dtype for a in args
+        ]
         common = np.result_type(*kinds).name
         return self.real if _is_float(common) else common
 

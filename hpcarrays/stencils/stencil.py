@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.errors import BadTypeError, BadValueError, HpcArraysError
 from hpcarrays.layout.axes import is_integer
 from hpcarrays.layout.box import Reach
 from hpcarrays.stencils.expression import Program, Read, Scalar
@@ -143,7 +143,17 @@ def _record(function: Callable[..., Any], name: str, signature: inspect.Signatur
     names = tuple(signature.parameters)
     call = signature.bind_partial()
     call.arguments.update({n: Argument(recorder, slot, n) for slot, n in enumerate(names)})
-    result = function(*call.args, **call.kwargs)
+    try:
+        result = function(*call.args, **call.kwargs)
+    except HpcArraysError:
+        raise
+    except (TypeError, ValueError, IndexError, AttributeError) as error:
+        kind = BadValueError if isinstance(error, ValueError) else BadTypeError
+        raise kind(
+            f"The stencil {name} raised {error!r}. It is called with stand-ins for single cells, "
+            "which have no shape, dtype or value. Convert one with .astype(), and look values up "
+            "with np.where or np.select."
+        ).with_traceback(error.__traceback__) from error
     results = result if isinstance(result, tuple | list) else (result,)
     if result is None or not 1 <= len(results) <= len(names):
         raise BadValueError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -34,7 +35,9 @@ class Recorder(Builder):
         if isinstance(value, Symbol) and value.recorder is self:
             return value.position
         if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
-            return self.position(value.item())
+            literal = self.position(value.item())
+            typed = value.dtype.kind in "iu"
+            return self.add(Apply("cast", (literal,), value.dtype.name)) if typed else literal
         if isinstance(value, bool | int):
             return self.add(Literal(value))
         if isinstance(value, numbers.Real):
@@ -75,6 +78,9 @@ class Symbol(NDArrayOperatorsMixin):
         if name not in {*FIELD_DTYPES, "bool"}:
             raise BadTypeError(f"A stencil cannot use {name}. Use float32, float64 or an integer.")
         return self.recorder.record("cast", self, dtype=name)
+
+    def clip(self, *args: Any, **options: Any) -> Any:
+        return _clip(self.recorder, self, *args, **options)
 
     def __bool__(self) -> NoReturn:
         raise BadTypeError(
@@ -163,7 +169,12 @@ def _select(recorder: Recorder, condlist: Any, choicelist: Any, default: Any = 0
 
 
 def _nan_to_num(
-    recorder: Recorder, x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+    recorder: Recorder,
+    x: Any,
+    copy: bool = True,
+    nan: Any = 0,
+    posinf: Any = None,
+    neginf: Any = None,
 ) -> Any:
     conditions = [np.isnan(x), x == np.inf, x == -np.inf]
     # The largest finite value depends on a type that is not known yet.
@@ -173,7 +184,14 @@ def _nan_to_num(
 
 
 def _round(recorder: Recorder, a: Any, decimals: int = 0) -> Any:
-    return np.rint(a * 10.0**decimals) / 10.0**decimals if decimals else np.rint(a)
+    rounded = np.rint(a * 10.0**decimals) / 10.0**decimals if decimals else np.rint(a)
+    # An integer stays as it is, and which this is shows once the types are known.
+    return recorder.record("round", a, rounded) if decimals >= 0 else rounded
+
+
+def _full_like(value: int, recorder: Recorder, a: Any, dtype: Any = None) -> Symbol:
+    full = recorder.record("where", True, value, a)
+    return full if dtype is None else full.astype(dtype)
 
 
 _FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
@@ -183,6 +201,6 @@ _FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.nan_to_num: _nan_to_num,
     np.round: _round,
     np.around: _round,
-    np.zeros_like: lambda recorder, a: recorder.record("where", True, 0, a),
-    np.ones_like: lambda recorder, a: recorder.record("where", True, 1, a),
+    np.zeros_like: functools.partial(_full_like, 0),
+    np.ones_like: functools.partial(_full_like, 1),
 }

@@ -1,6 +1,8 @@
 """`hpcarrays stencil`: run a stencil on a file or a generated grid."""
 
+import contextlib
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +11,7 @@ from dask.base import compute
 
 from hpcarrays.cli.options import parse_assignment, parse_boundaries
 from hpcarrays.cli.plots import PICTURE_SUFFIXES, draw_panels, preview
-from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.errors import BadTypeError, BadValueError, HpcArraysError, StorageError
 from hpcarrays.graph.iterate import iterate
 from hpcarrays.io.reading import open_grid
 from hpcarrays.io.writing import DATA_SUFFIXES, check_target, write_dataset
@@ -96,11 +98,15 @@ def stencil(
         raise BadTypeError(f"{error}{' --dtype converts it.' * ('astype' in str(error))}") from None
     results = results if isinstance(results, tuple) else (results,)
 
+    dataset = inputs.labelled_like(grid, results)
+    if source and output:
+        inputs.check_nothing_lost(source, output, dataset)
+
     meter, began = Meter(), time.perf_counter()
-    before = preview(values[0], grid.dims).compute() if plot else None
-    with meter.watching(chosen.__name__, max(grid.field.size * steps, 1)):
+    with _reading(source), meter.watching(chosen.__name__, max(grid.field.size * steps, 1)):
+        before = preview(values[0], grid.dims).compute() if plot else None
         if output:
-            write_dataset(inputs.labelled_like(grid, results), output, overwrite)
+            write_dataset(dataset, output, overwrite)
             after = preview(open_grid(output, "")[results[0].name].chunk("auto"), grid.dims)
         else:
             # The sum is there so that every chunk is computed, and none is kept.
@@ -118,3 +124,14 @@ def stencil(
     print(
         f"Wrote {' and '.join(written)}" if written else "Nothing was kept: see --output and --plot"
     )
+
+
+@contextlib.contextmanager
+def _reading(source: Path | None) -> Iterator[None]:
+    """A damaged chunk shows only when it is read, as whatever its library raises."""
+    try:
+        yield
+    except (OSError, RuntimeError, ValueError) as error:
+        if isinstance(error, HpcArraysError) or not source:
+            raise
+        raise StorageError(f"The run on {source} failed. Is the file damaged? {error}") from error

@@ -21,9 +21,11 @@ from hpcarrays.graph.rounds import MAX_TASKS
 from hpcarrays.io.reading import (
     CHUNK_BYTES,
     choose_chunks,
+    contents,
     default_dims,
     find_variable,
     lazily,
+    list_variables,
     open_grid,
 )
 from hpcarrays.layout.partition import Partition
@@ -60,7 +62,8 @@ def read_grid(
     stencil: Stencil, path: Path, variable: str | None, dims: str | None, chunks: str | None
 ) -> Grid:
     first = program_of(stencil).fields[0]
-    dataset = open_grid(path, variable or first)
+    group, _, variable = (variable or "").rpartition("/")
+    dataset = open_grid(path, variable or first, group)
     field = find_variable(dataset, variable or _main_variable(dataset, stencil, path), path)
     used = _stencil_dims(stencil, field, dims)
     sizes = _chunks(field, used, chunks)
@@ -139,7 +142,30 @@ def labelled_like(grid: Grid, results: Sequence[xr.DataArray]) -> xr.Dataset:
 
 def _converted(field: xr.DataArray, grid: Grid, dtype: np.dtype[Any]) -> xr.DataArray:
     partition = Partition(tuple(grid.chunks.get(dim, (n,)) for dim, n in field.sizes.items()))
-    return field.copy(data=chunked(field.data, partition).astype(dtype))
+    lazy = chunked(field.data, partition)
+    return field.copy(data=lazy.map_blocks(_cast, dtype, field.name, meta=np.empty(0, dtype)))
+
+
+def _cast(block: Any, dtype: np.dtype[Any], name: Hashable) -> Any:
+    with np.errstate(invalid="ignore"):
+        cast = block.astype(dtype)
+    if dtype.kind != "f" and not np.array_equal(cast, block):
+        raise BadValueError(
+            f"{name} holds {block[cast != block][0]}, which does not fit in {dtype}. "
+            "Choose another --dtype."
+        )
+    return cast
+
+
+def check_nothing_lost(source: Path, output: Path, result: xr.Dataset) -> None:
+    """Refuse an output that would take the place of more of the input than it holds."""
+    source, output = source.resolve(), output.resolve()
+    if output in source.parents:
+        raise BadValueError(f"The input lies inside {output}, which would be replaced.")
+    if source == output and (lost := contents(source) - set(map(str, result.variables))):
+        raise BadValueError(
+            f"Writing over the input would lose {', '.join(sorted(lost))}. Choose another --output."
+        )
 
 
 def _named(grid: Grid, argument: str, text: str) -> xr.DataArray:
@@ -161,11 +187,12 @@ def _main_variable(dataset: xr.Dataset, stencil: Stencil, path: Path) -> str:
         for name, variable in dataset.data_vars.items()
         if variable.ndim >= len(stencil.reach) and name not in taken
     ]
-    if len(names) != 1:
+    if not names:
         raise BadValueError(
-            f"{path} has {len(names) or 'no'} variables of {len(stencil.reach)} or more dimensions."
-            f" Choose with --variable from: {', '.join(names or map(str, dataset.data_vars))}."
+            f"{path} has no variable of {len(stencil.reach)} dimensions. {list_variables(dataset)}"
         )
+    if len(names) > 1:
+        raise BadValueError(f"Choose a variable with --variable from: {', '.join(names)}.")
     return names[0]
 
 

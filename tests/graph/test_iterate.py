@@ -1,5 +1,6 @@
 import dask
 import dask.array as da
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
@@ -83,7 +84,7 @@ def test_any_memory_layout(twin):
 def test_read_only_fields_broadcast():
     row = np.linspace(0.1, 1, 10)
     expected = ha.iterate(heat, U, np.tile(row, (12, 1)), steps=5).compute()
-    for kappa in (row, row[None], da.from_array(row, chunks=3)):
+    for kappa in (row, row[None], xr.Variable("x", row), da.from_array(row, chunks=3)):
         np.testing.assert_array_equal(ha.iterate(heat, U, kappa=kappa, steps=5, chunks=4), expected)
     for number in (1, np.float32(1), np.array(1.0), xr.DataArray(1.0), da.ones(())):
         got = ha.iterate(heat, U, number, boundary="nearest")
@@ -158,6 +159,8 @@ HUGE = np.broadcast_to(np.float32(0), (10**6, 10**6))
         ((np.ma.masked_less(U, 0.5),), {}, TypeError, "masked"),
         ((U, 1, U), {}, TypeError, "dt is a scalar"),
         ((U, 1, "0.1"), {}, TypeError, "'0.1'"),
+        ((U, 1, da.ones(3).max()), {}, TypeError, "dt is a scalar of heat, but is lazy"),
+        ((labelled().to_dataset(),), {}, TypeError, "Dataset"),
         ((U, None), {}, TypeError, "None"),
         ((U,), {"step": 3}, TypeError, "'step'"),
         ((), {}, TypeError, "'u'"),
@@ -181,6 +184,14 @@ def test_refusals(args, options, kind, message):
     with pytest.raises(kind, match=message) as caught:
         ha.iterate(heat, *args, **options)
     assert isinstance(caught.value, ha.HpcArraysError)
+
+
+def test_a_netcdf_variable_does_not_lose_its_mask(tmp_path):
+    with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
+        variable = file.createVariable("u", "f4", [file.createDimension("x", 4).name])
+        variable[:2] = 1
+        with pytest.raises(TypeError, match="masked"):
+            ha.iterate(STENCILS["1d2"], variable)
 
 
 def test_a_fraction_is_no_boundary_for_integers():

@@ -111,6 +111,7 @@ def position(block, block_info=None, block_id=None):
         (lambda b: b[None], [X[0]], {"depth": 1, "boundary": 0, "new_axis": 0}),
         (lambda b: b[:2, :2], [X], {"depth": 1, "boundary": 0, "trim": False, "chunks": (2, 2)}),
         (whole_block, [X, X.rechunk(6)], {"depth": 1, "boundary": ["periodic", 2]}),
+        (lambda a, b: a + b.sum(), [X, X[:, :1]], {"depth": 1, "boundary": 3}),
         (whole_block, [X[0], X], {"depth": [1, (0, 1)], "boundary": "nearest"}),
         (lambda a, b: a + b.sum(), [X, X[:11]], {"depth": [1, 0], "align_arrays": False}),
         (lambda b: b + 1, [da.ma.masked_less(X, 0.3)], {"depth": 1, "boundary": "reflect"}),
@@ -216,6 +217,18 @@ def test_ten_diffusion_steps_on_an_ocean(real_file):
     np.testing.assert_allclose(*(x.astype(float).sum(list(rules)) for x in (got, sea)), rtol=1e-6)
 
 
+def test_a_dimension_is_dropped_by_name():
+    field = xr.DataArray(X, dims=("y", "x"), coords={"x": np.arange(10), "y": np.arange(12)})
+    got = ha.map_overlap(lambda b: b.sum(0), field, depth={"x": 1}, drop_axis="y")
+    xr.testing.assert_allclose(got, field.sum("y"))
+
+
+def test_records_with_a_constant_boundary():
+    x = da.from_array(np.array([(1, 2.0)] * 4, "i4,f8"), 2)
+    got = ha.map_overlap(lambda b: np.roll(b, 1), x, depth=1, boundary=0).compute()
+    assert got.tolist() == [(0, 0), (1, 2), (1, 2), (1, 2)]
+
+
 def test_a_new_last_axis():
     got = ha.map_overlap(lambda b: np.dstack([b, b, -b]), X, depth=1, boundary=0, new_axis=2)
     np.testing.assert_array_equal(got, np.dstack([X, X, -X]))
@@ -249,6 +262,8 @@ def test_numpy_input_and_a_function_that_needs_several_cells():
         ({"boundary": np.nan}, "nan does not fit"),
         ({"boundary": (0, 0, 1)}, "more entries"),
         ({"steps": -1}, "steps"),
+        ({"drop_axis": 5}, "drop_axis names 5"),
+        ({"dtype": "foo"}, "foo"),
         ({"steps": 2, "trim": False}, "trim=False"),
         ({"steps": 2, "new_axis": 0}, "new_axis"),
         ({"border_first": True, "drop_axis": [0]}, "drop_axis"),

@@ -56,6 +56,12 @@ def test_other_graphs_keep_their_values(lazy):
     np.testing.assert_array_equal(ha.optimize(lazy).compute(), lazy.compute())
 
 
+def test_no_key_stands_for_two_different_tasks():
+    before, after = loop("periodic") + 1, ha.optimize(loop("periodic") + 1)
+    assert {key[0] for key in before.dask.keys() & after.dask.keys()} <= {X.name}
+    np.testing.assert_array_equal(*dask.compute(before, after))
+
+
 def test_a_dataset():
     dataset = xr.Dataset({"a": (("y", "x"), loop("none")), "b": (("y", "x"), loop(0))})
     xr.testing.assert_identical(ha.optimize(dataset).compute(), dataset.compute())

@@ -62,7 +62,7 @@ def test_map_overlap(rules, options, monkeypatch):
     properties.pretend_workers(monkeypatch, np.random.default_rng(0))
 
     def run(wrap):
-        arrays = da.from_array(wrap(U), (7, 6), asarray=False), wrap(U[:1])
+        arrays = da.from_array(wrap(U), (7, 6), asarray=False), wrap(U[::-1])
         with dask.config.set({"hpcarrays.steps-per-exchange": 2}):
             return ha.map_overlap(shift, *arrays, depth=((2, 0), 1), boundary=rules, **options)
 

@@ -129,6 +129,60 @@ def test_packed_integers_and_their_labels(command, tmp_path):
         assert written["T"].units == "K"
 
 
+def save_marked(path, land, dtype="f4", fill=None, group="/", **attrs):
+    with netCDF4.Dataset(path, "w") as file:
+        dims = [file.createDimension(*dim).name for dim in zip("yx", U.shape, strict=True)]
+        variable = file.createVariable(f"{group}/u", dtype, dims, fill_value=fill)
+        variable.setncatts(attrs)
+        variable[:] = np.ma.masked_less(U, 0.2) if land is None else np.where(U < 0.2, land, U)
+
+
+def save_member(path):
+    packing = {"dtype": "i2", "scale_factor": 1e-3, "_FillValue": -9}
+    dataset = xr.Dataset({"u": (("y", "x"), np.where(U < 0.2, np.nan, U)), "v": ("x", U[0])})
+    dataset.to_zarr(path.parent, encoding={"u": packing}, consolidated=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "save", "args"),
+    [
+        ("default.nc", lambda p: save_marked(p, None), []),
+        ("range.nc", lambda p: save_marked(p, -999, valid_range=[0.0, 1.0]), []),
+        ("packed.nc", lambda p: save_marked(p, 9, "i2", scale_factor=1e-3, valid_max=1000), []),
+        ("group.nc", lambda p: save_marked(p, -9, fill=-9, group="/sea"), ["--variable", "sea/u"]),
+        ("store.zarr/u", save_member, []),
+        (
+            "bare.zarr",
+            lambda p: zarr.create_array(
+                p, data=np.where(U < 0.2, -9, U), attributes={"_FillValue": -9}
+            ),
+            [],
+        ),
+    ],
+)
+def test_each_way_of_marking_land(command, tmp_path, name, save, args):
+    save(tmp_path / name)
+    command("stencil", "masked-diffusion", "-i", name, *args, "-n", "0", "-o", "out.nc")
+    np.testing.assert_allclose(
+        opened(tmp_path / "out.nc").u, np.where(U < 0.2, np.nan, U), atol=1e-3
+    )
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_a_damaged_file(command, tmp_path, compressed):
+    path, dataset = tmp_path / "in.nc", xr.Dataset({"u": (("y", "x"), np.tile(U, (20, 20)) ** 2)})
+    dataset["u"] += np.random.default_rng(0).random(dataset.u.shape, dtype="f4")
+    if compressed:
+        dataset.to_netcdf(path, encoding={"u": {"zlib": True}})
+        path.write_bytes(path.read_bytes()[:-9000] + bytes(9000))
+    else:
+        dataset.to_netcdf(path, format="NETCDF3_CLASSIC")
+        path.write_bytes(path.read_bytes()[:-9000])
+    message = command("stencil", "-i", path, "-o", "out.nc", ok=False).stderr
+    assert ("damaged" if compressed else "cut off") in message
+    assert list(tmp_path.iterdir()) == [path]
+
+
 def save_group(path, zarr_format):
     attrs = {"history": {"by": None}, "checked": True}
     dataset = xr.Dataset({"u": (("y", "x"), U)}, attrs=attrs).chunk(5)
@@ -164,8 +218,19 @@ def test_the_users_own_file_with_several_fields(command, tmp_path):
         "import hpcarrays as ha\r\nfrom weights import SIGN\r\n\r\n@ha.stencil\r\n"
         "def swap(a, b, k, *, gain):\r\n    return gain * b[0, 1] * k[0, 0], SIGN * a[0, 0]\r\n"
     )
-    xr.Dataset({"a": (("y", "x"), U), "k": ("x", U[0])}).to_netcdf(tmp_path / "in.nc")
-    settings = "--set", "b=a", "--set", "gain = 2", "-b", "x=0.0,7.0", "--dtype", "float64"
+    xr.Dataset({"a": (("y", "x"), U)}, {"k": ("x", U[0])}).to_netcdf(tmp_path / "in.nc")
+    settings = (
+        "--set",
+        "k=k",
+        "--set",
+        "b=a",
+        "--set",
+        "gain = 2",
+        "-b",
+        "x=0.0,7.0",
+        "--dtype",
+        "float64",
+    )
     command("stencil", "mine.py", "-i", "in.nc", *settings, "-n", "1", "-o", "in.nc", "--overwrite")
     written = opened(tmp_path / "in.nc")
     np.testing.assert_allclose(written.a, 2 * U[0] * np.c_[U[:, 1:], [7] * 12])
@@ -196,6 +261,8 @@ def test_the_users_own_file_with_several_fields(command, tmp_path):
         (["--shape", "0,4"], "sizes of 1 or more"),
         (["--shape", "1000000"], "memory"),
         (["--shape", "100000", "--chunks", "100000"], "memory"),
+        (["-i", "two.nc", "--variable", "a", "-o", "two.nc", "--overwrite"], "would lose b"),
+        (["life", "-i", "two.nc", "--variable", "a", "--dtype", "int8"], "does not fit in int8"),
         (["-o", "out.csv"], ".nc"),
         (["-o", "absent/out.nc"], "cannot be written"),
         (["-o", "two.nc"], "--overwrite"),

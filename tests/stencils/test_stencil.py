@@ -15,6 +15,21 @@ def test_reach_is_inferred_per_side():
     )
 
 
+@pytest.mark.parametrize("backend", ["cpu", "numpy"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda u, k: (np.int64(2) * u[0] + (np.int16(3) - 1) * u[0]) // 4,
+        lambda u, k: k * u[0] // 3,
+        lambda u, k: np.round(np.nan_to_num(u[0], copy=True), 1).clip(0, 250),
+        lambda u, k: (np.zeros_like(u[0], dtype="i4") + u[0] + u[0]) // 2,
+    ],
+)
+def test_integers_follow_numpy(function, backend):
+    u, k = np.array([0, 7, 200, 255], np.uint8), np.int32(3)
+    np.testing.assert_array_equal(ha.iterate(function, u, k, backend=backend), function([u], k))
+
+
 def test_loops_helpers_and_other_stencils():
     @ha.stencil
     def second_difference(u):
@@ -66,6 +81,9 @@ def test_weights_match_scipy(shape, origin, backend):
         (lambda *u: u[0][0], TypeError, "Name each"),
         (lambda u: np.cumsum(u[0]), TypeError, "cumsum"),
         (lambda u: u[0] * 1j, TypeError, "complex"),
+        (lambda u: np.float32(u[0]), ValueError, "astype"),
+        (lambda u: np.arange(4)[u[0]], TypeError, "np.where|Python number"),
+        (lambda u: u[0] / u.shape[0], TypeError, "no shape"),
         (lambda u: u[129], ValueError, "limit of 128"),
         (lambda u: sum(u[0] * i for i in range(10**9)), ValueError, "limit of 20,000"),
     ],
