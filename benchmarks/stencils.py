@@ -7,20 +7,20 @@ import sys
 
 import dask.array as da
 import numpy as np
-from hpcarrays.solvers.catalog import STENCILS
+from hpcarrays.solvers.catalog.stencils import BENCHMARK_FRAMES, STENCILS
 from peers import Devito, dask_loop, numpy_step
 from timing import header, row, side_by_side
 
 import hpcarrays as ha
 
-FRAMES = {"2d4": 1, "1d2": 1, "1d4": 2, "2d9": 1, "2d9-wide": 2, "2d5-asym": 2, "3d27": 1}
+NAMES = ["2d4", "1d2", "1d4", "2d9", "2d9-wide", "2d5-asym", "3d27"]
 SHAPES = {1: (2**26,), 2: (8192,) * 2, 3: (384,) * 3}
 REPEATS = 5
 DASK_STEPS = 16  # Its rate does not depend on the count, and 512 steps would take minutes.
 
 
 def measure(name):
-    stencil, frame = STENCILS[name], FRAMES[name]
+    stencil, frame = STENCILS[name], BENCHMARK_FRAMES[STENCILS[name]]
     start = np.random.default_rng(0).random(SHAPES[len(stencil.reach)], dtype=np.float32)
     steps = 512 if name == "2d4" else 256
 
@@ -56,5 +56,5 @@ def measure(name):
 
 if __name__ == "__main__":
     header("stencil", "grid", "steps", "GCell/s", "peer", "its GCell/s", "ratio")
-    for name in sys.argv[1:] or FRAMES:
+    for name in sys.argv[1:] or NAMES:
         measure(name)
