@@ -1,20 +1,33 @@
 """Grid computations in plain Python, compiled and blocked in time, on Dask arrays."""
 
-from hpcarrays.errors import HpcArraysError
+from hpcarrays.cluster.connect import connect
+from hpcarrays.errors import HpcArraysError, Interrupted
 from hpcarrays.graph.explain import explain
 from hpcarrays.graph.iterate import iterate
 from hpcarrays.graph.map_overlap import map_overlap
 from hpcarrays.graph.optimize import optimize
 from hpcarrays.layout.boundary import Fixed
+from hpcarrays.resident.handle import Block
+from hpcarrays.resident.run_blocks import run_blocks
+from hpcarrays.resident.simulation import Simulation
+from hpcarrays.resident.storage.checkpoint import Checkpoint
+from hpcarrays.resident.storage.snapshots import Snapshots
 from hpcarrays.stencils.stencil import Stencil, stencil
 
 __all__ = [
+    "Block",
+    "Checkpoint",
     "Fixed",
     "HpcArraysError",
+    "Interrupted",
+    "Simulation",
+    "Snapshots",
     "Stencil",
+    "connect",
     "explain",
     "iterate",
     "map_overlap",
     "optimize",
+    "run_blocks",
     "stencil",
 ]

@@ -34,3 +34,15 @@ class TooLargeError(HpcArraysError, MemoryError):
 
 class UnavailableError(HpcArraysError, RuntimeError):
     """Something that this machine or installation cannot do."""
+
+
+class DeadlineError(HpcArraysError, TimeoutError):
+    """Something that was waited for and did not come."""
+
+
+class WorkerLostError(HpcArraysError, ConnectionError):
+    """A worker that has gone, with what it held."""
+
+
+class Interrupted(HpcArraysError, RuntimeError):
+    """A run that a signal stopped, once its checkpoint was written."""

@@ -1,8 +1,9 @@
-"""Reports of work done, from kernels to whoever watches in the same process."""
+"""Reports of work done, from kernels to whoever watches in the same process, and their bar."""
 
 from __future__ import annotations
 
 import contextlib
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -34,3 +35,31 @@ def working(backend: str, cell_steps: int) -> Iterator[None]:
     yield
     for listener in tuple(_listeners):
         listener(Report(backend, cell_steps, began, time.perf_counter()))
+
+
+def is_watched() -> bool:
+    """Whether this is a terminal or a notebook."""
+    return bool(sys.stderr and sys.stderr.isatty()) or "ipykernel" in sys.modules
+
+
+@contextlib.contextmanager
+def bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+    """Yields a function that takes how much is done. A log file gets a line for each tenth."""
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    console, total = Console(stderr=True), max(total, 1)
+    live = console.is_terminal or console.is_jupyter
+    progress = Progress(console=console, transient=True)
+    task = progress.add_task(escape(title), total=total, completed=done)
+
+    def show(now: int) -> None:
+        nonlocal done
+        progress.update(task, completed=now)
+        if not live and 10 * now // total > 10 * done // total:
+            console.print(f"{title}: {now / total:.0%}", markup=False)
+        done = now
+
+    with progress if live else contextlib.nullcontext():
+        yield show

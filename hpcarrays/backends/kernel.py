@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -48,6 +48,32 @@ class Kernel(Protocol):
             The cells that the new arrays span. Those outside `box` are the caller's to fill.
         threads
             How many cores this process may keep busy, over all calls.
+        """
+        ...
+
+    def round_steps(self, shape: tuple[int, ...]) -> tuple[int, int]:
+        """The fewest steps with which `prepare` is at its best on such a block, and the most."""
+        ...
+
+    def hold(self, fields: Sequence[Sequence[Piece]], box: Box, steps: int) -> list[Piece]:
+        """Each field on `box`, in buffers where up to `steps` steps can be taken in place.
+
+        The first piece of each field is the one on `box`. A kernel holds one block at most.
+        """
+        ...
+
+    def prepare(
+        self,
+        fields: Sequence[Sequence[Piece]],
+        box: Box,
+        steps: int,
+        results: Sequence[Piece],
+        threads: int,
+    ) -> Callable[[], None]:
+        """`advance` into `results`, as a call that can be repeated on whatever the arrays hold.
+
+        The results may be the pieces that `hold` gave, which then come first in `fields`. Their
+        cells outside `box` are lost.
         """
         ...
 

@@ -47,6 +47,22 @@ def paste(pieces: Iterable[Piece], target: Piece) -> None:
             target.data[shared.within(target.box)] = piece.view(shared).data
 
 
+class Copies:
+    """Copies between arrays that stay where they are, worked out once and made on each call."""
+
+    def __init__(self, pairs: Iterable[tuple[Piece, Piece]]) -> None:
+        """Each pair is a source and a target, whose shared cells are copied."""
+        self._copies = [
+            (target.data, shared.within(target.box), source.view(shared).data)
+            for source, target in pairs
+            if (shared := source.box & target.box).size
+        ]
+
+    def __call__(self) -> None:
+        for target, index, source in self._copies:
+            target[index] = source
+
+
 def padded(
     pieces: Sequence[Piece], window: Box, domain: Domain, field: int, gaps: bool = True
 ) -> Piece:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,27 @@ class NumpyKernel:
         for pieces, result in zip(state, results, strict=False):
             paste(pieces, result)
         return [result.data for result in results]
+
+    def round_steps(self, shape: tuple[int, ...]) -> tuple[int, int]:
+        return 1, 64
+
+    def hold(self, fields: Sequence[Sequence[Piece]], box: Box, steps: int) -> list[Piece]:
+        updated = len(self._problem.update.program.outputs)
+        return [own.copy(box) if i < updated else own for i, (own, *_) in enumerate(fields)]
+
+    def prepare(
+        self,
+        fields: Sequence[Sequence[Piece]],
+        box: Box,
+        steps: int,
+        results: Sequence[Piece],
+        threads: int,
+    ) -> Callable[[], None]:
+        def run() -> None:
+            for data, result in zip(self.advance(fields, box, steps, box, 1), results, strict=True):
+                paste([Piece(box, data)], result)
+
+        return run
 
     def _step(self, fields: Sequence[Sequence[Piece]], target: Box) -> Iterator[Piece]:
         domain = self._problem.domain

@@ -6,11 +6,7 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
-from rich.console import Console
-from rich.markup import escape
-from rich.progress import Progress
-
-from hpcarrays.progress import Report, listen
+from hpcarrays.progress import Report, bar, listen
 
 
 class Meter:
@@ -29,29 +25,26 @@ class Meter:
             reached = max(reached, ended)
         return total
 
+    def add(self, report: Report) -> None:
+        self.cell_steps += report.cell_steps
+        self.backend = report.backend
+        self._spans.append((report.began, report.ended))
+
     @contextlib.contextmanager
     def watching(self, title: str, total: int) -> Iterator[None]:
         """Show the bar. After Ctrl-C, kernels stop at the end of their sweep."""
-        console, lock, over = Console(stderr=True), threading.Lock(), threading.Event()
-        bar = Progress(console=console, transient=True)
-        task = bar.add_task(escape(title), total=total)
+        lock, over = threading.Lock(), threading.Event()
 
         def advance(report: Report) -> None:
             if over.is_set():
                 raise InterruptedError
             with lock:
-                tenths = 10 * self.cell_steps // total
-                self.cell_steps += report.cell_steps
-                self.backend = report.backend
-                self._spans.append((report.began, report.ended))
-                bar.update(task, completed=self.cell_steps)
-                # A log file gets a line now and then, in place of the bar.
-                if not console.is_terminal and 10 * self.cell_steps // total > tenths:
-                    console.print(f"{title}: {self.cell_steps / total:.0%}", markup=False)
+                self.add(report)
+                show(self.cell_steps)
 
         stop_listening = listen(advance)
         try:
-            with bar if console.is_terminal else contextlib.nullcontext():
+            with bar(title, total) as show:
                 yield
         except KeyboardInterrupt:
             over.set()

@@ -36,12 +36,18 @@ class Arguments:
         The updated fields as the user gave them, with their labels.
     names
         Of the grid's axes.
+    order
+        The axis that each of the stencil's indices stands for.
+    scalars
+        The arguments that are numbers, by position.
     """
 
     problem: Problem
     arrays: list[Any]
     given: list[Any]
     names: tuple[Hashable, ...]
+    order: tuple[int, ...]
+    scalars: dict[int, Number]
 
 
 def parse_arguments(
@@ -61,11 +67,13 @@ def parse_arguments(
     names = axis_names(values[0], len(shape))
     axes = _stencil_axes(dims, names, program)
     for slot, array in arrays.items():
-        arrays[slot] = _on_grid(array, shape, program.fields[slot], program, slot < updated)
+        arrays[slot] = on_grid(
+            array, shape, program.fields[slot], program.fields[0], slot < updated
+        )
     dtypes = {slot: array.dtype.name for slot, array in arrays.items()}
     update = bind(program, dtypes, scalars, sorted(range(len(axes)), key=axes.__getitem__))
 
-    typed, axes = update.program, sorted(axes)
+    typed, order, axes = update.program, tuple(axes), sorted(axes)
     offsets: list[list[list[int]]] = [[] for _ in typed.fields]
     for node in typed.nodes:
         if isinstance(node, Read):
@@ -75,7 +83,7 @@ def parse_arguments(
     domain = Domain(shape, _edges(boundary, names, axes, typed), footprints)
     _check_frames(domain, names)
     problem = Problem(update, domain, tuple(axes))
-    return Arguments(problem, list(arrays.values()), values[:updated], names)
+    return Arguments(problem, list(arrays.values()), values[:updated], names, order, scalars)
 
 
 def _split(program: Program, values: Sequence[Any]) -> tuple[dict[int, Any], dict[int, Number]]:
@@ -147,15 +155,14 @@ def _stencil_axes(dims: Any, names: Sequence[Hashable], program: Program) -> lis
     return axes
 
 
-def _on_grid(array: Any, shape: tuple[int, ...], name: str, program: Program, updated: bool) -> Any:
+def on_grid(array: Any, shape: tuple[int, ...], name: str, grid: str, updated: bool) -> Any:
+    """`array` with as many axes as the grid. Unless it is `updated`, it may broadcast."""
     missing = len(shape) - array.ndim
     sizes = (1,) * missing + array.shape
     broadcasts = missing >= 0 and all(a in (1, b) for a, b in zip(sizes, shape, strict=True))
     if array.shape != shape and (updated or not broadcasts):
         rule = "Updated fields need one shape." if updated else "It must broadcast to that."
-        raise BadValueError(
-            f"{name} has shape {array.shape}, but {program.fields[0]} has shape {shape}. {rule}"
-        )
+        raise BadValueError(f"{name} has shape {array.shape}, but {grid} has shape {shape}. {rule}")
     return array[(None,) * missing] if missing else array
 
 

@@ -70,9 +70,8 @@ def chunked(array: Any, partition: Partition) -> da.Array:
 
 def broadcast(array: Any, partition: Partition, dtype: str | None = None) -> da.Array:
     """`array` on the whole grid, in its chunks. It is converted first, while it is small."""
-    shape = tuple(map(sum, partition.chunks))
-    own = zip(partition.chunks[len(shape) - array.ndim :], array.shape, strict=True)
-    lazy = chunked(array, Partition(tuple(c if n == sum(c) else (1,) for c, n in own)))
+    shape = partition.shape
+    lazy = chunked(array, partition.narrowed(array.shape))
     wide: da.Array = da.broadcast_to(lazy.astype(dtype or lazy.dtype), shape, partition.chunks)
     return wide
 

@@ -54,15 +54,14 @@ def parse_overlaps(
     for value, array, cells, rules in zip(values, arrays, *given, strict=True):
         # Dask pads an axis of size 1 like any other, after which it no longer broadcasts.
         broadcasts = local or is_labelled(value)
-        reach = [_sides(d) for d in _per_axis(cells, 0, array.ndim, names, "depth")]
+        reach = list(parse_depth(cells, array.ndim, names))
         for axis in range(-array.ndim, 0):
             if broadcasts and shape and array.shape[axis] < shape[axis]:
                 reach[axis] = (0, 0)
             elif not array.shape[axis] and any(reach[axis]):
                 raise BadValueError(f"An array of shape {array.shape} has no cells to overlap.")
-        rules = _per_axis(rules, "none", array.ndim, names, "boundary")
         depths.append(tuple(reach))
-        edges.append(tuple(parse_sides(r, array.dtype, OVERLAP_WORDS) for r in rules))
+        edges.append(parse_boundary(rules, array.ndim, names, array.dtype))
 
     in_memory = [not isinstance(array, da.Array) for array in arrays]
     if all(in_memory):
@@ -80,6 +79,15 @@ def parse_overlaps(
         pairs = (part for array in lazy for part in (array, range(array.ndim - 1, -1, -1)))
         lazy = da.unify_chunks(*pairs, warn=False)[1]
     return list(map(Overlapped, lazy, depths, edges)), grid
+
+
+def parse_depth(depth: Any, ndim: int, names: Sequence[Hashable]) -> Reach:
+    return tuple(map(_sides, _per_axis(depth, 0, ndim, names, "depth")))
+
+
+def parse_boundary(boundary: Any, ndim: int, names: Sequence[Hashable], dtype: Any) -> Edges:
+    rules = _per_axis(boundary, "none", ndim, names, "boundary")
+    return tuple(parse_sides(rule, dtype, OVERLAP_WORDS) for rule in rules)
 
 
 def _common_shape(arrays: Sequence[Any]) -> tuple[int, ...]:

@@ -36,16 +36,20 @@ def choose_rounds(
     domain: Domain, partition: Partition, steps: int, costs: Costs, on_cluster: bool
 ) -> tuple[int, ...]:
     """The steps of each round. They differ by one at most."""
-    chosen = dask.config.get("hpcarrays.steps-per-exchange", None)
-    if domain.single_step:
-        most = 1
-    elif chosen is not None:
-        most = min(whole_number(chosen, "hpcarrays.steps-per-exchange", 1), _MOST_STEPS)
-    else:
-        most = _best_steps(domain, partition, steps, costs, on_cluster)
+    if not (most := set_steps(domain)):
+        task = _TASK_ON_CLUSTER if on_cluster else _TASK_ON_THREADS
+        most = best_steps(domain, partition, steps, costs, task)
     count = -(-steps // most)
     check_task_count(len(partition), count)
     return tuple(steps // count + (i < steps % count) for i in range(count))
+
+
+def set_steps(domain: Domain) -> int | None:
+    """The steps per exchange, where the boundaries or the user's setting leave no choice."""
+    chosen = dask.config.get("hpcarrays.steps-per-exchange", None)
+    if chosen is not None:
+        chosen = min(whole_number(chosen, "hpcarrays.steps-per-exchange", 1), _MOST_STEPS)
+    return 1 if domain.single_step else chosen
 
 
 def check_task_count(blocks: int, rounds: int = 1) -> None:
@@ -56,9 +60,10 @@ def check_task_count(blocks: int, rounds: int = 1) -> None:
         )
 
 
-def _best_steps(
-    domain: Domain, partition: Partition, steps: int, costs: Costs, on_cluster: bool
+def best_steps(
+    domain: Domain, partition: Partition, steps: int, costs: Costs, per_round: float
 ) -> int:
+    """The steps per exchange, where each costs a block `per_round` seconds."""
     sizes = [max(*sizes, 1) for sizes in partition.chunks]
     cells = math.prod(sizes)
     cut = [
@@ -66,7 +71,6 @@ def _best_steps(
         for size, count, reach in zip(sizes, partition.counts, domain.reach, strict=True)
         if count > 1 and any(reach)
     ]
-    per_round = _TASK_ON_CLUSTER if on_cluster else _TASK_ON_THREADS
     per_round += cells * costs.new_cell
 
     def seconds(depth: int) -> float:

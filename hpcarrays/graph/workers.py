@@ -48,6 +48,11 @@ class Workers:
         if not hasattr(client, "scheduler_info"):
             return cls(None, {}, 0)
         found = {} if client.asynchronous else client.scheduler_info(n_workers=-1)["workers"]
+        return cls.of_client(client, found)
+
+    @classmethod
+    def of_client(cls, client: Any, found: dict[str, Any]) -> Workers:
+        """Those of the workers in `scheduler_info` that are `found`."""
         limits = {a: (w["memory_limit"], w["nthreads"]) for a, w in found.items()}
         return cls._of(client, limits)
 

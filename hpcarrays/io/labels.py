@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable, Iterable
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from hpcarrays.errors import BadValueError
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 def is_labelled(value: object) -> bool:
@@ -16,6 +19,10 @@ def is_labelled(value: object) -> bool:
 
 def axis_names(value: Any, ndim: int) -> tuple[Hashable, ...]:
     return tuple(value.dims if is_labelled(value) else range(ndim))
+
+
+def default_dims(ndim: int) -> list[str]:
+    return [*(f"batch_{axis}" for axis in range(ndim - 3)), *"zyx"[max(3 - ndim, 0) :]]
 
 
 def unlabelled(value: Any, name: str, grid: Any, grid_name: str) -> Any:
@@ -50,6 +57,29 @@ def relabelled(data: Any, like: Any, grid: Any) -> Any:
         return data
     turned = like.transpose(*grid.dims) if is_labelled(grid) else like
     return with_labels(data, turned, range(data.ndim)).transpose(*like.dims)
+
+
+def as_dataset(fields: Mapping[str, Any], given: Sequence[Any]) -> xr.Dataset:
+    """Arrays on one grid, each with the labels of what was `given` for it, or else the first's."""
+    import xarray as xr
+
+    grid, variables = given[0], {}
+    dims = list(grid.dims) if is_labelled(grid) else default_dims(next(iter(fields.values())).ndim)
+    taken = {*dims, *(name for like in given if is_labelled(like) for name in like.coords)}
+    for (name, data), like in zip(fields.items(), given, strict=True):
+        if name in taken and any(map(is_labelled, given)):
+            raise BadValueError(
+                f"The result would have a field and a dimension or coordinate called {name!r}. "
+                "Rename the stencil's argument."
+            )
+        if is_labelled(like):
+            variables[name] = relabelled(data, like, grid)
+        else:
+            variables[name] = xr.DataArray(data, dims=[f"{d}_" if d in fields else d for d in dims])
+    try:
+        return xr.Dataset(variables)
+    except ValueError as error:
+        raise BadValueError(f"The fields' labels do not go together: {error}") from None
 
 
 def with_labels(data: Any, like: Any, axes: Iterable[int | None]) -> Any:

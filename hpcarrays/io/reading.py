@@ -12,6 +12,7 @@ import numpy as np
 from dask.array.core import normalize_chunks
 
 from hpcarrays.errors import BadValueError, MissingFileError, StorageError
+from hpcarrays.io.labels import default_dims
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -94,10 +95,6 @@ def lazily(array: xr.DataArray, chunks: Mapping[Hashable, Any]) -> xr.DataArray:
         low, high = array.encoding["valid"]
         lazy = lazy.copy(data=da.where((lazy.data < low) | (lazy.data > high), np.nan, lazy.data))
     return lazy
-
-
-def default_dims(ndim: int) -> list[str]:
-    return [*(f"batch_{axis}" for axis in range(ndim - 3)), *"zyx"[max(3 - ndim, 0) :]]
 
 
 def _note_valid_range(variable: xr.Variable) -> None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 Span = tuple[int, int]
@@ -79,6 +80,26 @@ class Box(NamedTuple):
             slabs += [rest.with_span(axis, side) for side in sides if side[0] < side[1]]
             rest = rest.with_span(axis, (low, high))
         return slabs
+
+    def tiles(self, tile: Sequence[int]) -> Iterator[Box]:
+        """This box, cut at the multiples of `tile`."""
+        spans = (
+            [
+                (max(at, start), min(at + size, stop))
+                for at in range(start - start % size, stop, size)
+            ]
+            for (start, stop), size in zip(self.spans, tile, strict=True)
+        )
+        return map(Box.of_spans, itertools.product(*spans))
+
+
+def tile_shape(shape: Sequence[int], cells: int) -> tuple[int, ...]:
+    """`shape`, with its longest side halved until it has no more than `cells`."""
+    tile = [max(size, 1) for size in shape]
+    while math.prod(tile) > max(cells, 1):
+        longest = tile.index(max(tile))
+        tile[longest] = -(-tile[longest] // 2)
+    return tuple(tile)
 
 
 def hull(boxes: Iterable[Box]) -> Box:

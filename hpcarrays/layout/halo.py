@@ -47,6 +47,18 @@ class HaloPlan:
                 found.append(Halo(owner, field, Box.of_spans(spans)))
         return outermost(found)
 
+    def given(self, owner: Index, field: int) -> dict[Index, list[Halo]]:
+        """What other blocks read from `owner`, by reader."""
+        near = (
+            [position for position, runs in enumerate(along) if own in {r.position for r in runs}]
+            for along, own in zip(self._runs[field], owner, strict=True)
+        )
+        return {
+            reader: halos
+            for reader in itertools.product(*near)
+            if (halos := [halo for halo in self.halos(reader, field) if halo.owner == owner])
+        }
+
     @functools.cached_property
     def _runs(self) -> list[list[list[list[_Run]]]]:
         return [

@@ -48,6 +48,10 @@ class Partition:
         return cls.even(shape, cheapest_counts(sizes, sizes, blocks, tuple(costs)))
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(sum, self.chunks))
+
+    @property
     def counts(self) -> tuple[int, ...]:
         return tuple(map(len, self.chunks))
 
@@ -61,6 +65,19 @@ class Partition:
 
     def __iter__(self) -> Iterator[Index]:
         return itertools.product(*map(range, self.counts))
+
+    def narrowed(self, shape: Sequence[int]) -> Partition:
+        """For an array of `shape` that broadcasts to this grid."""
+        own = zip(self.chunks[len(self.chunks) - len(shape) :], shape, strict=True)
+        return Partition(tuple(sizes if n == sum(sizes) else (1,) for sizes, n in own))
+
+    def rank(self, index: Index) -> int:
+        """A block's place in the order of iteration."""
+        return sum(i * math.prod(self.counts[axis + 1 :]) for axis, i in enumerate(index))
+
+    def index(self, rank: int) -> Index:
+        counts = self.counts
+        return tuple(rank // math.prod(counts[axis + 1 :]) % n for axis, n in enumerate(counts))
 
     def span(self, axis: int, position: int) -> Span:
         return self.cuts[axis][position], self.cuts[axis][position + 1]

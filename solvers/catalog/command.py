@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from dask.base import compute
@@ -15,12 +15,17 @@ from hpcarrays.errors import BadTypeError, BadValueError, HpcArraysError, Storag
 from hpcarrays.graph.iterate import iterate
 from hpcarrays.io.reading import open_grid
 from hpcarrays.io.writing import DATA_SUFFIXES, check_target, write_dataset
+from hpcarrays.progress import Report
+from hpcarrays.resident.simulation import last_ending
 
 from . import starts
 from .loading import load_stencil
+from .simulating import NamedSimulation, parse_stores
 from .stencils import STENCILS
 
 _Text = str | None
+_Count = int | None
+_EVERY = "Steps between two of them. By default, a tenth of --steps."
 
 
 def stencil(
@@ -64,6 +69,18 @@ def stencil(
         Path | None, typer.Option(help="Draw the start and the result here: .png.")
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace existing files.")] = False,
+    tol: Annotated[
+        float | None, typer.Option(help="Stop once a step changes no cell by more than this.")
+    ] = None,
+    check_every: Annotated[_Count, typer.Option(help="Steps between tests of --tol: 100.")] = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(help="Keep the last step here, and go on from it.")
+    ] = None,
+    checkpoint_every: Annotated[_Count, typer.Option(help=_EVERY)] = None,
+    snapshots: Annotated[
+        Path | None, typer.Option(help="Add the fields to this Zarr store as the run goes.")
+    ] = None,
+    snapshot_every: Annotated[_Count, typer.Option(help=_EVERY)] = None,
 ) -> None:
     """Run a stencil for some steps, on a file or on a generated grid."""
     from hpcarrays.cli.meter import Meter
@@ -75,6 +92,10 @@ def stencil(
             check_target(path, suffixes, overwrite)
     if (source and shape) or (variable and not source):
         raise BadValueError("--shape is for a generated grid, and --variable is for an --input.")
+    if check_every is not None and tol is None:
+        raise BadValueError("--check-every goes with --tol.")
+    kept = (checkpoint, checkpoint_every), (snapshots, snapshot_every)
+    stores = parse_stores(*kept, steps, [source, output, plot])
     chosen = load_stencil(name)
     if source:
         grid = inputs.read_grid(chosen, source, variable, dims, chunks)
@@ -89,21 +110,33 @@ def stencil(
 
     call = chosen.__signature__.bind_partial()
     call.arguments.update(zip(chosen.__signature__.parameters, values, strict=True))
-    options: dict[str, Any] = {"boundary": rules, "dims": grid.dims, "chunks": grid.chunks}
+    options = {"boundary": rules, "dims": grid.dims, "backend": backend, **call.kwargs}
+    resident, meter, began = bool(stores) or tol is not None, Meter(), time.perf_counter()
     try:
-        results = iterate(
-            chosen, *call.args, **call.kwargs, steps=steps, backend=backend, **options
-        )
+        lazy = 0 if resident else steps
+        results = iterate(chosen, *call.args, steps=lazy, chunks=grid.chunks, **options)
     except BadTypeError as error:
         raise BadTypeError(f"{error}{' --dtype converts it.' * ('astype' in str(error))}") from None
     results = results if isinstance(results, tuple) else (results,)
-
-    dataset = inputs.labelled_like(grid, results)
     if source and output:
-        inputs.check_nothing_lost(source, output, dataset)
+        inputs.check_nothing_lost(source, output, inputs.labelled_like(grid, results))
 
-    meter, began = Meter(), time.perf_counter()
-    with _reading(source), meter.watching(chosen.__name__, max(grid.field.size * steps, 1)):
+    if resident:
+        with _reading(source):
+            simulation = NamedSimulation(chosen, *call.args, **options, **stores)
+            if first := simulation.step:
+                print(f"Going on from step {first:,} of {checkpoint}", flush=True)
+            every = 100 if check_every is None else check_every
+            ended = simulation.run_to(steps, tol, check_every=every, progress=True)
+        results, steps = tuple(ended.chunk(grid.chunks).values()), simulation.step
+        ending = last_ending(simulation)
+        meter.add(Report(ending.backend, grid.field.size * (steps - first), 0, ending.seconds))
+        if tol is not None:
+            state = "Converged" if ended.attrs["converged"] else "Not converged"
+            print(f"{state} to {tol:g} at step {steps:,}")
+    dataset = inputs.labelled_like(grid, results)
+
+    with _reading(source), meter.watching(chosen.__name__, max(grid.field.size * lazy, 1)):
         before = preview(values[0], grid.dims).compute() if plot else None
         if output:
             write_dataset(dataset, output, overwrite)
@@ -120,7 +153,7 @@ def stencil(
     )
     if plot and before is not None:
         draw_panels({"start": before, f"after {steps:,} steps": after.compute()}, plot, overwrite)
-    written = [str(path) for path in (output, plot) if path]
+    written = [str(path) for path in (output, plot, snapshots, checkpoint) if path]
     print(
         f"Wrote {' and '.join(written)}" if written else "Nothing was kept: see --output and --plot"
     )

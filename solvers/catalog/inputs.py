@@ -18,11 +18,11 @@ from hpcarrays.cli.options import parse_dim, parse_number, parse_sizes
 from hpcarrays.errors import BadValueError, TooLargeError
 from hpcarrays.graph.arrays import chunked, parse_chunks
 from hpcarrays.graph.rounds import MAX_TASKS
+from hpcarrays.io.labels import default_dims
 from hpcarrays.io.reading import (
     CHUNK_BYTES,
     choose_chunks,
     contents,
-    default_dims,
     find_variable,
     lazily,
     list_variables,

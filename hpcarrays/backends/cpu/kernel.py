@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import array
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from hpcarrays.backends.cpu.structs import Grid, Sweep
 from hpcarrays.backends.cpu.threads import CORES
 from hpcarrays.backends.cpu.tiling import Tiler
 from hpcarrays.backends.kernel import Problem, check_type
-from hpcarrays.backends.pieces import Piece, unrolled
+from hpcarrays.backends.pieces import Copies, Piece, paste, unrolled
 from hpcarrays.errors import BadTypeError
 from hpcarrays.layout.box import Box, hull
 from hpcarrays.layout.partition import Partition
@@ -54,50 +55,73 @@ class CpuKernel:
         whole = hull([room, *targets])
         updated = len(program.outputs)
         results = [Piece(whole, new_array(whole.shape, t)) for t in program.dtypes[:updated]]
+        written = results
         with CORES.claim():
             for i, target in enumerate(targets):
                 taken = left[i] - left[i + 1]
                 with working(self.name, box.size * taken):
-                    self._sweep(fields, results, target, taken, i > 0, threads)
-                fields[:updated] = [[result.view(target)] for result in results]
+                    self.prepare(fields, target, taken, written, CORES.share(threads))()
+                written = [result.view(target) for result in results]
+                fields[:updated] = [[piece] for piece in written]
         return [result.view(room).data for result in results]
 
-    def _sweep(
+    def round_steps(self, shape: tuple[int, ...]) -> tuple[int, int]:
+        extent = self._grid.on_axes(shape, 1)[1:]
+        return self._tiler.steps_per_sweep(extent), self._tiler.most_steps(extent)
+
+    def hold(self, fields: Sequence[Sequence[Piece]], box: Box, steps: int) -> list[Piece]:
+        held = [_native(own) for own, *_ in fields]
+        for field in range(len(self._program.outputs)):
+            held[field] = Piece(box, new_array(box.shape, self._program.dtypes[field]))
+            paste(fields[field][:1], held[field])
+        return held
+
+    def prepare(
         self,
         fields: Sequence[Sequence[Piece]],
-        results: Sequence[Piece],
-        target: Box,
+        box: Box,
         steps: int,
-        in_place: bool,
+        results: Sequence[Piece],
         threads: int,
-    ) -> None:
-        grid = self._grid
-        threads = min(CORES.share(threads), target.size * steps // _WORK_PER_THREAD + 1)
-        split = Partition.compact(target.shape, threads, self._cut_costs)
-        runs = []
+    ) -> Callable[[], None]:
+        """One sweep."""
+        grid, in_place = self._grid, fields[0][0].data is results[0].data
+        threads = min(threads, box.size * steps // _WORK_PER_THREAD + 1)
+        split = Partition.compact(box.shape, threads, self._cut_costs)
+        runs, saved = [], []
         for index in split:
-            part = split.box(index).shift(target.start)
+            part = split.box(index).shift(box.start)
             window = part.grow(grid.reach, steps) & grid.stored
             sources = [unrolled(pieces, window, self._domain) for pieces in fields]
-            for field in range(len(results) if in_place else 0):
+            for field, result in enumerate(results if in_place else ()):
                 # What lies around a part is overwritten meanwhile, by other threads or by itself.
-                rims = [p.copy(rim) for p in sources[field] for rim in (p.box & window).minus(part)]
-                sources[field] = [results[field].view(part), *rims]
-            owned, stored = (grid.on_axes(box.shape, 1)[1:] for box in (part, window))
+                rims = [
+                    (piece, Piece(rim, np.empty(rim.shape, piece.data.dtype)))
+                    for piece in unrolled(fields[field][:1], window, self._domain)
+                    for rim in (piece.box & window).minus(part)
+                ]
+                halos = unrolled(fields[field][1:], window, self._domain)
+                sources[field] = [result.view(part), *(rim for _, rim in rims), *halos]
+                saved += rims
+            owned, stored = (grid.on_axes(each.shape, 1)[1:] for each in (part, window))
             sweep = Sweep(steps, *self._tiler.tile(owned, stored, steps), in_place)
-            runs.append(functools.partial(self._run, part, sweep, results, sources))
-        CORES.run(runs, threads)
+            jobs = list(grid.jobs(part, sweep, results, sources))
+            runs.append(functools.partial(self._run, jobs, (results, sources)))
+        save_rims = Copies(saved)
 
-    def _run(
-        self, part: Box, sweep: Sweep, targets: Sequence[Piece], sources: Sequence[Sequence[Piece]]
-    ) -> None:
-        memory = scratch()
-        for job in self._grid.jobs(part, sweep, targets, sources):
+        def run() -> None:
+            save_rims()
+            CORES.run(runs, threads)
+
+        return run
+
+    def _run(self, jobs: Sequence[array.array[int]], arrays: object) -> None:
+        """Jobs hold raw addresses. `arrays` is here to keep what they point to."""
+        address, size = scratch()
+        for job in jobs:
             call = (job.buffer_info()[0], self._grid.packed, self._scalars)
-            while (needed := self._built.advance(*call, memory.ctypes.data, len(memory))) > len(
-                memory
-            ):
-                memory = scratch(needed)
+            while (needed := self._built.advance(*call, address, size)) > size:
+                address, size = scratch(needed)
 
 
 def _native(piece: Piece) -> Piece:

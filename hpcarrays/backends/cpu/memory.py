@@ -26,11 +26,13 @@ def new_array(shape: Sequence[int], dtype: str) -> Any:
     return _pages(size)[:size].view(dtype).reshape(shape)
 
 
-def scratch(size: int = 0) -> Any:
-    """This thread's scratch memory, of at least `size` bytes. Keeping it saves page faults."""
+def scratch(size: int = 0) -> tuple[int, int]:
+    """The address and size of this thread's scratch memory. Keeping it saves page faults."""
     if not hasattr(_local, "memory") or len(_local.memory) < size:
         _local.memory = _pages(max(size, 2 * _HUGE_PAGE))
-    return _local.memory
+        _local.place = _local.memory.ctypes.data, len(_local.memory)
+    place: tuple[int, int] = _local.place
+    return place
 
 
 def _pages(size: int) -> Any:

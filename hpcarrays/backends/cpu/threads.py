@@ -32,6 +32,9 @@ class _Cores:
 
     def run(self, jobs: Sequence[Callable[[], object]], threads: int) -> None:
         """Run the jobs on this thread and `threads - 1` more. Each takes the next when idle."""
+        if len(jobs) == 1:
+            jobs[0]()
+            return
         pending = iter(jobs)
 
         def work() -> None:

@@ -44,6 +44,12 @@ class Tiler:
             self._chosen[extent] = self._best_steps(extent)
         return self._chosen[extent]
 
+    def most_steps(self, extent: tuple[int, ...]) -> int:
+        """The most that one sweep can take, before its tiles are more overlap than cells."""
+        fitting = (s for s in _STEPS if 2 * s * self._halo[2] <= self._largest(s)[1])
+        most = min(max(fitting, default=1), 32 if self._ndim == 3 else _STEPS[-1])
+        return max(most, self.steps_per_sweep(extent))
+
     def tile(self, owned: tuple[int, ...], stored: tuple[int, ...], steps: int) -> tuple[int, int]:
         """The rows and cells of equal tiles for `owned`, whose steps read `stored`."""
 

@@ -19,7 +19,7 @@ from hpcarrays.backends.gpu.device import Device
 from hpcarrays.backends.gpu.shapes import LaunchShape
 from hpcarrays.backends.gpu.source import field_starts, write_source
 from hpcarrays.backends.kernel import Problem
-from hpcarrays.backends.pieces import Piece, paste, unrolled
+from hpcarrays.backends.pieces import Copies, Piece, unrolled
 from hpcarrays.layout.boundary import Constant, Rule, Word, source_cell
 from hpcarrays.layout.box import Box, Span
 from hpcarrays.stencils.expression import Program
@@ -84,8 +84,18 @@ class Block:
         updated = len(program.outputs)
         self.old, self.next = (self._allocate(range(updated)) for _ in range(2))
         self.unchanged = self._allocate(range(updated, len(program.fields)))
-        for pieces, target in zip(fields, self.old + self.unchanged, strict=True):
-            paste(unrolled(pieces, box, setup.problem.domain), Piece(box, target.view(box).data))
+        self._window = box
+        self.gathering(fields)()
+
+    def gathering(self, fields: Sequence[Sequence[Piece]], held: bool = False) -> Copies:
+        """The copies that fill the first fields. If `held`, their first pieces are in place."""
+        window, domain = self._window, self._setup.problem.domain
+        return Copies(
+            (piece, target.view(window))
+            for pieces, target in zip(fields, self.old + self.unchanged, strict=False)
+            for piece in unrolled(pieces, window, domain)
+            if not (held and piece is pieces[0])
+        )
 
     def swap(self) -> None:
         self.old, self.next = self.next, self.old

@@ -12,7 +12,7 @@ from hpcarrays.backends.gpu.device import open_device
 from hpcarrays.backends.gpu.search import fastest
 from hpcarrays.backends.gpu.shapes import LaunchShape, launch_shapes
 from hpcarrays.backends.kernel import Problem, check_type
-from hpcarrays.backends.pieces import Piece, paste
+from hpcarrays.backends.pieces import Copies, Piece, paste
 from hpcarrays.errors import UnavailableError
 from hpcarrays.layout.box import Box, hull
 from hpcarrays.progress import working
@@ -21,6 +21,7 @@ _LARGE_BLOCK = 2**24
 """Cells. Below this a launch takes no longer than Python needs to queue it."""
 
 _WORTH_A_SEARCH = 2**34  # cells times steps
+_MOST_IN_A_ROUND = 256
 
 
 class GpuKernel:
@@ -62,6 +63,45 @@ class GpuKernel:
             device.finish()
         return [device.to_chunk(result.data) for result in results]
 
+    def round_steps(self, shape: tuple[int, ...]) -> tuple[int, int]:
+        return 2 * max(each.steps for each in self._shapes), _MOST_IN_A_ROUND
+
+    def hold(self, fields: Sequence[Sequence[Piece]], box: Box, steps: int) -> list[Piece]:
+        domain = self._problem.domain
+        self._held_shape = shape = self._choose_shape(fields, box, _WORTH_A_SEARCH)
+        # Fewer steps, or a smaller box, may leave a period open that these steps would close.
+        reached = [box, domain.needs(box, steps), *domain.targets(box, [steps - 1])]
+        window = domain.needs(hull(reached), shape.steps).grow(domain.reach, shape.steps)
+        self._held = Block(self._setup, fields, window)
+        return [piece.view(box) for piece in self._held.old + self._held.unchanged]
+
+    def prepare(
+        self,
+        fields: Sequence[Sequence[Piece]],
+        box: Box,
+        steps: int,
+        results: Sequence[Piece],
+        threads: int,
+    ) -> Callable[[], None]:
+        in_place = fields[0][0].data is results[0].data
+        shape = self._held_shape if in_place else self._choose_shape(fields, box, steps)
+        shapes, targets, window = self._plan(box, steps, box, shape)
+        block = self._held if in_place else Block(self._setup, fields, window)
+        gather = block.gathering(fields[: len(results)], in_place)
+        first = block.old
+        last = block.next if len(shapes) % 2 else first
+        moved = [] if in_place and last is first else zip(last, results, strict=True)
+        scatter = Copies((piece.view(box), result) for piece, result in moved)
+
+        def run() -> None:
+            gather()
+            self._queue(block, fields, shapes, targets)
+            scatter()
+            if block.old is not first:
+                block.swap()
+
+        return run
+
     def _choose_shape(self, fields: Sequence[Sequence[Piece]], box: Box, steps: int) -> LaunchShape:
         domain = self._problem.domain
         if domain.single_step or (box.size < _LARGE_BLOCK and self._core(box, 1) != box):
@@ -74,14 +114,31 @@ class GpuKernel:
     def _run(
         self, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box, shape: LaunchShape
     ) -> list[Piece]:
-        domain, updated = self._problem.domain, len(self._setup.program.outputs)
+        shapes, targets, window = self._plan(box, steps, room, shape)
+        block = Block(self._setup, fields, window)
+        self._queue(block, fields, shapes, targets)
+        return [piece.view(room) for piece in block.old]
+
+    def _plan(
+        self, box: Box, steps: int, room: Box, shape: LaunchShape
+    ) -> tuple[list[LaunchShape], list[Box], Box]:
+        """Each pass's shape and target, and the cells that their buffers span."""
+        domain = self._problem.domain
         whole, rest = divmod(steps, shape.steps)
         shapes = [shape] * whole + [self._shapes[-1]] * rest
         left = (steps - taken for taken in itertools.accumulate(s.steps for s in shapes))
         targets = list(domain.targets(box, left))
         window = hull([room, domain.needs(targets[0], shapes[0].steps), targets[0], box])
-        block = Block(self._setup, fields, window.grow(domain.reach, shapes[0].steps))
-        for field in range(updated, len(fields)):
+        return shapes, targets, window.grow(domain.reach, shapes[0].steps)
+
+    def _queue(
+        self,
+        block: Block,
+        fields: Sequence[Sequence[Piece]],
+        shapes: Sequence[LaunchShape],
+        targets: Sequence[Box],
+    ) -> None:
+        for field in range(len(block.old), len(fields)):
             block.fill(field, self._read_by(targets[0], 1), ())
 
         # A pass is its shape, the cells that it starts from (all, at first), and those it computes.
@@ -94,7 +151,6 @@ class GpuKernel:
             else:
                 for _ in range(count):
                     one()
-        return [piece.view(room) for piece in block.old]
 
     def _queue_alike(self, one: Callable[[], None], count: int) -> None:
         """Two passes bring the buffers back to where they were, so a pair can be replayed."""

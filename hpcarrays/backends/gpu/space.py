@@ -1,0 +1,60 @@
+"""A device's memory, for blocks that stay on it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.backends.gpu.arrays import DeviceArray, allocate, c_strides, download, upload
+from hpcarrays.backends.gpu.device import Device, open_device
+from hpcarrays.backends.space import Message, Space
+
+
+class DeviceMessage(Message):
+    def __init__(self, device: Device, size: int) -> None:
+        self._device = device
+        self.memory = allocate(device, size)
+        self.host = device.pinned(max(size, 1))[:size]
+
+    def view(self, offset: int, shape: Sequence[int], dtype: np.dtype[Any]) -> Any:
+        strides = c_strides(shape, dtype.itemsize)
+        return DeviceArray(self._device, self.memory, offset, tuple(shape), strides, dtype)
+
+
+class DeviceSpace(Space):
+    def __init__(self, backend: str) -> None:
+        self.device = open_device(backend)
+
+    def lane(self, urgent: bool) -> AbstractContextManager[None]:
+        return self.device.lane(urgent)
+
+    def empty(self, shape: Sequence[int], dtype: Any) -> Any:
+        return DeviceArray.empty(self.device, shape, dtype)
+
+    def message(self, size: int) -> Message:
+        return DeviceMessage(self.device, size)
+
+    def stage_out(self, messages: Iterable[DeviceMessage]) -> None:
+        for message in messages:
+            if message.host.size:
+                self.device.read(message.memory, 0, message.host)
+        self.device.finish()
+
+    def stage_in(self, messages: Iterable[DeviceMessage]) -> None:
+        for message in messages:
+            if message.host.size:
+                self.device.write(message.memory, 0, message.host)
+
+    def from_chunk(self, chunk: Any) -> Any:
+        if isinstance(chunk, np.ndarray):
+            return upload(self.device, chunk)
+        return self.device.from_chunk(chunk)
+
+    def to_chunk(self, array: Any) -> Any:
+        return self.device.to_chunk(array)
+
+    def to_host(self, array: Any) -> Any:
+        return download(array)

@@ -1,0 +1,62 @@
+"""Where a back end keeps its arrays: host memory here, and a device's in `gpu/space.py`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.backends.choice import is_on_device
+
+_NO_LANE = nullcontext()
+
+
+class Message:
+    """Bytes that go to or come from one peer. A transport sees `host`; copies go through views."""
+
+    def __init__(self, size: int) -> None:
+        self.host = np.zeros(size, np.uint8)
+
+    def view(self, offset: int, shape: Sequence[int], dtype: np.dtype[Any]) -> Any:
+        size = math.prod(shape) * dtype.itemsize
+        return self.host[offset : offset + size].view(dtype).reshape(shape)
+
+
+class Space:
+    def lane(self, urgent: bool) -> AbstractContextManager[None]:
+        """See `Device.lane`."""
+        return _NO_LANE
+
+    def empty(self, shape: Sequence[int], dtype: Any) -> Any:
+        return np.empty(shape, dtype)
+
+    def message(self, size: int) -> Message:
+        return Message(size)
+
+    def stage_out(self, messages: Iterable[Any]) -> None:
+        """Bring what was written through views to `host`."""
+
+    def stage_in(self, messages: Iterable[Any]) -> None:
+        """Bring `host` to the views."""
+
+    def from_chunk(self, chunk: Any) -> Any:
+        """A NumPy or CuPy array as one of this space. It is copied only if it lives elsewhere."""
+        return chunk
+
+    def to_chunk(self, array: Any) -> Any:
+        """The same memory, as a NumPy or CuPy array."""
+        return array
+
+    def to_host(self, array: Any) -> Any:
+        return array
+
+
+def open_space(backend: str) -> Space:
+    if not is_on_device(backend):
+        return Space()
+    from hpcarrays.backends.gpu.space import DeviceSpace
+
+    return DeviceSpace(backend)

@@ -1,0 +1,159 @@
+"""A Dask cluster on the ranks of an MPI job: a worker on each, and the scheduler on rank 0 too.
+
+The workers have no nannies, since MPI cannot be used in a child process.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import contextlib
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from concurrent.futures import Future
+from typing import Any, NoReturn
+
+import cryptography  # noqa: F401  Security.temporary needs it, and only rank 0 would find out.
+from dask.system import CPU_COUNT
+from distributed import Client, Scheduler, SchedulerPlugin, Security, Worker
+from distributed.system import MEMORY_LIMIT
+from distributed.utils import get_ip
+from mpi4py import MPI
+
+from hpcarrays.cluster.local import LOOPBACK, OwningClient
+from hpcarrays.errors import UnavailableError
+from hpcarrays.resident.teams.cluster import start_timeout
+
+_ENDING = 20.0  # seconds
+_used = threading.Event()
+
+
+def start_under_mpi(ranks: int, threads: int | None) -> Client:
+    world = MPI.COMM_WORLD
+    if _used.is_set():
+        raise UnavailableError(
+            "Under MPI, connect() works once: the other ranks end with its client. Keep that open."
+        )
+    if world.size != ranks:
+        raise UnavailableError(
+            f"The launcher started {ranks} tasks, but MPI sees {world.size}. Give srun the "
+            "--mpi= that this MPI library speaks, such as --mpi=pmi2 or --mpi=pmix."
+        )
+    _used.set()
+    logging.getLogger("distributed").setLevel(logging.WARNING)
+    if not _meet(start_timeout()):
+        _abort(f"Not every rank reached connect() in {start_timeout():g} s.")
+    hosts, options = _share_out(threads)
+    # The scheduler runs whatever it is sent, so only the job's ranks get these credentials.
+    security = world.bcast(None if world.rank else Security.temporary())
+    options |= {"security": security, "protocol": "tls", "dashboard_address": f"{LOOPBACK}:0"}
+    if world.rank:
+        _serve(options)
+    return _Leader(LOOPBACK if hosts == 1 else get_ip(), options).client
+
+
+def _share_out(threads: int | None) -> tuple[int, dict[str, Any]]:
+    """How many machines there are, and this rank's share of its own."""
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(CPU_COUNT))
+    places = MPI.COMM_WORLD.allgather((socket.gethostname(), cores))
+    here = [theirs for host, theirs in places if host == socket.gethostname()]
+    rivals = sum(not cores.isdisjoint(theirs) for theirs in here)
+    return len({host for host, _ in places}), {
+        "name": MPI.COMM_WORLD.rank,
+        "nthreads": threads or max(CPU_COUNT // rivals, 1),
+        "memory_limit": MEMORY_LIMIT // len(here),
+    }
+
+
+def _serve(options: dict[str, Any]) -> NoReturn:
+    """The life of every rank but 0."""
+
+    async def work() -> None:
+        async with Worker(address, death_timeout=start_timeout(), **options) as worker:
+            await worker.finished()
+
+    address = MPI.COMM_WORLD.bcast(None)
+    # These reach every rank, and are for the script to answer.
+    for number in (signal.SIGINT, signal.SIGUSR1):
+        signal.signal(number, signal.SIG_IGN)
+    try:
+        asyncio.run(work())
+    except Exception as error:
+        _abort(f"The worker on rank {MPI.COMM_WORLD.rank} failed: {error!r}")
+    if not _meet(_ENDING):
+        _abort(f"Rank {MPI.COMM_WORLD.rank} has lost the scheduler on rank 0.")
+    _meet(float("inf"))  # MPI's own wait at exit spins, and the script may go on for long.
+    sys.exit(0)
+
+
+class _Leader(SchedulerPlugin):
+    """Rank 0: the scheduler and a worker run on another thread, and the script on this one."""
+
+    def __init__(self, host: str, options: dict[str, Any]) -> None:
+        self._ending = False
+        started: Future[str] = Future()
+        self._thread = threading.Thread(
+            target=lambda: asyncio.run(self._host(host, options, started)), daemon=True
+        )
+        self._thread.start()
+        try:
+            address = MPI.COMM_WORLD.bcast(started.result())
+            self.client = OwningClient(address, self._end, security=options["security"])
+            self.client.wait_for_workers(MPI.COMM_WORLD.size, start_timeout())
+        except Exception as error:
+            _abort(f"The cluster did not start: {error!r}")
+        atexit.register(self._at_exit)
+
+    def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
+        """Not every launcher ends a job that has lost a rank, and MPI cannot go on without it."""
+        if not self._ending:
+            _abort(f"The worker {worker} has gone. Run again to go on from the last checkpoint.")
+
+    async def _host(self, host: str, options: dict[str, Any], started: Future[str]) -> None:
+        shared = {key: options[key] for key in ("security", "protocol", "dashboard_address")}
+        self._loop, self._over = asyncio.get_running_loop(), asyncio.Event()
+        try:
+            async with Scheduler(host=host, port=0, dashboard=False, **shared) as scheduler:
+                scheduler.add_plugin(self)
+                async with Worker(scheduler.address, **options):
+                    started.set_result(scheduler.address)
+                    await self._over.wait()
+                    await scheduler.close()
+        except Exception as error:
+            if started.done():
+                raise
+            started.set_exception(error)
+
+    def _end(self) -> None:
+        self._ending = True
+        with contextlib.suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self._over.set)
+        self._thread.join(_ENDING)
+        if not _meet(_ENDING):
+            _abort("Not every rank's worker closed.")
+
+    def _at_exit(self) -> None:
+        self.client.close()
+        _meet(_ENDING)
+
+
+def _meet(seconds: float) -> bool:
+    """Whether all ranks got here in time."""
+    request, deadline = MPI.COMM_WORLD.Ibarrier(), time.monotonic() + seconds
+    while not request.Test():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.005)
+    return True
+
+
+def _abort(message: str) -> NoReturn:
+    print(f"Error: {message}", file=sys.stderr, flush=True)
+    sys.stdout.flush()
+    time.sleep(0.2)  # The launcher drops what it has not yet passed on.
+    MPI.COMM_WORLD.Abort(1)

@@ -1,0 +1,143 @@
+"""The block program of a `Simulation`: steps, with checks, snapshots and checkpoints between."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hpcarrays.backends.kernel import Problem
+from hpcarrays.layout.partition import Partition
+from hpcarrays.resident.convergence import Convergence
+from hpcarrays.resident.stepping import Stepper
+from hpcarrays.resident.storage.checkpoint import Saving
+from hpcarrays.resident.storage.parallel import Writer
+from hpcarrays.resident.storage.snapshots import Recording
+from hpcarrays.resident.teams.team import Result, Seat
+from hpcarrays.resident.transports.collectives import Gathering
+
+_POLL = 0.25  # seconds
+
+
+class Position(NamedTuple):
+    """A step, and the largest change in it, if that was measured."""
+
+    step: int
+    change: float | None = None
+
+
+class Goal(NamedTuple):
+    step: int
+    tolerance: float | None
+    check_every: int
+
+    def is_checked(self, step: int) -> bool:
+        return self.tolerance is not None and not step % self.check_every
+
+    def has_converged(self, at: Position) -> bool:
+        if self.tolerance is None or at.change is None:
+            return False
+        return self.is_checked(at.step) and at.change <= self.tolerance
+
+
+class Ending(NamedTuple):
+    """`seconds` were spent on steps and exchanges. `signal` is the one that was heard, or 0."""
+
+    position: Position
+    signal: int
+    seconds: float
+    backend: str
+
+
+@dataclass(frozen=True)
+class Course:
+    """With `restores`, the updated fields come from the checkpoint, and only the others as chunks.
+
+    With `on_host`, the results are NumPy's, wherever they were computed.
+    """
+
+    problem: Problem
+    backend: str
+    partition: Partition
+    depth: int | None
+    start: Position
+    goal: Goal
+    saving: Saving | None
+    recording: Recording | None
+    restores: bool
+    on_host: bool
+
+    def __call__(self, seat: Seat, chunks: Sequence[Any]) -> Result:
+        for store in (self.saving, self.recording):
+            if store:
+                store.claim.verify()
+        with contextlib.closing(self._set_up(seat, chunks)) as stepper:
+            ending = self._step(seat, stepper)
+            space = stepper.space
+            with space.lane(True):
+                if self.on_host:
+                    return Result([space.to_host(own.data) for own in stepper.own], ending)
+                return Result([space.to_chunk(own.data.copy()) for own in stepper.own], ending)
+
+    def _set_up(self, seat: Seat, chunks: Sequence[Any]) -> Stepper:
+        if self.saving and self.restores:
+            chunks = [*self.saving.restore(seat, self.partition), *chunks]
+        return Stepper(seat, self.problem, self.backend, self.partition, self.depth, chunks)
+
+    def _step(self, seat: Seat, stepper: Stepper) -> Ending:
+        goal, saving, recording, at = self.goal, self.saving, self.recording, self.start
+        writer = Writer(seat, self.partition, stepper.space)
+        convergence, poll = Convergence(seat, stepper, goal.tolerance or 0.0), _Poll(seat)
+        periods = [store.every for store in (saving, recording) if store and store.every]
+        periods += [goal.check_every] * (goal.tolerance is not None)
+        signal, seconds = 0, 0.0
+        while True:
+            over = at.step == goal.step or bool(signal) or goal.has_converged(at)
+            # The snapshot goes first: a run that resumes from this step may not take it again.
+            if recording and not at.step % recording.every:
+                recording = recording.append(writer, stepper.own, at.step)
+            if saving and (over or (at is not self.start and saving.is_due(at.step))):
+                saving = saving.save(writer, stepper.own, *at)
+            if over:
+                seat.report(at.step)
+                signal = max(signal, int(seat.collectives.all_reduce(seat.signal(), np.maximum)))
+                return Ending(at, signal, seconds, stepper.kernel.name)
+
+            steps = min(stepper.depth, goal.step - at.step, *[n - at.step % n for n in periods])
+            began, change = time.perf_counter(), None
+            poll.start()
+            if goal.is_checked(at.step + steps):
+                change = convergence.advance(steps)
+            else:
+                stepper.advance(steps)
+            at = Position(at.step + steps, change)
+            signal = poll.finish(at.step)
+            seconds += time.perf_counter() - began
+
+
+class _Poll:
+    """Now and then, the blocks tell each other of signals. That travels under a round's work."""
+
+    def __init__(self, seat: Seat) -> None:
+        self._seat, self._gathering = seat, Gathering(seat.link, 16)
+        self._rounds, self._left, self._last = 1, 1, time.perf_counter()
+
+    def start(self) -> None:
+        self._left -= 1
+        if not self._left:
+            now = time.perf_counter()
+            rounds = int(self._rounds * min(_POLL / max(now - self._last, 1e-9), 4))
+            self._gathering.start(np.array([self._seat.signal(), max(rounds, 1)]), "poll")
+            self._last = now
+
+    def finish(self, step: int) -> int:
+        if self._left:
+            return 0
+        signals, rounds = self._gathering.finish().T
+        self._left = self._rounds = int(rounds.min())
+        self._seat.report(step)
+        return int(signals.max())

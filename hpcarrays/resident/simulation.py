@@ -1,0 +1,289 @@
+"""`Simulation`: a stencil whose blocks stay on their workers, and that goes on after a failure."""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+import signal
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hpcarrays.backends.choice import check_backend, is_on_device, make_kernel
+from hpcarrays.errors import BadTypeError, BadValueError, Interrupted
+from hpcarrays.graph.arguments import parse_arguments
+from hpcarrays.graph.arrays import is_in_memory, require_graphs
+from hpcarrays.graph.rounds import set_steps
+from hpcarrays.io.labels import as_dataset
+from hpcarrays.layout.axes import whole_number
+from hpcarrays.layout.partition import Partition
+from hpcarrays.progress import bar, is_watched
+from hpcarrays.resident.blocks import check_room, parse_blocks
+from hpcarrays.resident.course import Course, Ending, Goal, Position
+from hpcarrays.resident.signals import Trap
+from hpcarrays.resident.storage.checkpoint import Checkpoint, last_saved, open_checkpoint
+from hpcarrays.resident.storage.identity import identify
+from hpcarrays.resident.storage.snapshots import Snapshots, open_snapshots, stored_steps
+from hpcarrays.resident.teams.recovery import persevere
+from hpcarrays.resident.teams.team import Job, Placed, Team
+from hpcarrays.stencils.stencil import Stencil, program_of
+from hpcarrays.stencils.stencil import stencil as as_stencil
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_LAST_STEP = 2**62
+
+
+class Simulation:
+    """A long run of a stencil, with no scheduler between its steps.
+
+    The stencil, its arguments, `boundary`, `dims` and `backend` are as in `iterate`, and so are
+    the bits of the result. Arrays in memory are copied, unless they are read-only.
+
+    Parameters
+    ----------
+    checkpoint
+        If it holds this simulation, the run goes on from there. If it holds another, it is refused.
+    snapshots
+        Where the workers write the fields every so many steps.
+    chunks
+        The blocks, in any of Dask's forms. By default there is one for each worker.
+
+    Examples
+    --------
+    >>> sim = Simulation(lambda u: u[-1] + u[1], np.array([0, 0, 1, 0, 0]), boundary=0)
+    >>> sim.run_to(2)["u"].values
+    array([1, 0, 2, 0, 1])
+    >>> sim.step
+    2
+    """
+
+    def __init__(
+        self,
+        stencil: Stencil | Callable[..., Any],
+        /,
+        *args: Any,
+        boundary: Any = "fixed",
+        dims: Any = None,
+        chunks: Any = None,
+        backend: str = "auto",
+        checkpoint: Checkpoint | None = None,
+        snapshots: Snapshots | None = None,
+        **kwargs: Any,
+    ) -> None:
+        require_graphs()
+        _check_stores(checkpoint, snapshots)
+        stencil = as_stencil(stencil)
+        self._given = given = parse_arguments(stencil, args, kwargs, boundary, dims)
+        given.arrays[:] = map(_kept, given.arrays)
+        self._metas = [getattr(array, "_meta", array) for array in given.arrays]
+        check_backend(backend, self._metas, lambda: False)
+        self._blocks = parse_blocks(chunks, given.arrays[0], given.names)
+        self._backend, self._checkpoint, self._snapshots = backend, checkpoint, snapshots
+        program = program_of(stencil)
+        self._names, self._updated = program.fields, len(program.outputs)
+        self._template()  # Labels that clash are refused now, and not after the run.
+        self._identity = identify(program, given) if checkpoint or snapshots else {}
+        if snapshots:
+            stored_steps(Path(snapshots.path), self._identity, self._names)
+        # Each field as it is at `_at`, if the workers still hold it.
+        self._placed: list[Placed] = []
+        self._at = self._saved()
+        self._ending: Ending | None = None
+
+    @property
+    def step(self) -> int:
+        """The step that the simulation has reached."""
+        return self._at.step
+
+    def run_to(
+        self,
+        step: int,
+        tol: float | None = None,
+        *,
+        check_every: int = 100,
+        progress: bool | None = None,
+    ) -> xr.Dataset:
+        """Run now, up to `step`.
+
+        Parameters
+        ----------
+        tol
+            Stop at the first multiple of `check_every` steps whose last step changed no cell by
+            more than this. NaN does not count.
+        progress
+            Whether to show a bar. By default, only in a terminal or a notebook.
+
+        Returns
+        -------
+        The updated fields, named after the stencil's arguments, as Dask arrays on the workers.
+        They never change. `attrs["step"]` is their step; with `tol`, `attrs["converged"]` is 1
+        or 0.
+
+        Raises
+        ------
+        Interrupted
+            After SIGTERM or SIGUSR1, once the checkpoint is written.
+        """
+        goal = _parse_goal(step, tol, check_every)
+        self._refuse_below(goal, self.step)
+        name, trap = self._given.problem.update.program.name, Trap() if self._checkpoint else None
+        with contextlib.ExitStack() as stack:
+            shown = is_watched() if progress is None else progress
+            show = stack.enter_context(bar(name, goal.step, self.step)) if shown else _unseen
+            if trap:
+                trap.arm()
+                stack.callback(trap.disarm)
+            try:
+                persevere(
+                    lambda team: self._attempt(team, goal, trap, show), lambda: self._saved().step
+                )
+            except BaseException:
+                with contextlib.suppress(Exception):
+                    self._catch_up(self._saved())
+                raise
+        self._stop_if(last_ending(self).signal or (trap.caught if trap else 0))
+        dataset = self._labelled([placed.lazy() for placed in self._placed[: self._updated]])
+        dataset.attrs["step"] = self.step
+        if tol is not None:
+            dataset.attrs["converged"] = int(goal.has_converged(self._at))
+        return dataset
+
+    def _attempt(
+        self, team: Team, goal: Goal, trap: Trap | None, show: Callable[[int], None]
+    ) -> None:
+        problem, workers = self._given.problem, team.workers
+        backend = check_backend(self._backend, self._metas, workers.have_gpus)
+        if workers.local:
+            backend = make_kernel(problem, backend).name
+        partition = self._blocks or workers.split(problem.domain)
+        self._check_room(team, partition, backend)
+        identity = self._identity, self._names
+        with contextlib.ExitStack() as stack:
+            saving = recording = None
+            if self._checkpoint:
+                saving = stack.enter_context(open_checkpoint(self._checkpoint, *identity))
+            saved = self._saved()
+            self._refuse_below(goal, saved.step)
+            self._catch_up(saved)
+            if not (self._placed and all(map(team.holds, self._placed))):
+                self._placed, self._at = [], saved
+            if saving and saving.last:
+                self._stop_if(trap.caught if trap else 0)
+            if self._snapshots:
+                store = open_snapshots(self._snapshots, *identity, partition, self._template)
+                recording = stack.enter_context(store)
+
+            restores = bool(saving and saving.last and not self._placed)
+            arrays = self._placed or self._given.arrays[self._updated * restores :]
+            inputs = team.place(arrays, partition)
+            course = Course(
+                problem,
+                backend,
+                partition,
+                set_steps(problem.domain),
+                self._at,
+                goal,
+                saving,
+                recording,
+                restores,
+                on_host=isinstance(self._metas[0], np.ndarray),
+            )
+            results, ending = team.run(Job(course, partition, backend, trap, show), inputs)
+        self._placed = [*results, *inputs[self._updated * (not restores) :]]
+        self._at, self._ending = ending.position, ending
+
+    def _check_room(self, team: Team, partition: Partition, backend: str) -> None:
+        sizes = [np.dtype(dtype).itemsize for dtype in self._given.problem.update.program.dtypes]
+        cells = self._given.problem.domain.box.size
+        whole = [n for n, a in zip(sizes, self._given.arrays, strict=True) if a.size == cells]
+        # An updated field is there as it came and as it is; a device has a third buffer.
+        updated = sum(sizes[: self._updated])
+        if not is_on_device(backend):
+            check_room(partition, sum(whole) + updated, team.workers)
+        elif team.workers.local:
+            from hpcarrays.graph.devices import device_memory
+
+            held = sum(whole) + sum(sizes) + updated
+            check_room(partition, held, team.workers, device_memory(backend))
+        else:
+            check_room(partition, 0, team.workers)
+
+    def _saved(self) -> Position:
+        path = self._checkpoint and Path(self._checkpoint.path)
+        last = path and last_saved(path, self._identity, self._names)
+        return Position(last.step, last.change) if last else Position(0)
+
+    def _catch_up(self, saved: Position) -> None:
+        """The checkpoint is ahead after a run that failed, or one by another process."""
+        if saved.step > self.step:
+            self._placed, self._at = [], saved
+
+    def _refuse_below(self, goal: Goal, step: int) -> None:
+        if goal.step < step:
+            fresh = " with another checkpoint" if self._checkpoint else ""
+            raise BadValueError(
+                f"The simulation is at step {step:,}, and cannot go back to {goal.step:,}. Give a "
+                f"later step, or start a new one{fresh}."
+            )
+
+    def _stop_if(self, number: int) -> None:
+        if number and self._checkpoint:
+            raise Interrupted(
+                f"{signal.Signals(number).name} stopped the run. The checkpoint "
+                f"{self._checkpoint.path} is at step {self.step:,}: run again to go on."
+            )
+
+    def _labelled(self, arrays: Sequence[Any]) -> xr.Dataset:
+        return as_dataset(dict(zip(self._names, arrays, strict=False)), self._given.given)
+
+    def _template(self) -> xr.Dataset:
+        """The labels, on arrays that take no memory, with their axes in the grid's order."""
+        fields = self._given.arrays[: self._updated]
+        dataset = self._labelled(
+            [np.broadcast_to(np.zeros((), a.dtype.name), a.shape) for a in fields]
+        )
+        return dataset.transpose(*next(iter(dataset.values())).dims)
+
+
+def last_ending(simulation: Simulation) -> Ending:
+    assert simulation._ending
+    return simulation._ending
+
+
+def _unseen(step: int) -> None:
+    pass
+
+
+def _kept(array: Any) -> Any:
+    """A run reads its inputs later, and again after a failure."""
+    changeable = is_in_memory(array) and getattr(array.flags, "writeable", True)
+    return array.copy() if changeable else array
+
+
+def _check_stores(checkpoint: object, snapshots: object) -> None:
+    for value, kind in ((checkpoint, Checkpoint), (snapshots, Snapshots)):
+        if not isinstance(value, kind | None):
+            name = kind.__name__
+            raise BadTypeError(f"{name.lower()} is {value!r}. Give a {name}(path, every=...).")
+    if isinstance(checkpoint, Checkpoint) and isinstance(snapshots, Snapshots):
+        first, second = Path(checkpoint.path), Path(snapshots.path)
+        if first.is_relative_to(second) or second.is_relative_to(first):
+            raise BadValueError(
+                f"The checkpoint {first} and the snapshots {second} need folders apart."
+            )
+
+
+def _parse_goal(step: object, tol: object, check_every: object) -> Goal:
+    last = whole_number(step, "The step to run to")
+    if last > _LAST_STEP:
+        raise BadValueError(f"The step to run to is {last}, past the limit of 2**62.")
+    if tol is not None and (isinstance(tol, bool) or not isinstance(tol, numbers.Real)):
+        raise BadTypeError(f"tol must be a number or None, not {tol!r}.")
+    if tol is not None and not float(tol) >= 0:
+        raise BadValueError(f"tol must be 0 or more, not {tol}.")
+    tolerance = None if tol is None else float(tol)
+    return Goal(last, tolerance, whole_number(check_every, "check_every", 1))

@@ -1,0 +1,1 @@
+"""What resident runs keep on disk: checkpoints and snapshots."""

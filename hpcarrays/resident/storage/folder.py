@@ -1,0 +1,96 @@
+"""A folder that one run writes to: its path, its lock, and changes that survive a crash."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from hpcarrays.errors import BadTypeError, BadValueError, HpcArraysError, StorageError
+
+LOCK, OWNER = ".lock", ".owner"
+
+
+def parse_path(path: object, what: str) -> Path:
+    """Absolute, since workers have other working folders."""
+    if not isinstance(path, str | os.PathLike):
+        raise BadTypeError(f"The path of {what} must be text or a Path, not {path!r}.")
+    if not str(path) or "://" in str(path) or "\0" in str(path):
+        raise BadValueError(f"The path of {what} must name a folder on disk, not {path!r}.")
+    return Path(path).expanduser().resolve()
+
+
+class Claim(NamedTuple):
+    """The right to write to `path`. It lapses when another run takes the lock in `folder`."""
+
+    path: Path
+    folder: Path
+    token: str
+
+    def verify(self) -> None:
+        """A block can outlive its client, and so its lock, by a moment."""
+        try:
+            owner = (self.folder / OWNER).read_text()
+        except OSError as error:
+            raise StorageError(
+                f"A worker cannot reach {self.path} ({error.strerror}). It must be on a file "
+                "system that the client and all workers share."
+            ) from None
+        if owner != self.token:
+            raise _in_use(self.path)
+
+
+@contextlib.contextmanager
+def claimed(path: Path, folder: Path) -> Iterator[Claim]:
+    """The system drops the lock if this process is killed."""
+    with writing(path):
+        lock = os.open(folder / LOCK, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise _in_use(path) from None
+        except OSError:
+            pass  # A file system without locks. There, the later run stops the earlier one.
+        claim = Claim(path, folder, uuid.uuid4().hex)
+        # In place, so that a checkpoint on a full disk can still be read.
+        with (
+            writing(path),
+            open(os.open(folder / OWNER, os.O_WRONLY | os.O_CREAT, 0o666), "w") as f,
+        ):
+            f.write(claim.token)
+        yield claim
+    finally:
+        os.close(lock)
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, HpcArraysError):
+            raise
+        raise StorageError(
+            f"{path} could not be written: {error.strerror or error}. What it held before is "
+            "untouched. Make room or mend the folder, and run again."
+        ) from error
+
+
+def flush(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _in_use(path: Path) -> StorageError:
+    return StorageError(
+        f"{path} is in use by another run. Wait for that to end, or give this one another path."
+    )

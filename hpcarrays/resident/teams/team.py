@@ -1,0 +1,114 @@
+"""What a block program is given, and what threads and clusters both offer it."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import dask.array as da
+from dask.array.utils import meta_from_array
+from dask.task_spec import DataNode, TaskRef
+
+from hpcarrays.graph.arrays import from_layer
+from hpcarrays.graph.workers import Workers
+from hpcarrays.layout.partition import Index, Partition
+from hpcarrays.resident.signals import Trap
+from hpcarrays.resident.transports.collectives import Collectives
+from hpcarrays.resident.transports.link import Link
+
+
+class Seat(NamedTuple):
+    """One block's place in a run.
+
+    Attributes
+    ----------
+    threads
+        How many cores the block may keep busy.
+    signal
+        The number of a signal that has reached the client or this process, or 0.
+    report
+        Tells the client how far the run is. Only block 0's is heard.
+    """
+
+    link: Link
+    collectives: Collectives
+    threads: int
+    signal: Callable[[], int]
+    report: Callable[[int], None]
+
+
+@dataclass
+class Result:
+    """A block's part of each resulting array. Only block 0's `value` reaches the client."""
+
+    arrays: list[Any]
+    value: Any
+
+    def summary(self) -> tuple[Any, list[Any]]:
+        return self.value, [meta_from_array(array) for array in self.arrays]
+
+
+Program = Callable[[Seat, Sequence[Any]], Result]
+"""It takes the block's part of each input, which it must not change."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """`trap` is the client's, if signals are to stop the program. `watcher` hears its reports."""
+
+    program: Program
+    partition: Partition
+    backend: str
+    trap: Trap | None = None
+    watcher: Callable[[int], None] = lambda step: None
+
+
+@dataclass(frozen=True)
+class Placed:
+    """An array in blocks that exist: arrays of this process, or futures on the workers `homes`."""
+
+    partition: Partition
+    homes: tuple[str, ...]
+    parts: dict[Index, Any]
+    meta: Any
+
+    def part(self, index: Index) -> Any:
+        """For a block of the grid, to which this array may broadcast."""
+        return self.parts[
+            tuple(min(i, n - 1) for i, n in zip(index, self.partition.counts, strict=True))
+        ]
+
+    def lazy(self) -> da.Array:
+        name = f"resident-{uuid.uuid4().hex}"
+        layer = {
+            (name, *index): part if isinstance(part, TaskRef) else DataNode((name, *index), part)
+            for index, part in self.parts.items()
+        }
+        return from_layer(layer, name, [], self.partition.chunks, self.meta)
+
+
+class Team(Protocol):
+    """Those who run one attempt at a job."""
+
+    workers: Workers
+
+    def holds(self, placed: Placed) -> bool:
+        """Whether the team can still reach all of the array."""
+        ...
+
+    def place(self, arrays: Sequence[Any], partition: Partition) -> list[Placed]:
+        """Bring each array, which may be `Placed` already, to where its blocks will run."""
+        ...
+
+    def run(self, job: Job, inputs: Sequence[Placed]) -> tuple[list[Placed], Any]:
+        """The resulting arrays, and block 0's value. If it raises, the blocks have stopped."""
+        ...
+
+
+def play(program: Program, seat: Seat, chunks: Sequence[Any]) -> Result:
+    result = program(seat, chunks)
+    # No message is left under way, and a block that still expects one finds out.
+    seat.collectives.barrier()
+    return result

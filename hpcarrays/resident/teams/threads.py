@@ -1,0 +1,90 @@
+"""A run in this process: a thread for each block."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from typing import Any
+
+import dask.array as da
+from dask.array.utils import meta_from_array
+from dask.base import compute
+
+from hpcarrays.graph.arrays import chunked
+from hpcarrays.graph.workers import Workers, thread_count
+from hpcarrays.layout.box import Box
+from hpcarrays.layout.partition import Partition
+from hpcarrays.resident.teams.team import Job, Placed, Result, Seat, play
+from hpcarrays.resident.transports.collectives import Collectives
+from hpcarrays.resident.transports.link import PATIENCE, Stopped
+from hpcarrays.resident.transports.mail import Mailbox, ThreadLink
+
+_GRACE = 10.0  # seconds for the blocks to stop
+
+
+class ThreadTeam:
+    def __init__(self, workers: Workers) -> None:
+        self.workers = workers
+
+    def holds(self, placed: Placed) -> bool:
+        return not placed.homes
+
+    def place(self, arrays: Sequence[Any], partition: Partition) -> list[Placed]:
+        return [_place(array, partition) for array in arrays]
+
+    def run(self, job: Job, inputs: Sequence[Placed]) -> tuple[list[Placed], Any]:
+        indices = list(job.partition)
+        mailboxes, cancelled = [Mailbox() for _ in indices], threading.Event()
+        threads = max(thread_count() // len(indices), 1)
+
+        def signal() -> int:
+            return job.trap.caught if job.trap else 0
+
+        def run_block(rank: int) -> Result:
+            link = ThreadLink(rank, mailboxes, lambda: not cancelled.is_set())
+            seat = Seat(link, Collectives(link), threads, signal, job.watcher)
+            try:
+                return play(job.program, seat, [placed.part(indices[rank]) for placed in inputs])
+            finally:
+                link.close(True)
+
+        pool = ThreadPoolExecutor(len(indices), "hpcarrays-block")
+        futures: list[Future[Result]] = []
+        try:
+            futures += (pool.submit(run_block, rank) for rank in range(len(indices)))
+            # With no timeout, a signal that another thread took would not wake this one.
+            while not any(future.done() for future in futures):
+                wait(futures, PATIENCE, FIRST_EXCEPTION)
+            wait(futures, return_when=FIRST_EXCEPTION)
+        finally:
+            cancelled.set()
+            pool.shutdown(wait=False)
+            wait(futures, _GRACE)
+        errors = [error for f in futures if f.done() and (error := f.exception())]
+        if errors:
+            raise min(errors, key=lambda error: isinstance(error, Stopped))
+        results = [future.result() for future in futures]
+        value, metas = results[0].summary()
+        return [
+            Placed(
+                job.partition,
+                (),
+                {i: r.arrays[n] for i, r in zip(indices, results, strict=True)},
+                meta,
+            )
+            for n, meta in enumerate(metas)
+        ], value
+
+
+def _place(array: Any, partition: Partition) -> Placed:
+    if isinstance(array, Placed):
+        if array.partition == partition.narrowed(array.partition.shape):
+            return array
+        array = array.lazy()
+    partition, whole = partition.narrowed(array.shape), Box.of_shape(array.shape)
+    if isinstance(array, da.Array):
+        parts = compute(*chunked(array, partition).to_delayed().flat)
+    else:
+        parts = [array[partition.box(index).within(whole)] for index in partition]
+    return Placed(partition, (), dict(zip(partition, parts, strict=True)), meta_from_array(array))

@@ -1,0 +1,1 @@
+"""How bytes go from one block to another."""
