@@ -70,6 +70,13 @@ def check_random_stencil(seed, backends, monkeypatch):
                     cut = compute(*args, **options, chunks=chunks)
                 assert [part.tobytes() for part in cut] == [part.tobytes() for part in whole]
 
+            del options["steps"]
+            with dask.config.set(depth if case % 2 else {}):
+                simulation = ha.Simulation(*args, **options, chunks=chunks if case else None)
+                simulation.run_to(int(rng.integers(steps)))
+                resident = simulation.run_to(steps).values()
+            assert [part.values.tobytes() for part in resident] == [p.tobytes() for p in whole]
+
 
 FLOATS = [0.0, -0.0, 1, -1, 0.5, -2.5, 3, 7.25, 1e20, -1e-20, np.inf, -np.inf, np.nan]
 EXTRAS = {

@@ -155,7 +155,7 @@ def stencil(
         draw_panels({"start": before, f"after {steps:,} steps": after.compute()}, plot, overwrite)
     written = [str(path) for path in (output, plot, snapshots, checkpoint) if path]
     print(
-        f"Wrote {' and '.join(written)}" if written else "Nothing was kept: see --output and --plot"
+        f"Wrote {', '.join(written)}" if written else "Nothing was kept: see --output and --plot"
     )
 
 

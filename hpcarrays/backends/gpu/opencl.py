@@ -31,7 +31,7 @@ def open_opencl(choice: str) -> Device:
     if not devices:
         raise UnavailableError(
             "The opencl back end found no device. Install your GPU's OpenCL driver, or "
-            "pyopencl[pocl] for the processor."
+            "PoCL for the processor (pocl-opencl-icd on Debian, pocl on conda-forge)."
         )
     names = [f"{device.name.strip()} ({device.platform.name.strip()})" for device in devices]
     matches = [i for i, name in enumerate(names) if choice in name.lower()]
