@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import faulthandler
+import importlib
 import os
 from typing import TYPE_CHECKING
 
@@ -46,13 +48,9 @@ def connect(
                 f"workers is {workers}, but the launcher started {ranks} ranks, and each is a "
                 "worker. Leave workers out."
             )
-        try:
-            from hpcarrays.cluster.mpi import start_under_mpi
-        except (ImportError, RuntimeError) as error:
-            raise UnavailableError(
-                f"Running under a launcher needs an MPI library and this package's 'mpi' extra "
-                f"({error})."
-            ) from None
+        _wait_for_every_rank_to_reach_connect()
+        from hpcarrays.cluster.mpi import start_under_mpi
+
         return start_under_mpi(ranks, threads)
     if (workers or 1) > _MOST_LOCAL_WORKERS:
         raise BadValueError(f"workers is {workers:,}, past the limit of 1,024 on one machine.")
@@ -69,6 +67,26 @@ def _launched_ranks() -> int:
     # A shell or a batch script is a step of one task too.
     tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", 0))
     return tasks if tasks > 1 else 0
+
+
+def _wait_for_every_rank_to_reach_connect() -> None:
+    """Starting MPI waits for all ranks, for ever if one has failed, and holds the GIL meanwhile.
+
+    `faulthandler` can end the process without it, and prints this function's name.
+    """
+    from hpcarrays.resident.teams.cluster import start_timeout
+
+    faulthandler.dump_traceback_later(start_timeout(), file=2, exit=True)
+    try:
+        for name in ("cryptography", "mpi4py.MPI"):
+            importlib.import_module(name)
+    except (ImportError, RuntimeError) as error:
+        raise UnavailableError(
+            "Running under a launcher needs an MPI library and this package's 'mpi' extra "
+            f"({error})."
+        ) from None
+    finally:
+        faulthandler.cancel_dump_traceback_later()
 
 
 def _join(address: object, workers: int | None, threads: int | None) -> Client:

@@ -18,7 +18,6 @@ import time
 from concurrent.futures import Future
 from typing import Any, NoReturn
 
-import cryptography  # noqa: F401  Security.temporary needs it, and only rank 0 would find out.
 from dask.system import CPU_COUNT
 from distributed import Client, Scheduler, SchedulerPlugin, Security, Worker
 from distributed.system import MEMORY_LIMIT

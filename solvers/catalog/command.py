@@ -154,9 +154,7 @@ def stencil(
     if plot and before is not None:
         draw_panels({"start": before, f"after {steps:,} steps": after.compute()}, plot, overwrite)
     written = [str(path) for path in (output, plot, snapshots, checkpoint) if path]
-    print(
-        f"Wrote {', '.join(written)}" if written else "Nothing was kept: see --output and --plot"
-    )
+    print(f"Wrote {', '.join(written)}" if written else "Nothing was kept: see --output and --plot")
 
 
 @contextlib.contextmanager

@@ -154,7 +154,14 @@ class Saving:
                 if (array.shape, array.dtype.name) != (partition.shape, like["dtype"]):
                     raise ValueError(f"it is {array.dtype} of shape {array.shape}")
                 parts.append(array[box.within(Box.of_shape(array.shape))])
-            except (OSError, ValueError, TypeError, KeyError, RuntimeError) as error:
+            except (
+                OSError,
+                ValueError,
+                TypeError,
+                KeyError,
+                AttributeError,
+                RuntimeError,
+            ) as error:
                 raise _damaged(path, f"{name} cannot be read: {error}") from None
         mine = np.array([digest_of_block(part, box) for part in parts], np.uint64)
         found = seat.collectives.all_reduce(mine, np.add).tolist()

@@ -100,7 +100,7 @@ def stored_steps(
         other, steps = difference(record["identity"], identity, names), group[record["dim"]][:]
     except UnavailableError:
         raise
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError):
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError):
         raise ExistingFileError(
             f"{path} exists, and is not a whole store of snapshots. Choose another path."
         ) from None

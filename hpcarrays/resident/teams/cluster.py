@@ -224,7 +224,8 @@ def _is_done(future: Future[Any]) -> bool:
             raise WorkerLostError(str(error))
         raise error.with_traceback(future.traceback())
     if status == "finished" and future.type is Failure:
-        _, error, traceback = clean_exception(**future.result().message)
+        failure = future.result()
+        _, error, traceback = clean_exception(failure.exception, failure.traceback)
         assert error
         raise error.with_traceback(traceback)
     return bool(status == "finished")

@@ -48,9 +48,10 @@ class Run:
 
 @dataclass(frozen=True)
 class Failure:
-    """Returned and not raised, or each worker would log it. It holds Dask's `error_message`."""
+    """Returned and not raised, or each worker would log it. Both parts are pickled."""
 
-    message: Any
+    exception: bytes
+    traceback: bytes | None
 
 
 class Halted:
@@ -80,7 +81,8 @@ def run_block(run: Run, rank: int, *chunks: Any) -> Result | Failure | Halted:
     except Stopped:
         return Halted()
     except BaseException as error:
-        return Failure(error_message(error))
+        message = error_message(error)
+        return Failure(message["exception"].data, getattr(message["traceback"], "data", None))
     finally:
         if run.traps_signals:
             worker.loop.add_callback(trap.disarm)

@@ -15,7 +15,7 @@ from typing import Any
 
 from distributed import Worker
 from distributed.comm import Comm, connect
-from distributed.protocol import to_serialize
+from distributed.protocol import Serialize, to_serialize
 
 from hpcarrays.resident.transports.mail import Mailbox, MailLink
 
@@ -36,7 +36,8 @@ async def _deliver(comm: Comm, run: str, sender: int, receiver: int) -> None:
     try:
         with contextlib.suppress(OSError):
             while (data := await comm.read()) is not None:
-                arrivals.put(data)
+                # Within one process, it comes as it was written.
+                arrivals.put(data.data if isinstance(data, Serialize) else data)
     finally:
         arrivals.put(None)
         comm.abort()

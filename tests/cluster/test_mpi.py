@@ -1,0 +1,135 @@
+"""Real jobs under mpiexec."""
+
+import re
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+import runs
+import scripts
+
+import hpcarrays as ha
+
+SUITE = Path(__file__).parents[1] / "resident" / "test_transports.py"
+
+
+def test_the_transport_suite(tmp_path):
+    source = """
+        import sys, pytest, hpcarrays as ha
+        with ha.connect():
+            sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", *sys.argv[1:]]))
+    """
+    output = scripts.run(tmp_path, source, SUITE, f"--basetemp={tmp_path / 'tmp'}", ranks=3)
+    assert re.search(r"^\d\d passed(, \d+ warnings?)? in", output, re.MULTILINE), output
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_every_rank_works_and_one_runs_the_script(tmp_path, ranks):
+    source = """
+        import sys, dask, runs, hpcarrays as ha
+        from distributed import Client
+        sys.stdout.write("before\\n")
+        with ha.connect() as client:
+            print("workers", len(client.nthreads()))
+            for name in ("auto", "dask"):
+                with dask.config.set({"hpcarrays.transport": name}):
+                    print("over", ha.run_blocks(lambda b, u: b._seat.link.name, runs.U))
+            try:
+                Client(client.scheduler.address.replace("tls", "tcp"), timeout=1)
+            except OSError:
+                print("no entry without credentials")
+        try:
+            ha.connect()
+        except ha.HpcArraysError as error:
+            print(error)
+    """
+    output = scripts.run(tmp_path, source, ranks=ranks)
+    assert output.count("before") == ranks
+    for words in (f"workers {ranks}", "over mpi", "over dask", "no entry", "works once"):
+        assert output.count(words) == 1, output
+    assert "Traceback" not in output
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("with ha.connect():\n    raise KeyError('mine')", "KeyError: 'mine'"),
+        ("ha.connect()\nraise KeyError('mine')", "KeyError: 'mine'"),
+        ("ha.connect(workers=5)", "started 2 ranks"),
+    ],
+)
+def test_a_script_that_fails_ends_the_job(tmp_path, source, words):
+    assert words in scripts.run(tmp_path, f"import hpcarrays as ha\n{source}", ranks=2, ok=False)
+
+
+@pytest.mark.parametrize("first", ["os", "os, mpi4py.MPI"])
+def test_a_rank_that_fails_before_connect_ends_the_job(tmp_path, first):
+    source = f"""
+        import {first}, hpcarrays as ha
+        assert os.environ["PMI_RANK"] == "0"
+        ha.connect()
+    """
+    env = {"DASK_HPCARRAYS__START_TIMEOUT": "2s"}
+    assert re.search("every.rank", scripts.run(tmp_path, source, ranks=2, ok=False, env=env))
+
+
+LONG = """
+    import os, sys, runs, hpcarrays as ha
+    with ha.connect() as client:
+        print("pids", *client.run(os.getpid).values(), "rank 0 is", os.getpid())
+        sim = runs.simulation(checkpoint=ha.Checkpoint("c", every=int(sys.argv[1]) or None))
+        print("from", sim.step)
+        result = sim.run_to(sim.step + int(sys.argv[2]))
+        runs.assert_at(result, sim.step)
+"""
+
+
+def ranks_of(script):
+    *pids, first = map(int, re.findall(r"\d{2,}", re.search("pids.*", script.output)[0]))
+    return [psutil.Process(pid) for pid in sorted(pids, key=lambda pid: pid != first)]
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_dead_rank_ends_the_job_and_another_job_goes_on(tmp_path, victim):
+    with scripts.Script(tmp_path, LONG, 200, 10**12, ranks=2) as script:
+        script.until(lambda: runs.saved_step(tmp_path / "c"))
+        ranks_of(script)[victim].kill()
+        assert script.end(30)
+        scripts.wait_until(lambda: not script.family(), 30)
+    step = runs.saved_step(tmp_path / "c")
+    assert f"from {step}\n" in scripts.run(tmp_path, LONG, 200, 50, ranks=3 - victim * 2)
+
+
+@pytest.mark.parametrize(
+    ("number", "ranks"), [(signal.SIGTERM, [0, 1]), (signal.SIGUSR1, [0, 1]), (signal.SIGTERM, [1])]
+)
+def test_a_signal_writes_a_checkpoint_and_stops(tmp_path, number, ranks):
+    source = LONG.replace("sim = runs.simulation(", "sim = runs.simulation(snapshots=SEEN, ")
+    source = source.replace("    with", "    SEEN = ha.Snapshots('s', 10**12)\n    with")
+    with scripts.Script(tmp_path, source, 0, 10**12, ranks=2) as script:
+        script.until((tmp_path / "s" / "u" / "0.0.0").exists)
+        for rank in ranks:
+            ranks_of(script)[rank].send_signal(number)
+        assert script.end(60)
+    step = runs.saved_step(tmp_path / "c")
+    assert f"{number.name} stopped the run" in script.output
+    assert f"at step {step:,}" in script.output
+    assert step
+    runs.assert_at(runs.simulation(checkpoint=ha.Checkpoint(tmp_path / "c")).run_to(step), step)
+
+
+def test_workers_that_dask_mpi_started(tmp_path):
+    pytest.importorskip("dask_mpi")
+    source = """
+        import dask_mpi, runs, hpcarrays as ha
+        from distributed import Client
+        options = {"interface": "lo", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+        if dask_mpi.initialize(exit=False, **options):
+            client = Client()
+            client.wait_for_workers(2)
+            print("over", ha.run_blocks(lambda b, u: b._seat.link.name, runs.U))
+            runs.assert_at(runs.simulation().run_to(99), 99)
+            client.shutdown()
+    """
+    assert "over mpi" in scripts.run(tmp_path, source, ranks=4)
