@@ -7,6 +7,7 @@ border --> messages --> start ............... finish --> halos
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ from hpcarrays.resident.teams.team import Seat
 _ROUND = {"threads": 1e-4, "dask": 5e-4, "mpi": 3e-5, "nccl": 5e-5}
 _ALONE = 1e-5
 _ON_DEVICE = 5e-4
+_SMALL_SHARE = 0.02
 
 
 class Stepper:
@@ -130,13 +132,19 @@ class Stepper:
 
     def _choose_depth(self, partition: Partition, chosen: int | None) -> int:
         domain, name = self._problem.domain, self.kernel.name
-        best, most = self.kernel.round_steps(tuple(map(max, partition.chunks)))
+        largest = tuple(map(max, partition.chunks))
+        best, most = self.kernel.round_steps(largest)
         if chosen:
             return min(chosen, most)
         cost = _ROUND[self._seat.link.name] if len(partition) > 1 else _ALONE
         costs = Costs(rough_seconds(self._problem.update.program, name)[0], 0)
         steps = best_steps(domain, partition, most, costs, cost + _ON_DEVICE * is_on_device(name))
-        steps = min(max(steps - steps % best if is_on_device(name) else steps, best), most)
+        if is_on_device(name):
+            steps -= steps % best
+        else:
+            # A round is one sweep, which slows past its best depth. Only its own cost is a reason.
+            steps = min(steps, int(cost / (_SMALL_SHARE * costs.seconds * math.prod(largest))))
+        steps = min(max(steps, best), most)
         # A halo that is deeper than a block would come from further blocks too.
         limits = (
             max(sizes) // max(reach)

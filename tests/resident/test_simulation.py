@@ -151,7 +151,7 @@ def test_scheduler_tasks_do_not_grow_with_steps_or_runs(client):
         tasks_for(step)
     # Three fields, in two blocks.
     scripts.wait_until(lambda: len(scheduler.tasks) == 6, 20)
-    del simulation
+    simulation = None
     gc.collect()
     scripts.wait_until(lambda: not scheduler.tasks, 20)
 
