@@ -1,0 +1,1 @@
+"""Acoustic waves: from a velocity model to shot gathers."""
