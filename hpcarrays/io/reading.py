@@ -158,5 +158,5 @@ def _open_zarr(path: Path, name: str, group: str | None) -> xr.Dataset:
     if named and any((path.parent / mark).exists() for mark in ("zarr.json", ".zgroup")):
         return xr.open_dataset(path.parent, cache=False, **options)[[path.name]]
     dims = list(dims or ()) if named else default_dims(stored.ndim)
-    encoding = {"preferred_chunks": dict(zip(dims, stored.chunks, strict=True))}
+    encoding = {"preferred_chunks": dict(zip(dims, stored.chunks, strict=True)), "named": named}
     return xr.Dataset({name: (dims, da.from_zarr(stored), attrs, encoding)})

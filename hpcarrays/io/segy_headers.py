@@ -1,0 +1,77 @@
+"""Where the fields of SEG-Y's headers lie, under segyio's names for them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import segyio
+
+from hpcarrays.errors import BadValueError
+
+TEXT_BYTES, FILE_HEADER_BYTES, TRACE_HEADER_BYTES = 3200, 3600, 240
+EBCDIC = "cp500"
+IBM, IEEE = 1, 5
+SAMPLE_TYPES = {
+    **{IBM: "u4", 2: "i4", 3: "i2", IEEE: "f4", 6: "f8", 8: "i1"},
+    **{9: "i8", 10: "u4", 11: "u2", 12: "u8", 16: "u1"},
+}
+"""By the binary header's format code."""
+
+_STARTS = sorted(segyio.tracefield.keys.values())
+_WIDTHS = dict(zip(_STARTS, np.diff([*_STARTS, TRACE_HEADER_BYTES + 1]).tolist(), strict=True))
+TRACE_FIELDS: dict[str, tuple[int, str]] = {
+    **{name: (at - 1, f"i{_WIDTHS[at]}") for name, at in segyio.tracefield.keys.items()},
+    # The standard once had these signed, but files hold 60,000 samples and intervals of 40,000.
+    "TRACE_SAMPLE_COUNT": (114, "u2"),
+    "TRACE_SAMPLE_INTERVAL": (116, "u2"),
+    # Seismic Unix keeps a model's spacings and origins where SEG-Y has CDPs and lines.
+    **{name: (180 + 4 * i, "f4") for i, name in enumerate(("d1", "f1", "d2", "f2"))},
+}
+BINARY_FIELDS: dict[str, tuple[int, str]] = {
+    name: (segyio.binfield.keys[name] - 1, kind)
+    for kind, names in {
+        "u1": ("SEGYRevision", "SEGYRevisionMinor"),
+        "u2": ("Interval", "Samples"),
+        "i2": ("Traces", "Format", "SortingCode", "MeasurementSystem", "TraceFlag"),
+        "i4": ("ExtSamples",),
+    }.items()
+    for name in names
+} | {"ExtendedHeaders": (3504, "i2"), "ExtInterval": (3272, "f8")}
+
+
+def record_type(names: Iterable[str], order: str, size: int) -> np.dtype[Any]:
+    """A record of `size` bytes with these fields, of one kind of header, in a byte order."""
+    fields = {name: (TRACE_FIELDS | BINARY_FIELDS)[name] for name in names}
+    return np.dtype(
+        {
+            "names": list(fields),
+            "offsets": [offset for offset, _ in fields.values()],
+            "formats": [order + kind for _, kind in fields.values()],
+            "itemsize": size,
+        }
+    )
+
+
+def field_name(word: object) -> str:
+    """The field that `word` means: segyio's name or Seismic Unix's in any case, or a first byte."""
+    fields = TRACE_FIELDS | BINARY_FIELDS
+    text = str(word).strip().lower()
+    byte = word if isinstance(word, int) else getattr(segyio.su.words, text, None)
+    for name in fields:
+        if name.lower() == text:
+            return name
+    for name, (offset, _) in fields.items():
+        if isinstance(byte, int) and offset + 1 == byte:
+            return name
+    raise BadValueError(
+        f"Unknown header field {word!r}. Use a name from segyio.TraceField, such as "
+        "SourceGroupScalar, or Format, Samples, Interval, MeasurementSystem or ExtendedHeaders."
+    )
+
+
+def scaled(values: Any, scalars: Any) -> Any:
+    """A negative scalar divides, a positive one multiplies, and 0 is 1."""
+    sizes = np.maximum(np.abs(np.asarray(scalars, dtype=np.float64)), 1)
+    return np.where(np.asarray(scalars) < 0, values / sizes, values * sizes)

@@ -1,0 +1,280 @@
+"""The traces and headers of a SEG-Y or Seismic Unix file.
+
+`segyio.open` believes the binary header, and refuses a file whose header is wrong. So the traces
+are found here and mapped by NumPy. segyio names the fields and converts IBM floats.
+"""
+
+from __future__ import annotations
+
+import importlib
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import segyio
+from dask.base import tokenize
+
+from hpcarrays.errors import BadTypeError, BadValueError, StorageError
+from hpcarrays.io import segy_headers as sh
+from hpcarrays.io.raw import BYTE_ORDERS, Mapped, ordinary_share, parse_byteorder, slabs
+from hpcarrays.io.unit_names import FOOT
+
+Columns = dict[str, np.ndarray[Any, Any]]
+_COUNT, _INTERVAL = "TRACE_SAMPLE_COUNT", "TRACE_SAMPLE_INTERVAL"
+_SCALARS = (0, 1, 10, 100, 1000, 10_000)
+
+
+@dataclass(frozen=True)
+class Traces:
+    """Where a file's traces lie, and how their samples are stored."""
+
+    path: Path
+    order: str
+    code: int
+    start: int
+    samples: int
+    count: int
+
+    @property
+    def stored(self) -> np.dtype[Any]:
+        return np.dtype(self.order + sh.SAMPLE_TYPES[self.code])
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float64 if self.stored.itemsize == 8 else np.float32)
+
+    def _bytes(self) -> Mapped:
+        size = sh.TRACE_HEADER_BYTES + self.samples * self.stored.itemsize
+        return Mapped(self.path, np.dtype("u1"), (self.count, size), offset=self.start)
+
+    def headers(self, names: Iterable[str], rows: slice = slice(None)) -> Columns:
+        """These fields of every trace, in one pass over the file."""
+        stored = self._bytes().view()
+        kind = sh.record_type(names, self.order, stored.shape[1])
+        packed = [(name, kind[name].newbyteorder("=")) for name in kind.names or ()]
+        table = stored.view(kind)[rows, 0].astype(packed)
+        return {name: table[name] for name, _ in packed}
+
+    def read(self, index: np.ndarray[Any, Any], fill: float = 0.0) -> np.ndarray[Any, Any]:
+        """The traces that `index` numbers, along a new last axis. −1 gives a trace of `fill`."""
+        rows = self._bytes().view()[np.maximum(index, 0).ravel(), sh.TRACE_HEADER_BYTES :]
+        values = rows.view(self.stored)
+        if self.code == sh.IBM:
+            importlib.import_module("segyio._segyio")  # Only segyio.open would import it.
+            values = segyio.tools.native(values.astype(">u4"), copy=False)
+        values = values.astype(self.dtype, copy=False).reshape(*index.shape, self.samples)
+        values[index < 0] = fill
+        return np.asarray(values)
+
+    def lazy(self, index: np.ndarray[Any, Any], fill: float) -> da.Array:
+        """As `read`, chunk by chunk."""
+        sizes = slabs((*index.shape, self.samples), self.dtype.itemsize)[:-1]
+        numbers = da.from_array(index, chunks=sizes)
+        result: da.Array = numbers.map_blocks(
+            self.read,
+            fill,
+            name=f"read-traces-{tokenize(self._bytes(), repr(self), numbers.name, fill)}",
+            new_axis=index.ndim,
+            chunks=(*numbers.chunks, (self.samples,)),
+            meta=np.empty((0,) * (index.ndim + 1), self.dtype),
+        )
+        return result
+
+
+@dataclass(frozen=True)
+class SegyFile:
+    """A file's headers, with the user's corrections in place. SU has no text or binary header."""
+
+    traces: Traces
+    su: bool
+    text: bytes
+    binary: Mapping[str, Any]
+    given: Mapping[str, Any]
+
+    @property
+    def metres(self) -> float:
+        """The length of the file's unit of distance."""
+        return float(FOOT) if self.binary["MeasurementSystem"] == 2 else 1.0
+
+    def columns(self, *names: str) -> Columns:
+        """These fields of every trace, as float64."""
+        sources = {name: self.given.get(name, name) for name in names}
+        moved = [source for source in sources.values() if isinstance(source, str)]
+        stored = self.traces.headers({*moved, _COUNT, "SourceGroupScalar"})
+        odd = ~np.isin(np.abs(stored["SourceGroupScalar"]), _SCALARS)
+        if odd.any() and np.ptp(stored[_COUNT]):
+            warnings.warn(
+                f"The trace headers of {self.traces.path} hold junk, and are ignored.", stacklevel=2
+            )
+            stored = {name: np.zeros_like(values) for name, values in stored.items()}
+        with np.errstate(invalid="ignore"):
+            return {
+                name: np.broadcast_to(
+                    stored[source] if isinstance(source, str) else source, self.traces.count
+                ).astype(np.float64)
+                for name, source in sources.items()
+            }
+
+    def interval(self, remedy: str) -> float:
+        """The sample interval as it is stored: microseconds, or thousandths of a length."""
+        told = self.columns(_INTERVAL)[_INTERVAL][0] if _INTERVAL in self.given else 0
+        if (told := self.given.get("Interval") or told) > 0:
+            return float(told)
+        if _is_second_revision(self.binary) and 1e-9 < self.binary["ExtInterval"] < 1e9:
+            return float(self.binary["ExtInterval"])
+        first = int(self.traces.headers([_INTERVAL], slice(1))[_INTERVAL][0])
+        overall = max(self.binary["Interval"], 0)
+        if first and overall and first != overall:
+            raise BadValueError(
+                f"{self.traces.path} has a sample interval of {overall} in its binary header, but "
+                f"{first} in its first trace's. {remedy}"
+            )
+        if not (first or overall):
+            raise BadValueError(f"{self.traces.path} records no sample interval. {remedy}")
+        return float(first or overall)
+
+    def delay(self, columns: Columns, remedy: str) -> float:
+        """The place of the first sample, in milliseconds or in units of length."""
+        scalars = columns["ScalarTraceHeader"]
+        usable = np.isin(np.abs(scalars), _SCALARS) & (not self.su)
+        delays = sh.scaled(columns["DelayRecordingTime"], np.where(usable, scalars, 1))
+        if np.ptp(delays):
+            raise BadValueError(
+                f"The traces of {self.traces.path} start at different delays, from "
+                f"{delays.min():g} to {delays.max():g}. {remedy}"
+            )
+        return float(delays[0])
+
+
+def open_segy(
+    path: Path, su: bool, byteorder: str | None, headers: Mapping[Any, Any] | None
+) -> SegyFile:
+    """`headers` replaces fields: by a number, one per trace, or the name of another field."""
+    given = _parse_headers({} if headers is None else headers)
+    orders = [BYTE_ORDERS[parse_byteorder(byteorder)]] if byteorder else [">", "<"]
+    try:
+        with path.open("rb") as file:
+            head = bytes(sh.FILE_HEADER_BYTES) if su else file.read(sh.FILE_HEADER_BYTES)
+    except OSError as error:
+        raise StorageError(f"{path} cannot be read: {error}") from None
+    size = path.stat().st_size
+    if size <= sh.TRACE_HEADER_BYTES + (0 if su else sh.FILE_HEADER_BYTES):
+        raise StorageError(f"{path} has only {size} bytes, so no traces. It may have been cut off.")
+
+    binaries = {order: _binary_header(head, order, su, given) for order in orders}
+    layouts = [
+        layout
+        for order, binary in binaries.items()
+        for layout in _layouts(path.absolute(), order, binary, su, given)
+    ]
+    fitting = [layout for layout in layouts if layout.count and not _left_over(layout)]
+    if not fitting:
+        raise _misfit(path, su, layouts, binaries)
+    traces = max(fitting, key=_credit)
+    for name, value in given.items():
+        if np.ndim(value) and np.shape(value) != (traces.count,):
+            raise BadValueError(
+                f"headers gives {name} the shape {np.shape(value)}, but {path} has {traces.count} "
+                "traces. Give one number, or one for each trace."
+            )
+    return SegyFile(traces, su, head[: sh.TEXT_BYTES], binaries[traces.order], given)
+
+
+def _parse_headers(headers: Mapping[Any, Any]) -> dict[str, Any]:
+    if not isinstance(headers, Mapping):
+        raise BadTypeError(f"headers={headers!r} is not a dict, such as {{'Format': 5}}.")
+    given: dict[str, Any] = {}
+    for word, value in headers.items():
+        name = sh.field_name(word)
+        if isinstance(value, str) and name in sh.TRACE_FIELDS:
+            given[name] = sh.field_name(value)
+            usable = given[name] in sh.TRACE_FIELDS
+        else:
+            numbers = np.asarray(value)
+            usable = numbers.dtype.kind in "iuf" and bool(np.isfinite(numbers).all())
+            usable &= name in sh.TRACE_FIELDS or not numbers.ndim
+            given[name] = numbers if numbers.ndim else numbers.item()
+        if not usable:
+            raise BadValueError(
+                f"headers gives {name} the value {value!r}. Give a number or, for a field of the "
+                "trace headers, one number per trace or the name of the field that holds them."
+            )
+    return given
+
+
+def _binary_header(head: bytes, order: str, su: bool, given: Mapping[str, Any]) -> dict[str, Any]:
+    record = np.frombuffer(head, sh.record_type(sh.BINARY_FIELDS, order, len(head)))[0]
+    stored = dict(zip(sh.BINARY_FIELDS, record.item(), strict=True))
+    stored |= {"Format": sh.IEEE} if su else {}
+    return {name: given.get(name, value) for name, value in stored.items()}
+
+
+def _is_second_revision(binary: Mapping[str, Any]) -> bool:
+    # Little-endian writers swap the two bytes.
+    return 2 in (binary["SEGYRevision"], binary["SEGYRevisionMinor"])
+
+
+def _layouts(
+    path: Path, order: str, binary: Mapping[str, Any], su: bool, given: Mapping[str, Any]
+) -> Iterator[Traces]:
+    """Each way of dividing the file that some header speaks for, the standard's first."""
+    code, size = binary["Format"], path.stat().st_size
+    if code not in sh.SAMPLE_TYPES:
+        return
+    extended = int(binary["ExtendedHeaders"])
+    # −1 is "until an end mark", and old files hold junk there.
+    blocks = [extended] if "ExtendedHeaders" in given else [extended, 0]
+    blocks = list(range(1, 100)) if extended == -1 else blocks
+    for start in [0] if su else (sh.FILE_HEADER_BYTES + sh.TEXT_BYTES * n for n in blocks):
+        if start < 0 or start + sh.TRACE_HEADER_BYTES > size:
+            continue
+        own = Traces(path, order, code, start, 0, 1).headers([_COUNT])[_COUNT][0]
+        counts = [binary["ExtSamples"] * _is_second_revision(binary), binary["Samples"], own]
+        told = [given[name] for name in ("Samples", "ExtSamples", _COUNT) if name in given]
+        for samples in [n for n in told if isinstance(n, int | float)] or counts:
+            if samples >= 1:
+                length = sh.TRACE_HEADER_BYTES + int(samples) * int(sh.SAMPLE_TYPES[code][1])
+                yield Traces(path, order, code, start, int(samples), (size - start) // length)
+
+
+def _left_over(traces: Traces) -> int:
+    length = sh.TRACE_HEADER_BYTES + traces.samples * traces.stored.itemsize
+    return traces.path.stat().st_size - traces.start - traces.count * length
+
+
+def _credit(traces: Traces) -> tuple[int, float]:
+    """Several layouts may fit a file's size. In the true one, the traces' headers agree."""
+    counts = traces.headers([_COUNT], slice(3))[_COUNT]
+    if (counts != traces.samples).any():
+        return 0, 0.0
+    # An SU file of 257 samples reads the same both ways, and only its values tell.
+    values = traces.read(np.linspace(0, traces.count - 1, 16).astype(int))
+    return len(counts), ordinary_share(values) - float(np.isnan(values).mean())
+
+
+def _misfit(
+    path: Path, su: bool, layouts: list[Traces], binaries: Mapping[str, Mapping[str, Any]]
+) -> StorageError:
+    start = f"{path} cannot be read as {'SU' if su else 'SEG-Y'}"
+    other = "If it is another kind of file, give format=."
+    if len(binaries) == 1:
+        other = "Leave byteorder out, and it is found."
+    codes = [binary["Format"] for binary in binaries.values()]
+    if not any(code in sh.SAMPLE_TYPES for code in codes):
+        return StorageError(
+            f"{start}: its sample format code is {min(codes, key=abs)}. Give the true one, as "
+            f"headers={{'Format': 5}}: 1 is IBM, 2 int32, 3 int16 and 5 IEEE. {other}"
+        )
+    remedy = "Give the true number of samples, as headers={'Samples': 500}"
+    if not layouts:
+        return StorageError(f"{start}: it records no number of samples. {remedy}. {other}")
+    first = max(layouts, key=lambda layout: layout.count > 0 and _credit(layout)[0])
+    return StorageError(
+        f"{start}: {first.count} traces of {first.samples} samples in format {first.code} leave "
+        f"{_left_over(first)} bytes over. It was cut off, its traces differ in length, or a header "
+        f"is wrong. {remedy}, or the true 'Format'. {other}"
+    )

@@ -1,0 +1,279 @@
+"""A file of each format as a lazy array over two or three of x, y and z."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hpcarrays.errors import BadValueError, StorageError
+from hpcarrays.io import raw
+from hpcarrays.io.grid_options import PerAxis, axis_name
+from hpcarrays.io.orientation import is_scrambled, is_sideways
+from hpcarrays.io.reading import CHUNK_BYTES, choose_chunks, lazily
+from hpcarrays.io.variables import open_variable
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+Names = tuple[str, ...]
+_UNNAMED = re.compile(r"(phony_)?dim_[\d_]+")
+_DEFAULT_DIMS = {2: ("z", "x"), 3: ("z", "y", "x")}
+
+
+@dataclass(frozen=True)
+class Volume:
+    """For an axis without a coordinate, `doubts` says why and `starts` where it begins."""
+
+    array: xr.DataArray
+    cautions: Sequence[str] = ()
+    doubts: Mapping[str, str] = field(default_factory=dict)
+    starts: Mapping[str, float] = field(default_factory=dict)
+    in_feet: bool = False
+
+
+def raw_volume(
+    path: Path,
+    shape: PerAxis,
+    dims: Names | None,
+    dtype: Any,
+    byteorder: str | None,
+    order: str | None,
+    offset: int | None,
+) -> Volume:
+    if not dims and len(shape.values) < 2:
+        raise BadValueError(
+            f"{path} is read as raw binary, of {path.stat().st_size:,} bytes, which records no "
+            "shape. Give every axis, slowest first, as shape={'x': 500, 'z': 200}. If it is "
+            "another kind of file, give format=."
+        )
+    names = dims or shape.names or _default_dims(len(shape.values), path)
+    sizes = shape.over(names)
+    if len(sizes) < len(names):
+        raise BadValueError(f"shape must give the size of each of {', '.join(names)}.")
+    if order is not None and str(order).upper() not in ("C", "F", "FORTRAN"):
+        raise BadValueError(f"Unknown order {order!r}. Use 'C' (last axis fastest) or 'F' (first).")
+    if offset is not None and not (isinstance(offset, Integral) and offset >= 0):
+        raise BadValueError(f"offset={offset!r} must be a whole number of bytes, 0 or more.")
+    array = raw.Mapped(
+        path.absolute(),
+        raw.number_type(dtype, byteorder),
+        tuple(int(sizes[name]) for name in names),
+        "F" if str(order).upper().startswith("F") else "C",
+        int(offset or 0),
+    )
+    array = raw.fitted(array)
+    raw.check_byte_order(array, insist=dtype is not None and byteorder is not None)
+
+    cautions, view = [], array.view()
+    if order is None:
+        other = dataclasses.replace(array, order="F").view()
+        fastest = f"with the last axis, {names[-1]}, running fastest"
+        if is_scrambled(view, other) and not _is_sideways(other, names):
+            raise BadValueError(
+                f"Read in C order, {fastest}, {path} jumps from cell to cell. It is smooth in "
+                f"Fortran order, with {names[0]} fastest. Give order='F', or order='C' to insist."
+            )
+        if _is_sideways(view, names):
+            cautions.append(
+                f"Read in C order, {fastest}, {path} changes sideways but hardly with depth. If "
+                f"{names[0]} runs fastest, give order='F'. order='C' silences this."
+            )
+    return Volume(_squeezed(_array(array.lazy(), names), path), cautions)
+
+
+def npy_volume(path: Path, shape: PerAxis, dims: Names | None) -> Volume:
+    try:
+        stored = np.lib.format.open_memmap(path, mode="r")
+    except (OSError, ValueError, EOFError) as error:
+        raise StorageError(
+            f"{path} cannot be read as a .npy file of numbers: {error}. Was it cut off?"
+        ) from None
+    _check_filled(stored.shape, path)
+    order: Any = "F" if np.isfortran(stored) else "C"
+    array = raw.Mapped(path.absolute(), stored.dtype, stored.shape, order, stored.offset)
+    return _named(_array(array.lazy(), None), path, shape, dims, stored)
+
+
+def labelled_volume(
+    path: Path, shape: PerAxis, dims: Names | None, variable: str | None, usual: Collection[str]
+) -> Volume:
+    """From NetCDF, HDF5 or Zarr. `usual` are the names that the wanted variable often has."""
+    array, group = open_variable(path, variable, usual)
+    _check_filled(array.shape, path)
+    if array.dtype.kind not in "iuf":
+        raise BadValueError(f"{array.name} in {path} holds {array.dtype}. Give another variable=.")
+    array = lazily(array, dict(zip(array.dims, choose_chunks(array, array.dims), strict=True)))
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    # HDF5 seldom ties coordinates to an array. They lie beside it.
+    beside = {
+        axis: part
+        for name, part in group.variables.items()
+        if (axis := axis_name(name)) and part.ndim == 1 and name not in array.dims
+    }
+    array = array.drop_vars(
+        [n for n, part in array.coords.items() if axis_name(n) and part.ndim and n not in array.dims]
+    )
+    found = {}
+    for dim, size in array.sizes.items():
+        fits = [axis for axis, part in beside.items() if part.size == size]
+        if len(fits) > 1 and not _UNNAMED.fullmatch(str(dim)):
+            fits = [axis for axis in fits if beside[axis].dims == (dim,)]
+        stated = axis_name(dim) or axis_name(array[dim].attrs.get("axis"))
+        found[dim] = stated or (fits[0] if len(fits) == 1 else None)
+    small = array.data if array.nbytes <= CHUNK_BYTES else None
+    volume = _named(array, path, shape, dims, small, found)
+    array = volume.array
+    for axis, part in beside.items():
+        if array.sizes.get(axis) == part.size and axis not in array.coords:
+            array = array.assign_coords({axis: (axis, part.to_numpy(), part.attrs)})
+    # Labels are small, and must outlive the file.
+    labels = {name: part.variable.compute() for name, part in array.coords.items() if not part.ndim}
+    return dataclasses.replace(volume, array=array.assign_coords(labels))
+
+
+def segy_volume(
+    path: Path,
+    su: bool,
+    shape: PerAxis,
+    dims: Names | None,
+    origin: PerAxis,
+    byteorder: str | None,
+    headers: Mapping[str, Any] | None,
+) -> Volume:
+    from hpcarrays.io.segy_grid import find_grid
+    from hpcarrays.io.segy_reading import open_segy
+
+    sizes = None
+    if shape.values:
+        if not dims and shape.names:
+            # Traces run downwards, wherever a dict names z.
+            dims = (*(name for name in shape.names if name != "z"), "z")
+        order = dims or {2: ("x", "z"), 3: ("x", "y", "z")}.get(len(shape.values), ("x", "z"))
+        given = shape.over(order)
+        if missing := [name for name in order[:-1] if name not in given]:
+            raise BadValueError(f"shape must also give the number of traces along {missing[0]}.")
+        sizes = tuple(int(given[name]) for name in order[:-1])
+        if order[-1] in given and isinstance(headers or {}, Mapping):
+            headers = {"Samples": int(given[order[-1]]), **(headers or {})}
+    try:
+        file = open_segy(path, su, byteorder, headers)
+    except StorageError:
+        if sizes is None or headers is None:
+            raise
+        others = {name: value for name, value in headers.items() if name != "Samples"}
+        file, sizes = open_segy(path, su, byteorder, others), (0,)
+    if sizes is not None and math.prod(sizes) != file.traces.count:
+        raise BadValueError(
+            f"shape gives {' × '.join(f'{n:.0f}' for n in shape.values)}, but {path} has "
+            f"{file.traces.count} traces of {file.traces.samples} samples. The samples are z, "
+            "unless dims= puts another axis last."
+        )
+
+    placed = "z" in origin.names or bool(origin.values and not origin.names)
+    grid = find_grid(file, sizes, placed)
+    if dims and len(dims) != len(grid.axes):
+        raise BadValueError(
+            f"dims={dims} names {len(dims)} axes, but the headers of {path} show a grid of shape "
+            f"{(*grid.index.shape, file.traces.samples)}. Give shape= too."
+        )
+    names = dims or tuple(axis.name for axis in grid.axes)
+    array = _array(file.traces.lazy(grid.index, np.nan), names)
+    axes = dict(zip(names, grid.axes, strict=True))
+    for name, axis in axes.items():
+        if axis.step is not None:
+            values = axis.start + axis.step * np.arange(array.sizes[name])
+            array = array.assign_coords({name: (name, values, {"units": "m"})})
+    cautions = []
+    if grid.rotation:
+        array.attrs["rotation"] = grid.rotation
+        if not origin.values:
+            cautions.append(
+                f"The grid of {path} is turned {grid.rotation:.3g}° from the map. The model's "
+                "axes follow the grid, and match the map only at its first node. Giving origin= "
+                "silences this."
+            )
+    doubts = {name: axis.doubt for name, axis in axes.items()}
+    starts = {name: axis.start for name, axis in axes.items()}
+    return Volume(_squeezed(array, path), cautions, doubts, starts, file.metres != 1)
+
+
+def _array(data: Any, dims: Names | None) -> xr.DataArray:
+    import xarray as xr
+
+    return xr.DataArray(data, dims=dims, name="vp")
+
+
+def _check_filled(shape: tuple[int, ...], path: Path) -> None:
+    if 0 in shape or sum(size > 1 for size in shape) not in (2, 3):
+        raise BadValueError(
+            f"{path} holds an array of shape {shape}, but a model has two or three axes of more "
+            "than one cell. Save one such model, or select it with xarray."
+        )
+
+
+def _default_dims(ndim: int, path: Path) -> Names:
+    if ndim not in _DEFAULT_DIMS:
+        raise BadValueError(f"shape gives {path} {ndim} axes, but a model has two or three.")
+    return _DEFAULT_DIMS[ndim]
+
+
+def _squeezed(array: xr.DataArray, path: Path) -> xr.DataArray:
+    _check_filled(array.shape, path)
+    return array.squeeze()
+
+
+def _is_sideways(values: Any, names: Sequence[str]) -> bool:
+    return "z" in names and is_sideways(values, list(names).index("z"))
+
+
+def _named(
+    array: xr.DataArray,
+    path: Path,
+    shape: PerAxis,
+    dims: Names | None,
+    values: Any,
+    found: Mapping[Any, str | None] | None = None,
+) -> Volume:
+    """`array` over x, y and z: as the user says, as was `found` in the file, or by default."""
+    kept = [dim for dim in array.dims if array.sizes[dim] > 1]
+    known = [(found or {}).get(dim) for dim in kept]
+    complete = None not in known and len(set(known)) == len(known)
+    told = dims or (shape.names if len(shape.names) > 1 and not complete else None)
+    if told and len(told) not in (len(kept), array.ndim):
+        raise BadValueError(
+            f"{len(told)} axes are named, {', '.join(told)}, but {path} holds an array of shape "
+            f"{array.shape}. Name each of its axes."
+        )
+    if not (told or complete or all(_UNNAMED.fullmatch(str(dim)) for dim in kept)):
+        raise BadValueError(
+            f"{path} has the dimensions {tuple(kept)}. Say which of x, y and z each is, as "
+            f"dims={_DEFAULT_DIMS[len(kept)]}."
+        )
+    if told and len(told) > len(kept):
+        kept = list(array.dims)
+    names = told or (tuple(map(str, known)) if complete else _DEFAULT_DIMS[len(kept)])
+    array = array.squeeze([dim for dim in array.dims if dim not in kept])
+    array = array.drop_vars([name for name in names if name in array.coords and name not in kept])
+    array = array.rename({old: new for old, new in zip(kept, names, strict=True) if old != new})
+    if any(array.sizes[name] != size for name, size in shape.over(names).items()):
+        raise BadValueError(
+            f"shape gives {' × '.join(f'{n:.0f}' for n in shape.values)}, but {path} holds "
+            f"{dict(array.sizes)}. Correct it, or leave it out."
+        )
+    cautions = []
+    guessed = not (told or complete) and values is not None and array.dtype.kind in "iuf"
+    if guessed and _is_sideways(np.asarray(values).squeeze(), names):
+        cautions.append(
+            f"{path} does not name its axes. Read as {names}, it changes sideways but hardly with "
+            f"depth. If it was saved as {names[::-1]}, give that as dims=, which also silences this."
+        )
+    return Volume(array.squeeze(), cautions)

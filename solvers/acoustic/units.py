@@ -1,0 +1,174 @@
+"""Bringing a velocity model to metres and seconds, on axes called x, y and z."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.io.grid_options import axis_name
+from hpcarrays.io.labels import is_labelled
+from hpcarrays.io.unit_names import Unit, parse_unit, stated_units
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+PLAUSIBLE = (50.0, 14_000.0)
+"""In m/s: from below loose soil to above the deepest mantle. Salt in ft/s is past the end."""
+
+_STALE = {"units", "unit", "valid_range", "valid_min", "valid_max", "actual_range"}
+_CHOICES = "'m/s', 'km/s', 'ft/s', 's/m', 's/km' or 's^2/km^2'"
+_SAMPLED_CELLS = 2**20
+_SAMPLED_CHUNKS = 4
+
+
+def in_si(vp: xr.DataArray, units: str | None = None) -> xr.DataArray:
+    """`vp` as a velocity in m/s, with float64 coordinates in metres and z pointing down.
+
+    `units` are those of the values: a velocity, a slowness, or the square of either. They default
+    to ``vp.attrs["units"]``, and then to m/s if the values are plausible as that. Zeros, negative
+    values and NaN stay such. Dimensions that are not x, y, z or depth are left as they are.
+    """
+    if not is_labelled(vp):
+        raise BadTypeError(
+            f"The model must be an xarray.DataArray, not {type(vp).__name__}. Read one with "
+            "open_model, or label an array: xr.DataArray(values, coords={'z': zs, 'x': xs})."
+        )
+    if vp.dtype.kind not in "iuf":
+        raise BadTypeError(f"The model holds {vp.dtype}. Give velocities as real numbers.")
+    if units is not None and not isinstance(units, str):
+        raise BadTypeError(f"units={units!r} is not text. Give one of {_CHOICES}.")
+    vp = _with_axis_names(vp)
+    placed = [dim for dim in vp.dims if axis_name(dim) and dim in vp.coords]
+    vp = vp.assign_coords({dim: in_metres(vp[dim]) for dim in placed})
+    text = stated_units(vp.attrs) if units is None else units
+    if text is None:
+        _check_plausible(vp)
+    elif (unit := _velocity_unit(text)) != parse_unit("m/s"):
+        vp = _converted(vp, unit)
+    vp.attrs = {**vp.attrs, "units": "m/s"}
+    return vp
+
+
+def in_metres(coordinate: xr.DataArray) -> xr.Variable:
+    """A coordinate along x, y or z, as float64 metres. One without units is in metres."""
+    import xarray as xr
+
+    name, text = coordinate.name, stated_units(coordinate.attrs)
+    unit = parse_unit(text or "m")
+    if coordinate.dtype.kind not in "iuf" or unit is None or (unit.length, unit.time) != (1, 0):
+        found = f"is in {text!r}" if text else f"holds {coordinate.dtype}"
+        raise BadValueError(
+            f"The coordinate {name} {found}, which is not a length such as m, km or ft. Assign "
+            "one in metres, or give spacing= to open_model."
+        )
+    values, attrs = _widened(coordinate.to_numpy()), dict(coordinate.attrs)
+    upward = str(name).endswith("z") and str(attrs.get("positive")).lower() == "up"
+    if unit.scale != 1 or upward:
+        attrs = {key: value for key, value in attrs.items() if str(key).lower() not in _STALE}
+        values = _tidied(values * float(unit.scale))
+    if upward:
+        values, attrs["positive"] = 0.0 - values, "down"
+    return xr.Variable(coordinate.dims, values, {**attrs, "units": "m"})
+
+
+def _widened(values: Any) -> Any:
+    """As float64. An even axis stays even: afterwards, nobody could tell that it was rounded."""
+    wide = values.astype(np.float64)
+    if values.dtype.kind != "f" or values.itemsize >= 8 or values.ndim != 1 or values.size < 2:
+        return wide
+    if not np.isfinite(wide).all():
+        return wide
+    # The shortest decimals that give these ends are what their author wrote.
+    even = np.linspace(float(str(values[0])), float(str(values[-1])), values.size)
+    rounding = 2 * float(np.spacing(np.abs(values).max()))
+    return _tidied(even) if np.abs(even - wide).max() <= rounding else wide
+
+
+def _tidied(values: Any) -> Any:
+    """0.07 km is 70 m, not 70.00000000000001, so that a model gives the same bits in any unit."""
+    largest = np.abs(values[np.isfinite(values)]).max(initial=0.0)
+    return np.round(values, 13 - math.floor(math.log10(largest))) if largest else values
+
+
+def _with_axis_names(vp: xr.DataArray) -> xr.DataArray:
+    names = {dim: axis for dim in vp.dims if (axis := axis_name(dim)) and axis != dim}
+    for dim, axis in names.items():
+        if axis in vp.dims or axis in vp.coords or list(names.values()).count(axis) > 1:
+            raise BadValueError(
+                f"The model's dimension {dim!r} means {axis}, and so does another of its labels, "
+                f"{[*dict.fromkeys((*vp.dims, *vp.coords))]}. Rename or drop one."
+            )
+    return vp.rename(names) if names else vp
+
+
+def _velocity_unit(text: str) -> Unit:
+    unit = parse_unit(text)
+    if unit is None or unit.length != -unit.time or abs(unit.length) not in (1, 2):
+        raise BadValueError(
+            f"The model's units, {text!r}, are not those of a velocity or a slowness. Give units "
+            f"such as {_CHOICES}."
+        )
+    return unit
+
+
+def _converted(vp: xr.DataArray, unit: Unit) -> xr.DataArray:
+    if vp.chunks is None and not getattr(vp.variable, "_in_memory", True):
+        vp = vp.chunk("auto")  # Opened by xarray without Dask. Its .data would read all of it.
+    dtype = np.result_type(vp.dtype, np.float32)
+    arguments = float(unit.scale) ** (1 / unit.length), unit.length, dtype
+    if vp.chunks is None:
+        data = _velocities(vp.data, *arguments)
+    else:
+        data = vp.data.map_blocks(_velocities, *arguments, meta=vp.data._meta.astype(dtype))
+    result = vp.copy(deep=False, data=data)
+    result.attrs = {key: value for key, value in vp.attrs.items() if str(key).lower() not in _STALE}
+    result.encoding = {}
+    return result
+
+
+def _velocities(block: Any, scale: float, power: int, dtype: np.dtype[Any]) -> Any:
+    if power == 1:
+        return block.astype(dtype, copy=False) * scale
+    wide = block.astype(np.float64)
+    with np.errstate(all="ignore"):
+        # What is not positive stays so, for the solver to name its place.
+        return np.where(wide > 0, scale * wide ** (1 / power), wide).astype(dtype)
+
+
+def _check_plausible(vp: xr.DataArray) -> None:
+    for values in _samples(vp):
+        if not (values := values[np.isfinite(values) & (values > 0)]).size:
+            continue
+        typical, largest = float(np.median(values)), float(values.max())
+        if typical >= PLAUSIBLE[0] and largest <= PLAUSIBLE[1]:
+            return
+        guess = "km/s" if 0.3 <= typical < 15 else "ft/s" if 3e3 < typical < largest < 3e4 else ""
+        raise BadValueError(
+            f"The model states no units, and its values (typically {typical:.4g}, up to "
+            f"{largest:.4g}) are not plausible as m/s{guess and f', but could be {guess}'}. "
+            f"Give units= to open_model, or set attrs['units'], as one of {_CHOICES}."
+        )
+
+
+def _samples(vp: xr.DataArray) -> Iterator[Any]:
+    """Values from all over the model, at little cost, and then all of them, part by part."""
+    if not vp.size:
+        return
+    if vp.chunks is None:
+        parts: list[tuple[slice, ...]] = [(slice(0, None),) * vp.ndim]
+    else:
+        from dask.array.core import slices_from_chunks
+
+        parts = slices_from_chunks(vp.chunks)
+    few = np.unique(np.linspace(0, len(parts) - 1, _SAMPLED_CHUNKS).round().astype(int))
+    samples = []
+    for part in (vp.variable[parts[i]] for i in few):
+        stride = math.ceil((part.size / _SAMPLED_CELLS) ** (1 / max(vp.ndim, 1))) or 1
+        samples.append(part[(slice(None, None, stride),) * vp.ndim].to_numpy().ravel())
+    yield np.concatenate(samples)
+    for box in parts:
+        yield vp.variable[box].to_numpy()
