@@ -1,5 +1,6 @@
 import gc
 import pickle
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -111,6 +112,7 @@ def test_the_bar_is_shown_when_asked_for(capsys):
         (lambda: ha.Simulation(jacobi, da.zeros((10**6,) * 2)).run_to(1), MemoryError, "needs"),
         (lambda: ha.Checkpoint("c", every=0), ValueError, "every"),
         (lambda: ha.Checkpoint("s3://bucket/c"), ValueError, "on disk"),
+        (lambda: ha.Checkpoint(Path("s3://bucket/c")), ValueError, "on disk"),
         (lambda: ha.Snapshots(None, 1), TypeError, "path"),
         (
             lambda: runs.simulation(

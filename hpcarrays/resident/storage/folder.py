@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,13 +15,15 @@ from hpcarrays.errors import BadTypeError, BadValueError, HpcArraysError, Storag
 
 LOCK, OWNER = ".lock", ".owner"
 
+_URL = re.compile(r"://|^\w+:/")  # A Path has made one slash of the two.
+
 
 def parse_path(path: object, what: str) -> Path:
     """Absolute, since workers have other working folders."""
     if not isinstance(path, str | os.PathLike):
         raise BadTypeError(f"The path of {what} must be text or a Path, not {path!r}.")
-    if not str(path) or "://" in str(path) or "\0" in str(path):
-        raise BadValueError(f"The path of {what} must name a folder on disk, not {path!r}.")
+    if not str(path) or _URL.search(str(path)) or "\0" in str(path):
+        raise BadValueError(f"The path of {what} must name a folder on disk, not {str(path)!r}.")
     return Path(path).expanduser().resolve()
 
 
