@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 from pathlib import Path
 
@@ -64,4 +65,8 @@ def find_format(path: Path, stated: str | None) -> str:
             raise StorageError(f"{path} is {what}.")
     suffix = path.suffix.lower()[1:]
     suffix = _SHORT.get(suffix, suffix)
-    return suffix if suffix in FORMATS else "raw"
+    if suffix in FORMATS:
+        return suffix
+    if not start.removeprefix(codecs.BOM_UTF8).translate(None, b"0123456789+-.eE,; \t\r\n"):
+        raise StorageError(f"{path} is text. Read it with np.loadtxt, and save it with np.save.")
+    return "raw"

@@ -20,7 +20,7 @@ def is_sideways(array: Any, depth: int) -> bool:
 
 
 def is_scrambled(array: Any, other: Any) -> bool:
-    """Whether `array` jumps from cell to cell, where `other`, the same bytes reordered, does not."""
+    """Whether `array` jumps from cell to cell, and `other`, its bytes reordered, does not."""
     rough = _roughness(array)
     return rough > 0.5 and rough > 2.5 * _roughness(other)
 

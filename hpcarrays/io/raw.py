@@ -131,10 +131,12 @@ def _size_cause(array: Mapped, size: int, wanted: int) -> str:
 
 def ordinary_share(values: np.ndarray[Any, Any]) -> float:
     """The share of `values` that have an everyday size. Swapped bytes give any size at all."""
+    real = values.dtype.kind == "f"
     with np.errstate(invalid="ignore"):
-        sizes = np.abs(values.astype(np.float64))
-    sizes = sizes[sizes > 0]
-    low, high = (1e-10, 1e8) if values.dtype.kind == "f" else (50, 25_000)
+        # A swapped 16-bit integer is never huge, and shows only by its sign.
+        sizes = (np.abs(values) if real else values).astype(np.float64)
+    sizes = sizes[np.abs(sizes) > 0]
+    low, high = (1e-10, 1e8) if real else (50, 25_000)
     return float(np.mean((sizes >= low) & (sizes <= high))) if sizes.size else 1.0
 
 

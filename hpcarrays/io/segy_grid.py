@@ -121,7 +121,8 @@ def _by_keys(first: Array, second: Array, file: SegyFile, numbered: bool) -> Arr
             return None
         gaps = np.diff(values)
         # A line that is missing leaves a gap. Closing it would shift all that follows.
-        steps = np.concatenate([[0], np.cumsum(np.round(gaps / np.median(gaps)).clip(1))])
+        usual = np.quantile(gaps, 0.5, method="lower")
+        steps = np.concatenate([[0], np.cumsum(np.round(gaps / usual).clip(1))])
         places.append(steps[ranks])
         sizes.append(int(steps[-1]) + 1)
     if math.prod(sizes) >= 2 * len(first):

@@ -151,9 +151,16 @@ class SegyFile:
 
 
 def open_segy(
-    path: Path, su: bool, byteorder: str | None, headers: Mapping[Any, Any] | None
+    path: Path,
+    su: bool,
+    byteorder: str | None,
+    headers: Mapping[Any, Any] | None,
+    samples: int | None = None,
 ) -> SegyFile:
-    """`headers` replaces fields: by a number, one per trace, or the name of another field."""
+    """`headers` replaces fields: by a number, one per trace, or the name of another field.
+
+    Traces have the length `samples` if that fits the file, whatever its headers say.
+    """
     given = _parse_headers({} if headers is None else headers)
     orders = [BYTE_ORDERS[parse_byteorder(byteorder)]] if byteorder else [">", "<"]
     try:
@@ -169,12 +176,12 @@ def open_segy(
     layouts = [
         layout
         for order, binary in binaries.items()
-        for layout in _layouts(path.absolute(), order, binary, su, given)
+        for layout in _layouts(path.absolute(), order, binary, su, given, samples)
     ]
     fitting = [layout for layout in layouts if layout.count and not _left_over(layout)]
     if not fitting:
         raise _misfit(path, su, layouts, binaries)
-    traces = max(fitting, key=_credit)
+    traces = _choose(fitting, samples)
     for name, value in given.items():
         if np.ndim(value) and np.shape(value) != (traces.count,):
             raise BadValueError(
@@ -219,7 +226,12 @@ def _is_second_revision(binary: Mapping[str, Any]) -> bool:
 
 
 def _layouts(
-    path: Path, order: str, binary: Mapping[str, Any], su: bool, given: Mapping[str, Any]
+    path: Path,
+    order: str,
+    binary: Mapping[str, Any],
+    su: bool,
+    given: Mapping[str, Any],
+    expected: int | None,
 ) -> Iterator[Traces]:
     """Each way of dividing the file that some header speaks for, the standard's first."""
     code, size = binary["Format"], path.stat().st_size
@@ -235,7 +247,7 @@ def _layouts(
         own = Traces(path, order, code, start, 0, 1).headers([_COUNT])[_COUNT][0]
         counts = [binary["ExtSamples"] * _is_second_revision(binary), binary["Samples"], own]
         told = [given[name] for name in ("Samples", "ExtSamples", _COUNT) if name in given]
-        for samples in [n for n in told if isinstance(n, int | float)] or counts:
+        for samples in [n for n in told if isinstance(n, int | float)] or [*counts, expected or 0]:
             if samples >= 1:
                 length = sh.TRACE_HEADER_BYTES + int(samples) * int(sh.SAMPLE_TYPES[code][1])
                 yield Traces(path, order, code, start, int(samples), (size - start) // length)
@@ -246,14 +258,21 @@ def _left_over(traces: Traces) -> int:
     return traces.path.stat().st_size - traces.start - traces.count * length
 
 
-def _credit(traces: Traces) -> tuple[int, float]:
+def _agreeing(traces: Traces) -> int:
     """Several layouts may fit a file's size. In the true one, the traces' headers agree."""
     counts = traces.headers([_COUNT], slice(3))[_COUNT]
-    if (counts != traces.samples).any():
-        return 0, 0.0
-    # An SU file of 257 samples reads the same both ways, and only its values tell.
-    values = traces.read(np.linspace(0, traces.count - 1, 16).astype(int))
-    return len(counts), ordinary_share(values) - float(np.isnan(values).mean())
+    return len(counts) if (counts == traces.samples).all() else 0
+
+
+def _choose(fitting: list[Traces], samples: int | None) -> Traces:
+    def by_values(traces: Traces) -> tuple[int, float]:
+        # The headers of an SU file with 257 samples read the same in both byte orders.
+        values = traces.read(np.linspace(0, traces.count - 1, 16).astype(int))
+        return _agreeing(traces), ordinary_share(values) - float(np.isnan(values).mean())
+
+    fitting = [layout for layout in fitting if layout.samples == samples] or fitting
+    by_order = ([layout for layout in fitting if layout.order == order] for order in "><")
+    return max((max(layouts, key=_agreeing) for layouts in by_order if layouts), key=by_values)
 
 
 def _misfit(
@@ -272,7 +291,7 @@ def _misfit(
     remedy = "Give the true number of samples, as headers={'Samples': 500}"
     if not layouts:
         return StorageError(f"{start}: it records no number of samples. {remedy}. {other}")
-    first = max(layouts, key=lambda layout: layout.count > 0 and _credit(layout)[0])
+    first = max(layouts, key=lambda layout: _agreeing(layout) if layout.count else -1)
     return StorageError(
         f"{start}: {first.count} traces of {first.samples} samples in format {first.code} leave "
         f"{_left_over(first)} bytes over. It was cut off, its traces differ in length, or a header "

@@ -120,7 +120,11 @@ def labelled_volume(
         if (axis := axis_name(name)) and part.ndim == 1 and name not in array.dims
     }
     array = array.drop_vars(
-        [n for n, part in array.coords.items() if axis_name(n) and part.ndim and n not in array.dims]
+        [
+            n
+            for n, part in array.coords.items()
+            if axis_name(n) and part.ndim and n not in array.dims
+        ]
     )
     found = {}
     for dim, size in array.sizes.items():
@@ -152,30 +156,21 @@ def segy_volume(
     from hpcarrays.io.segy_grid import find_grid
     from hpcarrays.io.segy_reading import open_segy
 
-    sizes = None
-    if shape.values:
-        if not dims and shape.names:
-            # Traces run downwards, wherever a dict names z.
-            dims = (*(name for name in shape.names if name != "z"), "z")
-        order = dims or {2: ("x", "z"), 3: ("x", "y", "z")}.get(len(shape.values), ("x", "z"))
-        given = shape.over(order)
-        if missing := [name for name in order[:-1] if name not in given]:
-            raise BadValueError(f"shape must also give the number of traces along {missing[0]}.")
-        sizes = tuple(int(given[name]) for name in order[:-1])
-        if order[-1] in given and isinstance(headers or {}, Mapping):
-            headers = {"Samples": int(given[order[-1]]), **(headers or {})}
-    try:
-        file = open_segy(path, su, byteorder, headers)
-    except StorageError:
-        if sizes is None or headers is None:
-            raise
-        others = {name: value for name, value in headers.items() if name != "Samples"}
-        file, sizes = open_segy(path, su, byteorder, others), (0,)
-    if sizes is not None and math.prod(sizes) != file.traces.count:
+    if not dims and {*shape.names} - {"z"}:
+        # Traces run downwards, wherever a dict names z.
+        dims = (*(name for name in shape.names if name != "z"), "z")
+    *across, along = dims or tuple("xyz" if len(shape.values) == 3 else "xz")
+    given = {name: int(size) for name, size in shape.over([*across, along]).items()}
+    sizes = tuple(given[name] for name in across if name in given) or None
+    if sizes and len(sizes) < len(across):
+        raise BadValueError(f"shape must give the number of traces along {' and '.join(across)}.")
+    file = open_segy(path, su, byteorder, headers, given.get(along))
+    stored = file.traces.count, file.traces.samples
+    if (math.prod(sizes or stored[:1]), given.get(along, stored[1])) != stored:
         raise BadValueError(
             f"shape gives {' × '.join(f'{n:.0f}' for n in shape.values)}, but {path} has "
-            f"{file.traces.count} traces of {file.traces.samples} samples. The samples are z, "
-            "unless dims= puts another axis last."
+            f"{stored[0]} traces of {stored[1]} samples. The samples are z, unless dims= puts "
+            "another axis last."
         )
 
     placed = "z" in origin.names or bool(origin.values and not origin.names)
@@ -246,7 +241,8 @@ def _named(
     """`array` over x, y and z: as the user says, as was `found` in the file, or by default."""
     kept = [dim for dim in array.dims if array.sizes[dim] > 1]
     known = [(found or {}).get(dim) for dim in kept]
-    complete = None not in known and len(set(known)) == len(known)
+    known = [name if known.count(name) == 1 else None for name in known]
+    complete = None not in known
     told = dims or (shape.names if len(shape.names) > 1 and not complete else None)
     if told and len(told) not in (len(kept), array.ndim):
         raise BadValueError(
@@ -260,7 +256,8 @@ def _named(
         )
     if told and len(told) > len(kept):
         kept = list(array.dims)
-    names = told or (tuple(map(str, known)) if complete else _DEFAULT_DIMS[len(kept)])
+    spare = (name for name in _DEFAULT_DIMS.get(len(kept), ()) if name not in known)
+    names = told or tuple(name or next(spare) for name in known)
     array = array.squeeze([dim for dim in array.dims if dim not in kept])
     array = array.drop_vars([name for name in names if name in array.coords and name not in kept])
     array = array.rename({old: new for old, new in zip(kept, names, strict=True) if old != new})
@@ -274,6 +271,6 @@ def _named(
     if guessed and _is_sideways(np.asarray(values).squeeze(), names):
         cautions.append(
             f"{path} does not name its axes. Read as {names}, it changes sideways but hardly with "
-            f"depth. If it was saved as {names[::-1]}, give that as dims=, which also silences this."
+            f"depth. If it was saved the other way, give dims={names[::-1]}. Any dims silence this."
         )
     return Volume(array.squeeze(), cautions)

@@ -95,7 +95,8 @@ def open_model(
             f"{file} measures lengths in feet, so its values may be ft/s or m/s. Give units=."
         )
 
-    vp = _placed(volume, file, steps, starts)
+    # The file's packing need not suit the values in m/s.
+    vp = _placed(volume, file, steps, starts).drop_encoding()
     if vp.dtype.kind in "iu" or vp.dtype == np.float16:
         vp = vp.astype(np.float32)
     vp = in_si(vp, units)

@@ -1,0 +1,228 @@
+"""Shot gathers to and from the traces of SEG-Y and SU, whose headers hold their geometry."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from hpcarrays.errors import BadValueError, TooLargeError
+from hpcarrays.io import segy_writing
+from hpcarrays.io.reading import CHUNK_BYTES
+from hpcarrays.io.segy_headers import scaled
+from hpcarrays.io.segy_reading import Columns, SegyFile
+from hpcarrays.io.writing import replacing
+
+MAX_SLOTS = 2**27
+"""Of shots × receivers, with the padding. The geometry of that many takes 4 GiB."""
+
+_AXES_NOTE = "hpcarrays_axes"
+_SEISMIC, _DEAD = 1, 2
+_NOT_DATA = range(2, 11)
+"""Trace codes: dead, dummy, and auxiliary channels such as the time break and the sweep."""
+_MAP = {
+    "source_x": "SourceX",
+    "source_y": "SourceY",
+    "receiver_x": "GroupX",
+    "receiver_y": "GroupY",
+}
+_HEIGHTS = ("SourceDepth", "SourceSurfaceElevation", "ReceiverGroupElevation")
+_FIELDS = (
+    *_MAP.values(),
+    *_HEIGHTS,
+    *("FieldRecord", "EnergySourcePoint", "TraceIdentificationCode", "CoordinateUnits", "offset"),
+    *("SourceGroupScalar", "ElevationScalar", "DelayRecordingTime", "ScalarTraceHeader"),
+)
+
+
+def read_gathers(
+    file: SegyFile, sample: float | None, dims: tuple[str, ...] | None, elevations: str | None
+) -> xr.Dataset:
+    """Lazy traces by shot, in the file's order. A shot is one record from one source position."""
+    path, columns = file.traces.path, file.columns(*_FIELDS)
+    if np.isin(columns["CoordinateUnits"], (2, 3, 4)).any():
+        raise BadValueError(
+            f"The coordinates of {path} are angles, not lengths. Give projected ones, or correct "
+            "the header, as headers={'CoordinateUnits': 1, 'GroupX': metres, ...}."
+        )
+    notes = segy_writing.read_notes(file.text)
+    places = _places(columns, elevations)
+    live = ~np.isin(columns["TraceIdentificationCode"], _NOT_DATA)
+    records = columns["FieldRecord" if columns["FieldRecord"].any() else "EnergySourcePoint"]
+    index = _by_shot(path, records, np.stack([places[f"source_{a}"] for a in "xyz"], 1), live)
+    real = (index >= 0) & live[index]
+    first = index[np.arange(len(index)), real.argmax(axis=1)]
+    if not (columns["GroupX"].any() or columns["GroupY"].any()):
+        offsets = columns["offset"]
+        if ((offsets[index] != offsets[first, None]) & real).any():  # A line with only offsets.
+            places["receiver_x"] = places["source_x"] + offsets
+
+    used = {name[-1] for name, values in places.items() if values.any()}
+    found = "xyz" if "y" in used else "xz" if used else ""
+    axes = notes.pop(_AXES_NOTE, found)
+    blank = ~live & ~np.any([places[f"receiver_{axis}"] for axis in "xyz"], axis=0)
+    coords: dict[str, Any] = {"live": (("shot", "receiver"), real)}
+    for axis in (axis for axis in "xyz" if axis in (dims or str(axes))):
+        scalars = columns["ElevationScalar" if axis == "z" else "SourceGroupScalar"]
+        attrs = {"units": "m", "resolution": float(scaled(file.metres, scalars[first]).max())}
+        receivers = np.where((index < 0) | blank[index], np.nan, places[f"receiver_{axis}"][index])
+        coords[f"source_{axis}"] = "shot", places[f"source_{axis}"][first] * file.metres, attrs
+        coords[f"receiver_{axis}"] = ("shot", "receiver"), receivers * file.metres, attrs
+    if records.any() and not np.array_equal(records[first], np.arange(len(index)) + 1):
+        coords["record"] = "shot", records[first].astype(np.int64)
+
+    if sample is None:
+        sample = file.interval("Give it in seconds, as sample=0.002.") / 1e6
+    timed = {name: values[live] if live.any() else values for name, values in columns.items()}
+    delay = file.delay(timed, "To ignore that, give headers={'DelayRecordingTime': 0}.")
+    coords["time"] = delay / 1000 + np.arange(file.traces.samples) * sample
+    pressure = ("shot", "receiver", "time"), file.traces.lazy(np.where(real, index, -1), 0.0)
+    return xr.Dataset({"pressure": pressure}, coords, notes)
+
+
+def _places(columns: Columns, elevations: str | None) -> Columns:
+    places = {
+        name: scaled(columns[key], columns["SourceGroupScalar"]) for name, key in _MAP.items()
+    }
+    depth, surface, receiver = (columns[name] for name in _HEIGHTS)
+    if elevations is None:
+        # Modelling programs such as JUDI store depths as they are, in the fields for elevations.
+        downward = not depth.any() and surface.min() >= 0 and receiver.min() >= 0
+        elevations = "down" if downward else "up"
+    if elevations == "down":
+        source = np.where(depth != 0, depth, surface)
+    else:
+        # Others store the source's depth twice, once as an elevation.
+        source, receiver = depth if (depth == -surface).all() else depth - surface, 0.0 - receiver
+    scalars = columns["ElevationScalar"]
+    return places | {"source_z": scaled(source, scalars), "receiver_z": scaled(receiver, scalars)}
+
+
+def _by_shot(path: Path, records: Any, sources: Any, live: Any) -> np.ndarray[Any, Any]:
+    """The number of each shot's each trace, or −1."""
+    if live.any():
+        # Dead and auxiliary traces often lack a source. They go with a neighbour of their record.
+        numbers, alive = np.arange(len(live)), np.flatnonzero(live)
+        lost = ~live & ~sources.any(axis=1)
+        after = np.searchsorted(alive, numbers)
+        for near in (alive[after.clip(max=len(alive) - 1)], alive[(after - 1).clip(min=0)]):
+            sources = np.where((lost & (records[near] == records))[:, None], sources[near], sources)
+    keys = np.column_stack([records, sources]) + 0.0
+    _, firsts, groups = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    shots = np.argsort(np.argsort(firsts))[groups.ravel()]
+    counts = np.bincount(shots)
+    if len(counts) * int(counts.max()) > MAX_SLOTS:
+        raise TooLargeError(
+            f"{path} has {len(counts):,} shots of up to {counts.max():,} traces, past the limit of "
+            f"{MAX_SLOTS:,} with padding. Split it, or correct FieldRecord with headers=."
+        )
+    index = np.full((len(counts), counts.max()), -1)
+    index[np.arange(counts.max()) < counts[:, None]] = np.argsort(shots, kind="stable")
+    return index
+
+
+def write_gathers(ds: xr.Dataset, path: Path, overwrite: bool, sample: float) -> None:
+    """`ds` has the solver's layout. Its padding is left out, and other unreal traces are dead."""
+    samples, delay = ds.sizes["time"], float(ds["time"][0]) * 1000
+    interval = segy_writing.whole_microseconds(path, sample, samples)
+    if abs(delay - round(delay)) > 1e-6 * interval or abs(delay) >= 2**15:
+        raise BadValueError(
+            f"{path} cannot hold a first time of {delay / 1000:.9g} s: SEG-Y and SU take whole "
+            "milliseconds up to 32,767. Shift the time, or write .nc or .zarr."
+        )
+    axes = "".join(axis for axis in "xyz" if f"receiver_{axis}" in ds.coords)
+    live = ds["live"].to_numpy()
+    wanted = live.copy()
+    for axis in axes:
+        wanted |= np.isfinite(ds[f"receiver_{axis}"].to_numpy())
+    wanted[:, 0] = True  # Or a shot without receivers would vanish.
+    kept = np.logical_or.accumulate(wanted[:, ::-1], axis=1)[:, ::-1]
+    shots, receivers = np.nonzero(kept)
+
+    places = {}
+    for axis in "xyz":
+        for role, at in (("source", shots), ("receiver", kept)):
+            name = f"{role}_{axis}"
+            values = ds[name].to_numpy()[at] if axis in axes else np.zeros(len(shots))
+            places[name] = np.nan_to_num(values)
+    records = ds["record"].to_numpy() if _has_records(ds) else np.arange(len(kept)) + 1
+    columns = _geometry(path, places) | {
+        "TRACE_SEQUENCE_LINE": np.arange(len(shots)) + 1,
+        "TRACE_SEQUENCE_FILE": np.arange(len(shots)) + 1,
+        "FieldRecord": records[shots],
+        "EnergySourcePoint": records[shots],
+        "TraceNumber": receivers + 1,
+        "TraceIdentificationCode": np.where(live[kept], _SEISMIC, _DEAD),
+        "CoordinateUnits": 1,
+        "DelayRecordingTime": round(delay),
+        "TRACE_SAMPLE_COUNT": samples,
+        "TRACE_SAMPLE_INTERVAL": interval,
+    }
+    _warn_of_rounding(path, places, columns, shots, live[kept])
+    width = kept.shape[1] if kept.shape[1] < 2**15 else 0
+    binary = {"Traces": width, "Interval": interval, "Samples": samples}
+    binary |= {"SortingCode": 1, "MeasurementSystem": 1}
+    text = segy_writing.text_header({_AXES_NOTE: axes, **ds.attrs})
+    with replacing(path, overwrite) as new:
+        blocks = _blocks(ds["pressure"].variable, kept)
+        segy_writing.write_traces(new, path.suffix.lower() == ".su", text, binary, columns, blocks)
+
+
+def _has_records(ds: xr.Dataset) -> bool:
+    if "record" not in ds.coords or ds["record"].dims != ("shot",):
+        return False
+    numbers = ds["record"].to_numpy()
+    distinct = len(np.unique(numbers)) == len(numbers)
+    return bool(numbers.dtype.kind in "iu" and distinct and np.abs(numbers).max() < 2**31)
+
+
+def _geometry(path: Path, places: Columns) -> dict[str, Any]:
+    across = segy_writing.choose_scalar(path, np.array([places[name] for name in _MAP]))
+    down = segy_writing.choose_scalar(path, np.array([places["source_z"], places["receiver_z"]]))
+    depth, height = (
+        np.rint(places["source_z"] * abs(down)),
+        np.rint(-places["receiver_z"] * abs(down)),
+    )
+    # With no source depth, heights would be read back as depths. So the ground is put above both.
+    surface = 0 if depth.any() else max(height.max(), 0)
+    east, north = (places[f"receiver_{axis}"] - places[f"source_{axis}"] for axis in "xy")
+    offsets = np.hypot(east, north) * np.where(east < 0, -1, 1)
+    return {key: np.rint(places[name] * abs(across)) for name, key in _MAP.items()} | {
+        "SourceGroupScalar": across,
+        "ElevationScalar": down,
+        "SourceDepth": depth + surface,
+        "SourceSurfaceElevation": surface,
+        "ReceiverGroupElevation": height,
+        "offset": np.rint(offsets).clip(1 - 2**31, 2**31 - 1),
+    }
+
+
+def _warn_of_rounding(
+    path: Path, places: Columns, columns: dict[str, Any], shots: Any, live: Any
+) -> None:
+    errors = []
+    for name, values in places.items():
+        factor = abs(columns["ElevationScalar" if name.endswith("z") else "SourceGroupScalar"])
+        errors.append(np.abs(np.rint(values * factor) / factor - values).max())
+    points = np.stack([places[f"receiver_{axis}"][live] for axis in "xyz"], axis=1)
+    gaps = np.linalg.norm(np.diff(points, axis=0), axis=1)[np.diff(shots[live]) == 0]
+    if gaps.any() and max(errors) > 0.01 * (gap := np.median(gaps[gaps > 0])):
+        warnings.warn(
+            f"The headers of {path} round positions by up to {max(errors):.2g} m, with receivers "
+            f"{gap:.2g} m apart. Write .nc or .zarr to keep every digit.",
+            stacklevel=4,
+        )
+
+
+def _blocks(pressure: xr.Variable, kept: Any) -> Iterator[np.ndarray[Any, Any]]:
+    """Whole chunks of shots at a time, so that none is computed twice."""
+    count = max(1, CHUNK_BYTES // (pressure.nbytes // len(kept)))
+    start = 0
+    for stop in np.cumsum(pressure.chunks[0] if pressure.chunks else [1] * len(kept)):
+        if stop - start >= count or stop == len(kept):
+            yield pressure[start:stop].to_numpy()[kept[start:stop]]
+            start = stop

@@ -1,0 +1,125 @@
+"""Writing traces as SEG-Y or Seismic Unix, and notes that read back from the text header."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Hashable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.errors import BadValueError
+from hpcarrays.io import segy_headers as sh
+
+MOST = 2**16 - 1
+"""Of samples in a trace, and of microseconds between them."""
+
+_CARDS, _WIDTH = 40, 76
+_TITLE = "WRITTEN BY HPCARRAYS"
+_PREAMBLE = (
+    _TITLE,
+    "IEEE FLOATS. LENGTHS IN METRES. SHOT IN BYTES 9-12, RECEIVER IN 13-16",
+    "SOURCE X, Y IN 73-80, RECEIVER X, Y IN 81-88, THEIR SCALAR IN 71-72",
+    "SOURCE DEPTH IN 49-52, RECEIVER ELEVATION (UP) IN 41-44, SCALAR IN 69-70",
+)
+_ENDING = ("SEG Y REV1", "END TEXTUAL HEADER")
+_ELSEWHERE = "or write .nc or .zarr, which have no such limit."
+
+
+def whole_microseconds(path: Path, seconds: float, samples: int) -> int:
+    """The sample interval as the headers hold it. A time axis that they cannot hold is refused."""
+    if samples > MOST:
+        raise BadValueError(
+            f"{path} cannot hold {samples:,} samples a trace: the limit of SEG-Y and SU is "
+            f"{MOST:,}. Sample less often, {_ELSEWHERE}"
+        )
+    micro = seconds * 1e6
+    if not (1 <= round(micro) <= MOST and math.isclose(micro, round(micro), rel_tol=1e-6)):
+        near = min(max(math.floor(micro), 1), MOST)
+        raise BadValueError(
+            f"{path} cannot hold a sample interval of {seconds:.9g} s: SEG-Y and SU take whole "
+            f"microseconds from 1 to {MOST:,}. Set sample to one such as {near / 1e6:g}, "
+            f"{_ELSEWHERE}"
+        )
+    return round(micro)
+
+
+def choose_scalar(path: Path, values: np.ndarray[Any, Any]) -> int:
+    """The standard's scalar that keeps the most digits of `values` in 32 bits."""
+    largest = float(np.abs(values).max(initial=0.0))
+    for scalar in (-10_000, -1000, -100, -10, 1):
+        if largest * abs(scalar) < 2**31 - 1:
+            return scalar
+    raise BadValueError(
+        f"{path} cannot hold a coordinate of {largest:g} m: the limit is 2e9. Move the origin, "
+        f"{_ELSEWHERE}"
+    )
+
+
+def text_header(notes: Mapping[Hashable, Any]) -> bytes:
+    """Forty cards, with as many of `notes` as fit. As JSON, any text is one line of ASCII."""
+    room, body = (_CARDS - len(_PREAMBLE) - len(_ENDING)) * _WIDTH, ""
+    for key, value in notes.items():
+        entry = json.dumps({str(key): value}, default=_plain)[1:-1] + ","
+        entry = entry.ljust(math.ceil(len(entry) / _WIDTH) * _WIDTH)
+        body += entry if len(body) + len(entry) <= room else ""
+    lines = [*_PREAMBLE, *(body[at : at + _WIDTH] for at in range(0, room, _WIDTH)), *_ENDING]
+    cards = (f"C{number:2} {line:{_WIDTH}}" for number, line in enumerate(lines, 1))
+    return "".join(cards).encode(sh.EBCDIC)
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
+
+
+def read_notes(header: bytes) -> dict[str, Any]:
+    """What `text_header` was given. Another program's header, or an edited one, has no notes."""
+    text = header.decode(sh.EBCDIC)
+    lines = [text[at + 4 : at + 4 + _WIDTH] for at in range(0, len(text), 4 + _WIDTH)]
+    if lines[0].strip() != _TITLE:
+        return {}
+    body = "".join(lines[len(_PREAMBLE) : -len(_ENDING)]).rstrip(", ")
+    try:
+        return dict(json.loads(f"{{{body}}}"))
+    except ValueError:
+        return {}
+
+
+def write_traces(
+    path: Path,
+    su: bool,
+    text: bytes,
+    binary: Mapping[str, int],
+    columns: Mapping[str, Any],
+    blocks: Iterable[np.ndarray[Any, Any]],
+) -> None:
+    """`columns` has each field's value for every trace, and `blocks` the traces, some at a time.
+
+    segyio cannot create SU files. SU is little-endian here, as its programs on a PC expect.
+    """
+    order, done = "<" if su else ">", 0
+    with path.open("wb") as file:
+        if not su:
+            fields = {**binary, "Format": sh.IEEE, "SEGYRevision": 1, "TraceFlag": 1}
+            record = np.zeros(1, sh.record_type(fields, order, sh.FILE_HEADER_BYTES))
+            for name, value in fields.items():
+                record[name] = value
+            file.write(text + record.view("u1")[sh.TEXT_BYTES :].tobytes())
+        for block in blocks:
+            size = sh.TRACE_HEADER_BYTES + 4 * block.shape[1]
+            stored = np.zeros((len(block), size), "u1")
+            records = stored.view(sh.record_type(columns, order, size))[:, 0]
+            for name, values in columns.items():
+                records[name] = values[done : done + len(block)] if np.ndim(values) else values
+            try:
+                with np.errstate(over="raise"):
+                    stored[:, sh.TRACE_HEADER_BYTES :].view(f"{order}f4")[:] = block
+            except FloatingPointError:
+                raise BadValueError(
+                    f"A sample of {np.nanmax(np.abs(block)):g} is too large for SEG-Y's 32-bit "
+                    f"floats. Scale the traces, {_ELSEWHERE}"
+                ) from None
+            file.write(stored.data)
+            done += len(block)

@@ -1,0 +1,202 @@
+"""Writing shot gathers to files, and reading them into the solver's layout."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.io.formats import as_path, find_format
+from hpcarrays.io.grid_options import parse_dims
+from hpcarrays.io.reading import choose_chunks, lazily, open_grid
+from hpcarrays.io.unit_names import parse_unit, stated_units
+from hpcarrays.io.writing import DATA_SUFFIXES, check_target, write_dataset
+
+from .units import in_metres
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+TRACE_SUFFIXES = (".sgy", ".segy", ".su")
+GATHER_SUFFIXES = (*DATA_SUFFIXES, *TRACE_SUFFIXES)
+
+_DIMS = ("shot", "receiver", "time")
+
+
+def check_writable(path: str | os.PathLike[str], sample_seconds: float, samples: int) -> None:
+    """Refuse, before any stepping, a name or a time axis that `write_gathers` would refuse.
+
+    Whether an existing file may be replaced is left to the caller.
+    """
+    target = as_path(path)
+    check_target(target, GATHER_SUFFIXES, overwrite=True)
+    if target.suffix.lower() in TRACE_SUFFIXES:
+        from hpcarrays.io.segy_writing import whole_microseconds
+
+        whole_microseconds(target, _seconds(sample_seconds), samples)
+
+
+def write_gathers(ds: xr.Dataset, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+    """Write gathers as .zarr, .nc, .sgy, .segy or .su. The file is whole, or is not there.
+
+    SEG-Y and SU hold float32 samples, whole microseconds, and positions to 0.1 mm at best.
+    """
+    target = as_path(path)
+    check_target(target, GATHER_SUFFIXES, overwrite)
+    ds = in_layout(ds, "The gathers")
+    if target.suffix.lower() in TRACE_SUFFIXES:
+        from hpcarrays.io import segy_gathers
+
+        segy_gathers.write_gathers(ds, target, overwrite, _interval(ds, target))
+        return
+    try:
+        write_dataset(ds, target, overwrite)
+    except TypeError as error:
+        raise BadTypeError(f"{target} was not written. Make that label plain: {error}") from None
+
+
+def open_gathers(
+    path: str | os.PathLike[str],
+    *,
+    sample: float | None = None,
+    dims: str | Sequence[str] | None = None,
+    elevations: str | None = None,
+    headers: Mapping[str, Any] | None = None,
+    byteorder: str | None = None,
+    format: str | None = None,
+) -> xr.Dataset:
+    """Gathers from Zarr, NetCDF, SEG-Y or SU, laid out as the solver's. The traces are lazy.
+
+    Parameters
+    ----------
+    sample
+        The interval between samples in seconds, in place of the file's.
+    dims
+        The axes to give positions on, such as "xz". SEG-Y has y only if some y is not 0.
+    elevations
+        "up" if SEG-Y's elevations are heights, as in the standard, and "down" if they are depths.
+        By default they are depths where none is negative and no source has a depth of its own.
+    headers, byteorder, format
+        As for `open_model`.
+    """
+    file = as_path(path)
+    kind = find_format(file, format)
+    step = None if sample is None else _seconds(sample)
+    axes = None if dims is None else parse_dims(dims)
+    sense = None if elevations is None else str(elevations).lower()
+    if sense not in (None, "up", "down"):
+        raise BadValueError(f"Unknown elevations {elevations!r}. Use 'up' or 'down'.")
+    if kind in ("segy", "su"):
+        from hpcarrays.io.segy_gathers import read_gathers
+        from hpcarrays.io.segy_reading import open_segy
+
+        ds = read_gathers(open_segy(file, kind == "su", byteorder, headers), step, axes, sense)
+        return in_layout(ds, str(file))
+    if kind in ("raw", "npy"):
+        raise BadValueError(
+            f"{file} is not named as gathers are, with one of {', '.join(GATHER_SUFFIXES)}. If it "
+            "is SEG-Y or SU, give format='segy' or 'su'."
+        )
+    for name, value in {"elevations": sense, "headers": headers, "byteorder": byteorder}.items():
+        if value is not None:
+            raise BadValueError(f"{name} is for SEG-Y and SU, and {file} is {kind}. Leave it out.")
+
+    ds = open_grid(file, "pressure")
+    for key, array in ds.data_vars.items():
+        chunks = dict(zip(array.dims, choose_chunks(array, array.dims[-2:]), strict=True))
+        ds[key] = lazily(array, chunks).variable
+    if step is not None and "time" in ds.dims:
+        start = _times(ds["time"], str(file))[0] if "time" in ds.coords else 0.0
+        ds = ds.assign_coords(time=start + np.arange(ds.sizes["time"]) * step)
+    unwanted = [f"{r}_{a}" for r in ("source", "receiver") for a in {*"xyz"} - {*(axes or "xyz")}]
+    return in_layout(ds.drop_vars(unwanted, errors="ignore"), str(file))
+
+
+def in_layout(gathers: xr.Dataset | xr.DataArray, what: str) -> xr.Dataset:
+    """As the solver returns them, from gathers that were selected from, transposed or hand-made.
+
+    Positions are left out if there are none. `what` names the gathers in messages.
+    """
+    import xarray as xr
+
+    ds = gathers.to_dataset(name="pressure") if isinstance(gathers, xr.DataArray) else gathers
+    if not isinstance(ds, xr.Dataset):
+        raise BadTypeError(f"{what} must be a Dataset such as forward returns, not {type(ds)}.")
+    if "pressure" not in ds.data_vars:
+        raise BadValueError(
+            f"{what}: there is no variable 'pressure' among {list(ds.data_vars)}. Rename one."
+        )
+    pressure: Any = ds["pressure"].variable
+    if "time" not in pressure.dims or not {*pressure.dims} <= {*_DIMS} or not pressure.size:
+        raise BadValueError(
+            f"{what}: pressure has the sizes {dict(pressure.sizes)}. Give it traces over {_DIMS}."
+        )
+    if pressure.dtype.kind not in "iuf":
+        raise BadTypeError(f"{what}: pressure holds {pressure.dtype}. Give real numbers.")
+    if "time" not in ds.coords:
+        raise BadValueError(f"{what}: time has no coordinate. Assign one, or read with sample=.")
+    sizes = {dim: pressure.sizes.get(dim, 1) for dim in _DIMS}
+    pressure = pressure.set_dims(sizes)
+    if pressure.dtype not in (np.float32, np.float64):
+        pressure = pressure.astype(np.float32 if pressure.dtype.itemsize < 4 else np.float64)
+
+    def spread(name: str, variable: Any, dims: tuple[str, ...]) -> Any:
+        if not {*variable.dims} <= {*dims}:
+            raise BadValueError(f"{what}: {name} is over {variable.dims}. Give it over {dims}.")
+        return variable.compute().set_dims({dim: sizes[dim] for dim in dims}).copy()
+
+    coords = {dim: xr.Variable(dim, np.arange(sizes[dim])) for dim in _DIMS[:2]}
+    attrs = {**ds["time"].attrs, "units": "s"}
+    coords["time"] = xr.Variable("time", _times(ds["time"], what), attrs)
+    placed = np.ones(pressure.shape[:2], bool)
+    for axis in "xyz":
+        pair = {f"source_{axis}": _DIMS[:1], f"receiver_{axis}": _DIMS[:2]}
+        if len(found := pair.keys() & ds.variables.keys()) == 1:
+            raise BadValueError(f"{what}: there is only {found.pop()}. Give {' and '.join(pair)}.")
+        for name, dims in pair.items() if found else ():
+            coords[name] = spread(name, in_metres(ds[name]), dims)
+            placed &= np.isfinite(coords[name].to_numpy()).reshape(len(placed), -1)
+    live = ds["live"].variable.astype(bool) if "live" in ds else xr.Variable(_DIMS[:2], placed)
+    coords["live"] = spread("live", live, _DIMS[:2])
+    if (lost := np.argwhere(coords["live"].to_numpy() & ~placed)).size:
+        raise BadValueError(
+            f"{what}: receiver {lost[0, 1]} of shot {lost[0, 0]} is live, but has no position. "
+            "Give it one, or set live to False there."
+        )
+    others = ds.drop_vars(["pressure", *coords], errors="ignore")
+    labels = {name: label.variable.compute() for name, label in others.coords.items()}
+    data = {name: array.variable for name, array in others.data_vars.items()}
+    return xr.Dataset({"pressure": pressure, **data}, {**coords, **labels}, dict(ds.attrs))
+
+
+def _times(time: xr.DataArray, what: str) -> np.ndarray[Any, Any]:
+    values, text = time.to_numpy(), stated_units(time.attrs)
+    if values.dtype.kind == "m":
+        return np.asarray(values / np.timedelta64(1, "s"))
+    unit = parse_unit(text or "s")
+    if values.dtype.kind not in "iuf" or unit is None or (unit.length, unit.time) != (0, 1):
+        raise BadValueError(f"{what}: time is in {text or values.dtype}. Give it in seconds.")
+    return values.astype(np.float64) * float(unit.scale)
+
+
+def _seconds(sample: Any) -> float:
+    if not isinstance(sample, Real) or isinstance(sample, bool) or not 0 < float(sample) < 1e100:
+        raise BadValueError(f"sample={sample!r} must be a number of seconds above zero.")
+    return float(sample)
+
+
+def _interval(ds: xr.Dataset, path: Path) -> float:
+    times = ds["time"].to_numpy()
+    step = (times[-1] - times[0]) / (len(times) - 1) if len(times) > 1 else math.nan
+    if not step > 0 or not np.abs(np.diff(times) - step).max() <= 0.01 * step:
+        raise BadValueError(
+            f"{path} needs two or more times that rise evenly, but they start {times[:3]}. "
+            "Resample the traces, or write .nc or .zarr."
+        )
+    return float(step)
