@@ -44,5 +44,9 @@ class WorkerLostError(HpcArraysError, ConnectionError):
     """A worker that has gone, with what it held."""
 
 
+class NonFiniteError(HpcArraysError, FloatingPointError):
+    """A run whose values have overflowed."""
+
+
 class Interrupted(HpcArraysError, RuntimeError):
     """A run that a signal stopped, once its checkpoint was written."""

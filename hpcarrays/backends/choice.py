@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from hpcarrays.backends.reference import NumpyKernel
 from hpcarrays.errors import BadTypeError, BadValueError, UnavailableError
 from hpcarrays.stencils.expression import Apply, Program
 from hpcarrays.stencils.operations import TRANSCENDENTAL
+
+T = TypeVar("T")
 
 _NAMES = ("auto", "cpu", "cuda", "opencl", "numpy")
 
@@ -51,16 +53,25 @@ def make_kernel(problem: Problem, backend: str) -> Kernel:
         from hpcarrays.backends.gpu.kernel import GpuKernel
 
         return GpuKernel(problem, backend)
-    if backend != "numpy":
+
+    def compiled() -> Kernel:
         from hpcarrays.backends.cpu.kernel import CpuKernel
 
+        return CpuKernel(problem)
+
+    return with_fallback(backend, compiled, lambda: NumpyKernel(problem))
+
+
+def with_fallback(backend: str, compiled: Callable[[], T], plain: Callable[[], T]) -> T:
+    """On a processor, "auto" does without a compiler if it must."""
+    if backend != "numpy":
         try:
-            return CpuKernel(problem)
+            return compiled()
         except UnavailableError as error:
             if backend != "auto":
                 raise
             _warn_once(f"Stencils run on the 'numpy' back end, which is far slower. {error}")
-    return NumpyKernel(problem)
+    return plain()
 
 
 def rough_seconds(program: Program, backend: str) -> tuple[float, float]:
@@ -78,4 +89,4 @@ def rough_seconds(program: Program, backend: str) -> tuple[float, float]:
 
 @functools.cache
 def _warn_once(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=4)
+    warnings.warn(message, RuntimeWarning, stacklevel=5)

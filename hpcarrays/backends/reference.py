@@ -11,6 +11,7 @@ from hpcarrays.backends.kernel import Problem
 from hpcarrays.backends.pieces import Piece, padded, paste
 from hpcarrays.layout.box import Box
 from hpcarrays.progress import working
+from hpcarrays.stencils.binding import Update
 from hpcarrays.stencils.expression import Apply, Literal, Read, arguments, count_uses
 from hpcarrays.stencils.operations import evaluate
 
@@ -60,30 +61,34 @@ class NumpyKernel:
         domain = self._problem.domain
         window = target.grow(domain.reach)
         old = [padded(pieces, window, domain, field) for field, pieces in enumerate(fields)]
-        for field, value in enumerate(self._evaluate(old, target)):
+
+        def read(field: int, offset: tuple[int, ...]) -> Any:
+            return old[field].view(target.shift(self._problem.on_array_axes(offset, 0))).data
+
+        for field, value in enumerate(evaluate_update(self._problem.update, read)):
             new = old[field].copy(target)
             free = domain.free(field, target)
             if free.size:
                 paste([Piece(target, np.broadcast_to(value, target.shape)).view(free)], new)
             yield new
 
-    def _evaluate(self, fields: Sequence[Piece], target: Box) -> list[Any]:
-        update = self._problem.update
-        program = update.program
-        uses = count_uses(program)
-        values: dict[int, Any] = {}
-        with np.errstate(all="ignore"):
-            for position, node in enumerate(program.nodes):
-                if isinstance(node, Read):
-                    offset = self._problem.on_array_axes(node.offset, 0)
-                    values[position] = fields[node.field].view(target.shift(offset)).data
-                elif isinstance(node, Apply):
-                    values[position] = evaluate(node.op, [values[a] for a in node.args], node.dtype)
-                else:
-                    number = node.value if isinstance(node, Literal) else update.scalars[node.slot]
-                    values[position] = np.dtype(node.dtype).type(number)
-                for argument in arguments(node):
-                    uses[argument] -= 1
-                    if not uses[argument]:
-                        del values[argument]
-        return [values[output] for output in program.outputs]
+
+def evaluate_update(update: Update, read: Callable[[int, tuple[int, ...]], Any]) -> list[Any]:
+    """The outputs, where `read` gives the cells of a field at an offset."""
+    program = update.program
+    uses = count_uses(program)
+    values: dict[int, Any] = {}
+    with np.errstate(all="ignore"):
+        for position, node in enumerate(program.nodes):
+            if isinstance(node, Read):
+                values[position] = read(node.field, node.offset)
+            elif isinstance(node, Apply):
+                values[position] = evaluate(node.op, [values[a] for a in node.args], node.dtype)
+            else:
+                number = node.value if isinstance(node, Literal) else update.scalars[node.slot]
+                values[position] = np.dtype(node.dtype).type(number)
+            for argument in arguments(node):
+                uses[argument] -= 1
+                if not uses[argument]:
+                    del values[argument]
+    return [values[output] for output in program.outputs]

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from hpcarrays.backends.choice import is_on_device
+from hpcarrays.backends.cpu.memory import pages
 
 _NO_LANE = nullcontext()
+_HUGE = 2**21
 
 
 class Message:
@@ -32,6 +34,19 @@ class Space:
 
     def empty(self, shape: Sequence[int], dtype: Any) -> Any:
         return np.empty(shape, dtype)
+
+    def zeros(self, size: int) -> Any:
+        """Bytes that start at a multiple of 64."""
+        if size >= _HUGE:
+            return pages(size)
+        memory = np.zeros(size + 64, np.uint8)
+        return memory[-memory.ctypes.data % 64 :]
+
+    def strided(
+        self, memory: Any, offset: int, shape: Sequence[int], strides: Sequence[int], dtype: Any
+    ) -> Any:
+        """An array in memory from `zeros`. The offset and the strides are in bytes."""
+        return np.ndarray(shape, dtype, memory, offset, strides)
 
     def message(self, size: int) -> Message:
         return Message(size)

@@ -46,10 +46,14 @@ def choose_rounds(
 
 def set_steps(domain: Domain) -> int | None:
     """The steps per exchange, where the boundaries or the user's setting leave no choice."""
-    chosen = dask.config.get("hpcarrays.steps-per-exchange", None)
-    if chosen is not None:
-        chosen = min(whole_number(chosen, "hpcarrays.steps-per-exchange", 1), _MOST_STEPS)
+    chosen = steps_setting()
     return 1 if domain.single_step else chosen
+
+
+def steps_setting() -> int | None:
+    if (chosen := dask.config.get("hpcarrays.steps-per-exchange", None)) is None:
+        return None
+    return min(whole_number(chosen, "hpcarrays.steps-per-exchange", 1), _MOST_STEPS)
 
 
 def check_task_count(blocks: int, rounds: int = 1) -> None:

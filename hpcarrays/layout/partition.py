@@ -71,6 +71,14 @@ class Partition:
         own = zip(self.chunks[len(self.chunks) - len(shape) :], shape, strict=True)
         return Partition(tuple(sizes if n == sum(sizes) else (1,) for sizes, n in own))
 
+    def clipped(self, box: Box) -> Partition:
+        """Each block's part of `box`, which may be nothing."""
+        cuts = (
+            [min(max(cut, start), stop) for cut in along]
+            for along, (start, stop) in zip(self.cuts, box.spans, strict=True)
+        )
+        return Partition(tuple(tuple(b - a for a, b in itertools.pairwise(c)) for c in cuts))
+
     def rank(self, index: Index) -> int:
         """A block's place in the order of iteration."""
         return sum(i * math.prod(self.counts[axis + 1 :]) for axis, i in enumerate(index))

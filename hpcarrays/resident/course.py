@@ -11,16 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcarrays.backends.kernel import Problem
+from hpcarrays.backends.pieces import Piece, paste
 from hpcarrays.layout.partition import Partition
 from hpcarrays.resident.convergence import Convergence
+from hpcarrays.resident.polling import Poll
 from hpcarrays.resident.stepping import Stepper
 from hpcarrays.resident.storage.checkpoint import Saving
 from hpcarrays.resident.storage.parallel import Writer
 from hpcarrays.resident.storage.snapshots import Recording
 from hpcarrays.resident.teams.team import Result, Seat
-from hpcarrays.resident.transports.collectives import Gathering
-
-_POLL = 0.25  # seconds
 
 
 class Position(NamedTuple):
@@ -85,13 +84,21 @@ class Course:
 
     def _set_up(self, seat: Seat, chunks: Sequence[Any]) -> Stepper:
         if self.saving and self.restores:
-            chunks = [*self.saving.restore(seat, self.partition), *chunks]
+            box = self.partition.box(self.partition.index(seat.link.rank))
+            program = self.problem.update.program
+            own = [
+                Piece(box, np.empty(box.shape, t)) for t in program.dtypes[: len(program.outputs)]
+            ]
+            wanted = [(box, piece.data.dtype.name) for piece in own]
+            for field, piece in self.saving.restore(seat, self.partition.shape, wanted):
+                paste([piece], own[field])
+            chunks = [*(piece.data for piece in own), *chunks]
         return Stepper(seat, self.problem, self.backend, self.partition, self.depth, chunks)
 
     def _step(self, seat: Seat, stepper: Stepper) -> Ending:
         goal, saving, recording, at = self.goal, self.saving, self.recording, self.start
         writer = Writer(seat, self.partition, stepper.space)
-        convergence, poll = Convergence(seat, stepper, goal.tolerance or 0.0), _Poll(seat)
+        convergence, poll = Convergence(seat, stepper, goal.tolerance or 0.0), Poll(seat)
         periods = [store.every for store in (saving, recording) if store and store.every]
         periods += [goal.check_every] * (goal.tolerance is not None)
         signal, seconds = 0, 0.0
@@ -101,7 +108,9 @@ class Course:
             if recording and not at.step % recording.every:
                 recording = recording.append(writer, stepper.own, at.step)
             if saving and (over or (at is not self.start and saving.is_due(at.step))):
-                saving = saving.save(writer, stepper.own, *at)
+                saving = saving.save(
+                    writer, dict(zip(saving.names, stepper.own, strict=False)), *at
+                )
             if over:
                 seat.report(at.step)
                 signal = max(signal, int(seat.collectives.all_reduce(seat.signal(), np.maximum)))
@@ -117,27 +126,3 @@ class Course:
             at = Position(at.step + steps, change)
             signal = poll.finish(at.step)
             seconds += time.perf_counter() - began
-
-
-class _Poll:
-    """Now and then, the blocks tell each other of signals. That travels under a round's work."""
-
-    def __init__(self, seat: Seat) -> None:
-        self._seat, self._gathering = seat, Gathering(seat.link, 16)
-        self._rounds, self._left, self._last = 1, 1, time.perf_counter()
-
-    def start(self) -> None:
-        self._left -= 1
-        if not self._left:
-            now = time.perf_counter()
-            rounds = int(self._rounds * min(_POLL / max(now - self._last, 1e-9), 4))
-            self._gathering.start(np.array([self._seat.signal(), max(rounds, 1)]), "poll")
-            self._last = now
-
-    def finish(self, step: int) -> int:
-        if self._left:
-            return 0
-        signals, rounds = self._gathering.finish().T
-        self._left = self._rounds = int(rounds.min())
-        self._seat.report(step)
-        return int(signals.max())

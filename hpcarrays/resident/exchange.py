@@ -10,6 +10,7 @@ import numpy as np
 from hpcarrays.backends.pieces import Piece
 from hpcarrays.backends.space import Message, Space
 from hpcarrays.layout.halo import Halo, HaloPlan
+from hpcarrays.layout.skew import RoundPlan
 from hpcarrays.resident.transports.link import Link
 
 _ALIGNMENT = 16
@@ -25,7 +26,11 @@ class Exchange:
     """
 
     def __init__(
-        self, link: Link, space: Space, plan: HaloPlan, dtypes: Mapping[int, np.dtype[Any]]
+        self,
+        link: Link,
+        space: Space,
+        plan: HaloPlan | RoundPlan,
+        dtypes: Mapping[int, np.dtype[Any]],
     ) -> None:
         """`dtypes` names the fields that are exchanged."""
         partition = plan.partition

@@ -25,7 +25,12 @@ from hpcarrays.resident.course import Course, Ending, Goal, Position
 from hpcarrays.resident.signals import Trap
 from hpcarrays.resident.storage.checkpoint import Checkpoint, last_saved, open_checkpoint
 from hpcarrays.resident.storage.identity import identify
-from hpcarrays.resident.storage.snapshots import Snapshots, open_snapshots, stored_steps
+from hpcarrays.resident.storage.snapshots import (
+    Snapshots,
+    check_stores,
+    open_snapshots,
+    stored_steps,
+)
 from hpcarrays.resident.teams.recovery import persevere
 from hpcarrays.resident.teams.team import Job, Placed, Team
 from hpcarrays.stencils.stencil import Stencil, program_of
@@ -75,7 +80,7 @@ class Simulation:
         **kwargs: Any,
     ) -> None:
         require_graphs()
-        _check_stores(checkpoint, snapshots)
+        check_stores(checkpoint, snapshots)
         stencil = as_stencil(stencil)
         self._given = given = parse_arguments(stencil, args, kwargs, boundary, dims)
         given.arrays[:] = map(_kept, given.arrays)
@@ -262,19 +267,6 @@ def _kept(array: Any) -> Any:
     """A run reads its inputs later, and again after a failure."""
     changeable = is_in_memory(array) and getattr(array.flags, "writeable", True)
     return array.copy() if changeable else array
-
-
-def _check_stores(checkpoint: object, snapshots: object) -> None:
-    for value, kind in ((checkpoint, Checkpoint), (snapshots, Snapshots)):
-        if not isinstance(value, kind | None):
-            name = kind.__name__
-            raise BadTypeError(f"{name.lower()} is {value!r}. Give a {name}(path, every=...).")
-    if isinstance(checkpoint, Checkpoint) and isinstance(snapshots, Snapshots):
-        first, second = Path(checkpoint.path), Path(snapshots.path)
-        if first.is_relative_to(second) or second.is_relative_to(first):
-            raise BadValueError(
-                f"The checkpoint {first} and the snapshots {second} need folders apart."
-            )
 
 
 def _parse_goal(step: object, tol: object, check_every: object) -> Goal:

@@ -23,12 +23,17 @@ from hpcarrays.layout.halo import HaloPlan, interior
 from hpcarrays.layout.partition import Partition
 from hpcarrays.resident.exchange import Exchange
 from hpcarrays.resident.teams.team import Seat
+from hpcarrays.resident.transports.link import Link
 
 # Seconds that a round costs, however few its cells. They are rough, and the optimum is flat.
 _ROUND = {"threads": 1e-4, "dask": 5e-4, "mpi": 3e-5, "nccl": 5e-5}
 _ALONE = 1e-5
 _ON_DEVICE = 5e-4
 _SMALL_SHARE = 0.02
+
+
+def round_seconds(link: Link, backend: str) -> float:
+    return (_ROUND[link.name] if link.size > 1 else _ALONE) + _ON_DEVICE * is_on_device(backend)
 
 
 class Stepper:
@@ -136,9 +141,9 @@ class Stepper:
         best, most = self.kernel.round_steps(largest)
         if chosen:
             return min(chosen, most)
-        cost = _ROUND[self._seat.link.name] if len(partition) > 1 else _ALONE
+        cost = round_seconds(self._seat.link, name)
         costs = Costs(rough_seconds(self._problem.update.program, name)[0], 0)
-        steps = best_steps(domain, partition, most, costs, cost + _ON_DEVICE * is_on_device(name))
+        steps = best_steps(domain, partition, most, costs, cost)
         if is_on_device(name):
             steps -= steps % best
         else:

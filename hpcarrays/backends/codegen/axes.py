@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hpcarrays.layout.box import Reach
+from hpcarrays.layout.box import Box, Reach
 from hpcarrays.stencils.expression import Program
 
 
@@ -14,3 +14,9 @@ def on_three_axes(offset: tuple[int, ...]) -> tuple[int, int, int]:
 def reach_of(program: Program) -> Reach:
     before, after = (on_three_axes(side) for side in zip(*program.footprint().reach, strict=True))
     return tuple(zip(before, after, strict=True))
+
+
+def bounds_on_three_axes(box: Box) -> tuple[int, ...]:
+    """A box's start and then its stop, as planes, rows and cells."""
+    last = on_three_axes(tuple(stop - 1 for stop in box.stop))
+    return (*on_three_axes(box.start), *(cell + 1 for cell in last))

@@ -23,20 +23,20 @@ def new_array(shape: Sequence[int], dtype: str) -> Any:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size < 2 * _HUGE_PAGE:
         return np.empty(shape, dtype)
-    return _pages(size)[:size].view(dtype).reshape(shape)
+    return pages(size)[:size].view(dtype).reshape(shape)
 
 
 def scratch(size: int = 0) -> tuple[int, int]:
     """The address and size of this thread's scratch memory. Keeping it saves page faults."""
     if not hasattr(_local, "memory") or len(_local.memory) < size:
-        _local.memory = _pages(max(size, 2 * _HUGE_PAGE))
+        _local.memory = pages(max(size, 2 * _HUGE_PAGE))
         _local.place = _local.memory.ctypes.data, len(_local.memory)
     place: tuple[int, int] = _local.place
     return place
 
 
-def _pages(size: int) -> Any:
-    """Huge pages if possible: they fault less, and let a tile fill the cache evenly."""
+def pages(size: int) -> Any:
+    """Zeros, in huge pages if possible: those fault less, and let a tile fill the cache evenly."""
     try:
         memory = mmap.mmap(-1, size + _HUGE_PAGE, mmap.MAP_PRIVATE)
     except OSError as error:

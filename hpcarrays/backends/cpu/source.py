@@ -131,8 +131,8 @@ class _Loop:
         if isinstance(node, Apply):
             args = [self.name(operand) for operand in self._turn.operands(use)]
             if use.value in self._as_fma:
-                return _operation(Apply("fma", (), node.dtype), [args[0], "one", args[1]])
-            return _operation(node, args)
+                return vector_operation(Apply("fma", (), node.dtype), [args[0], "one", args[1]])
+            return vector_operation(node, args)
         if isinstance(node, Scalar):
             stored = "u8" if node.dtype == "bool" else type_name(node.dtype)
             number = f"*(const {stored} *)&scalars[{node.slot}]"
@@ -141,7 +141,7 @@ class _Loop:
         return f"EACH_LANE({self.type(use)}, {'-(flag)' * (node.dtype == 'bool')}{number})"
 
 
-def _operation(node: Apply, args: list[str]) -> str:
+def vector_operation(node: Apply, args: list[str]) -> str:
     vector = f"v{type_name(node.dtype)}"
     if node.op == "where":
         mask = "vflag" if node.dtype == "bool" else f"vi{8 * np.dtype(node.dtype).itemsize}"

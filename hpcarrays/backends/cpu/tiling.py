@@ -85,14 +85,14 @@ class Tiler:
         if self._ndim == 3:
             # Planes are too large for the second-level cache, and the third keeps up.
             cells = shape.vectors * shape.lanes
-            return max(6 * _cache_bytes() // (kept * cells), 2 * steps * self._halo[1] + 1), cells
+            return max(6 * cache_bytes() // (kept * cells), 2 * steps * self._halo[1] + 1), cells
         row = (8192 if self._ndim == 2 else 16384) // (self._updated_bytes + self._read_bytes)
-        cells = min(row, 3 * _cache_bytes() // (4 * kept))
+        cells = min(row, 3 * cache_bytes() // (4 * kept))
         return 1, max(cells, 2 * steps * self._halo[2], 8 * shape.lanes)
 
 
 @functools.cache
-def _cache_bytes() -> int:
+def cache_bytes() -> int:
     """The size of a core's second-level cache."""
     try:
         text = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -89,15 +90,18 @@ class CudaDevice(Device):
     def repeat(self, launches: Callable[[], None], times: int) -> None:
         graphs, rest = divmod(times, _PER_GRAPH) if times >= 2 * _PER_GRAPH else (0, times)
         if graphs:
-            stream = cupy.cuda.get_current_stream()
-            stream.begin_capture()
-            try:
-                super().repeat(launches, _PER_GRAPH)
-            finally:
-                graph = stream.end_capture()
-            for _ in range(graphs):
-                graph.launch(stream)
+            several = functools.partial(super().repeat, launches, _PER_GRAPH)
+            super().repeat(self.record(several), graphs)
         super().repeat(launches, rest)
+
+    def record(self, launches: Callable[[], None]) -> Callable[[], None]:
+        stream = cupy.cuda.get_current_stream()
+        stream.begin_capture()
+        try:
+            launches()
+        finally:
+            graph = stream.end_capture()
+        return lambda: graph.launch(cupy.cuda.get_current_stream())
 
     def to_chunk(self, array: DeviceArray) -> Any:
         return cupy.ndarray(array.shape, array.dtype, array.memory + array.offset, array.strides)

@@ -75,6 +75,10 @@ class Device(abc.ABC):
         for _ in range(times):
             launches()
 
+    def record(self, launches: Callable[[], None]) -> Callable[[], None]:
+        """A call that queues the same launches, as in `repeat`, at less cost if it can."""
+        return launches
+
     def to_chunk(self, array: Any) -> Any:
         """A `DeviceArray` as Dask holds it."""
         return array

@@ -61,7 +61,9 @@ def write_source(program: Program, shape: LaunchShape, dialect: str) -> str:
                 f"{start} *(GLOBAL const {stored} *)&table[{6 * updated + node.slot}];"
             )
         elif isinstance(node, Apply):
-            body.append(f"{start} {_operation(node, [names[arg] for arg in node.args], dialect)};")
+            body.append(
+                f"{start} {cell_operation(node, [names[arg] for arg in node.args], dialect)};"
+            )
         elif shape.tiled:
             name = f"{_register(fields[node.field]['name'], *node.offset)}[step]"
         else:
@@ -145,7 +147,7 @@ def _register(field: str, z: int, y: int, x: int) -> str:
     return f"{field}_z{signed(z)}_y{signed(y)}_x{signed(x)}"
 
 
-def _operation(node: Apply, args: list[str], dialect: str) -> str:
+def cell_operation(node: Apply, args: list[str], dialect: str) -> str:
     if "int" in node.dtype and node.op in _WRAPPING:
         # Neither dialect has -fwrapv, and only unsigned arithmetic is sure to wrap.
         args = [f"(u{64 if '64' in node.dtype else 32}){arg}" for arg in args]

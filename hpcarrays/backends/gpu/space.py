@@ -34,6 +34,16 @@ class DeviceSpace(Space):
     def empty(self, shape: Sequence[int], dtype: Any) -> Any:
         return DeviceArray.empty(self.device, shape, dtype)
 
+    def zeros(self, size: int) -> Any:
+        words = DeviceArray.empty(self.device, (-(-size // 8),), np.uint64)
+        words[(slice(None),)] = upload(self.device, np.zeros(1, np.uint64))
+        return words.memory
+
+    def strided(
+        self, memory: Any, offset: int, shape: Sequence[int], strides: Sequence[int], dtype: Any
+    ) -> Any:
+        return DeviceArray(self.device, memory, offset, tuple(shape), tuple(strides), dtype)
+
     def message(self, size: int) -> Message:
         return DeviceMessage(self.device, size)
 

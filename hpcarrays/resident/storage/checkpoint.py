@@ -11,7 +11,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ from hpcarrays.errors import BadValueError, ExistingFileError, StorageError, Una
 from hpcarrays.layout.axes import whole_number
 from hpcarrays.layout.box import Box
 from hpcarrays.layout.partition import Partition
-from hpcarrays.resident.storage.digest import digest_of_block
+from hpcarrays.resident.storage.digest import digest_of, digest_of_block
 from hpcarrays.resident.storage.folder import (
     LOCK,
     OWNER,
@@ -119,72 +119,110 @@ class Saving:
     def is_due(self, step: int) -> bool:
         return self.every is not None and not step % self.every
 
-    def save(self, writer: Writer, own: Sequence[Piece], step: int, change: float | None) -> Saving:
+    def save(
+        self,
+        writer: Writer,
+        own: Mapping[str, Piece],
+        step: int,
+        change: float | None = None,
+        extents: Mapping[str, Box] | None = None,
+        tables: Mapping[str, Any] | None = None,
+    ) -> Saving:
+        """A field that has `extents` is zero outside them. Only block 0's `tables` count."""
         if self.last and self.last.step == step:
             return self
         path, group = self.claim.path, f"step-{step}-{self.claim.token[:8]}"
-        names, collectives = self.names[: len(own)], writer.seat.collectives
+        collectives, tables = writer.seat.collectives, tables or {}
         with writing(path):
             if writer.leads:
-                _create(path / group, names, own, writer.partition)
+                _create(path / group, own, extents or {}, tables, writer.partition)
             collectives.barrier()
-            mine = [writer.write(path / group / n, p) for n, p in zip(names, own, strict=True)]
-            digests = collectives.all_reduce(np.array(mine, np.uint64), np.add)
+            mine = [writer.write(path / group / name, piece) for name, piece in own.items()]
+            mine += [digest_of(table) if writer.leads else 0 for table in tables.values()]
+            digests = collectives.all_reduce(np.array(mine, np.uint64), np.add).tolist()
             change = change if change is not None and np.isfinite(change) else None
-            last = Saved(step, change, group, list(names), [f"{d:016x}" for d in digests.tolist()])
+            last = Saved(step, change, group, [*own, *tables], [f"{d:016x}" for d in digests])
             if writer.leads:
                 for folder, _, files in os.walk(path / group):
-                    for name in [*({_ROOT} & set(files)), ""]:
+                    # The blocks have seen to their own chunks.
+                    mine_too = not tables.keys().isdisjoint(Path(folder).relative_to(path).parts)
+                    for name in [*(files if mine_too else {_ROOT} & set(files)), ""]:
                         flush(Path(folder, name))
                 self.claim.verify()
                 _write_record(path, self.identity, last)
                 _prune(self.claim)
         return dataclasses.replace(self, last=last)
 
-    def restore(self, seat: Seat, partition: Partition) -> list[Any]:
-        """This block's part of each array. A missing chunk reads as zeros, so all is checked."""
-        import zarr
+    def restore(
+        self, seat: Seat, shape: tuple[int, ...], wanted: Sequence[tuple[Box, str]]
+    ) -> Iterator[tuple[int, Piece]]:
+        """The first arrays, each on a box and of a type, bit by bit. Take all: the end checks them.
 
+        A missing chunk reads as zeros, so only the digests can tell.
+        """
         assert self.last
-        path, box = self.claim.path, partition.box(partition.index(seat.link.rank))
-        parts = []
-        for name, like in zip(self.last.arrays, self.identity["arguments"], strict=False):
-            try:
-                array = zarr.open_array(path / self.last.group / name, mode="r")
-                if (array.shape, array.dtype.name) != (partition.shape, like["dtype"]):
+        mine, grid = [0] * len(wanted), Box.of_shape(shape)
+        for field, (box, dtype) in enumerate(wanted):
+            with _reading(self.claim.path, self.last, field) as array:
+                if (array.shape, array.dtype.name) != (shape, dtype):
                     raise ValueError(f"it is {array.dtype} of shape {array.shape}")
-                parts.append(array[box.within(Box.of_shape(array.shape))])
-            except (
-                OSError,
-                ValueError,
-                TypeError,
-                KeyError,
-                AttributeError,
-                RuntimeError,
-            ) as error:
-                raise _damaged(path, f"{name} cannot be read: {error}") from None
-        mine = np.array([digest_of_block(part, box) for part in parts], np.uint64)
-        found = seat.collectives.all_reduce(mine, np.add).tolist()
-        for name, digest, stored in zip(self.last.arrays, found, self.last.digests, strict=True):
-            if f"{digest:016x}" != stored:
-                raise _damaged(path, f"{name} is not what was written")
-        return parts
+            for tile in box.tiles(array.chunks) if box.size else ():
+                with _reading(self.claim.path, self.last, field, array):
+                    data = array[tile.within(grid)]
+                mine[field] = (mine[field] + digest_of_block(data, tile)) % 2**64
+                yield field, Piece(tile, data)
+        found = seat.collectives.all_reduce(np.array(mine, np.uint64), np.add)
+        for field, digest in enumerate(found.tolist()):
+            _check_digest(self.claim.path, self.last, field, digest)
 
 
-def _create(folder: Path, names: Sequence[str], own: Sequence[Piece], partition: Partition) -> None:
+def read_table(path: Path, last: Saved, name: str) -> Any:
+    with _reading(path, last, field := last.arrays.index(name)) as array:
+        table = array[...]
+    _check_digest(path, last, field, digest_of(table))
+    return table
+
+
+@contextlib.contextmanager
+def _reading(path: Path, last: Saved, field: int, array: Any = None) -> Iterator[Any]:
+    import zarr
+
+    name = last.arrays[field]
+    try:
+        yield zarr.open_array(path / last.group / name, mode="r") if array is None else array
+    except (OSError, ValueError, TypeError, KeyError, AttributeError, RuntimeError) as error:
+        raise _damaged(path, f"{name} cannot be read: {error}") from None
+
+
+def _check_digest(path: Path, last: Saved, field: int, digest: int) -> None:
+    if f"{digest:016x}" != last.digests[field]:
+        raise _damaged(path, f"{last.arrays[field]} is not what was written")
+
+
+def _create(
+    folder: Path,
+    own: Mapping[str, Piece],
+    extents: Mapping[str, Box],
+    tables: Mapping[str, Any],
+    partition: Partition,
+) -> None:
     import zarr
 
     group = zarr.create_group(folder, zarr_format=3)
-    for name, piece in zip(names, own, strict=True):
+    for name, piece in own.items():
         dtype = piece.data.dtype
+        cells = partition.clipped(extents[name]) if name in extents else partition
         group.create_array(
             name,
             shape=partition.shape,
             dtype=dtype,
-            chunks=chunk_shape(partition, dtype.itemsize),
+            chunks=chunk_shape(cells, dtype.itemsize),
             compressors=None,
             dimension_names=[f"axis_{axis}" for axis in range(len(partition.shape))],
         )
+    for name, table in tables.items():
+        chunks = chunk_shape(Partition.whole(table.shape), table.itemsize)
+        group.create_array(name, data=table, chunks=chunks, compressors=None)
 
 
 def _read_record(path: Path) -> dict[str, Any] | None:

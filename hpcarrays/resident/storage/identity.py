@@ -30,7 +30,7 @@ def identify(program: Program, given: Arguments) -> Identity:
             for field in range(len(program.outputs))
         ],
         "arguments": [
-            _number(given.scalars[slot]) if slot in given.scalars else _array(next(arrays))
+            _number(given.scalars[slot]) if slot in given.scalars else identify_array(next(arrays))
             for slot in range(len(program.fields))
         ],
     }
@@ -84,7 +84,7 @@ def _rule(rule: Rule, frame: int) -> str:
     return rule.value if isinstance(rule, Word) and rule is not Word.FIXED else f"fixed:{frame}"
 
 
-def _array(array: Any) -> dict[str, Any]:
+def identify_array(array: Any) -> dict[str, Any]:
     digest = f"{digest_of(array):016x}"
     return {"shape": list(array.shape), "dtype": array.dtype.name, "digest": digest}
 

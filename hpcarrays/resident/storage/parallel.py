@@ -27,6 +27,10 @@ class Writer:
         self.seat, self.partition, self._space = seat, partition, space
         self.leads = not seat.link.rank
 
+    def on(self, box: Box) -> Writer:
+        """For an array that holds only `box`."""
+        return Writer(self.seat, self.partition.clipped(box), self._space)
+
     def write(self, folder: Path, piece: Piece, before: tuple[int, ...] = ()) -> int:
         """Write to the array in `folder`, at the leading indices `before`. Returns a digest.
 
@@ -48,7 +52,7 @@ class Writer:
                 flush(folder / array.metadata.encode_chunk_key((*before, *_number(part, chunk))))
                 digest += digest_of_block(data, part)
 
-        parts = list(piece.box.tiles(chunk))
+        parts = list(piece.box.tiles(chunk)) if piece.box.size else []
         alone = {part for part in parts if part == _whole(part, chunk) & grid}
         put(sorted(alone))
         periods = [self._most_sharing(axis, size) for axis, size in enumerate(chunk)]

@@ -21,6 +21,7 @@ from hpcarrays.errors import BadTypeError, BadValueError, ExistingFileError, Una
 from hpcarrays.io.writing import replacing
 from hpcarrays.layout.axes import whole_number
 from hpcarrays.layout.partition import Partition
+from hpcarrays.resident.storage.checkpoint import Checkpoint
 from hpcarrays.resident.storage.folder import Claim, claimed, parse_path, writing
 from hpcarrays.resident.storage.identity import Identity, difference
 from hpcarrays.resident.storage.parallel import Writer, chunk_shape
@@ -81,6 +82,19 @@ class Recording:
         return dataclasses.replace(self, count=self.count + 1, last=step)
 
 
+def check_stores(checkpoint: object, snapshots: object) -> None:
+    for value, kind in ((checkpoint, Checkpoint), (snapshots, Snapshots)):
+        if not isinstance(value, kind | None):
+            name = kind.__name__
+            raise BadTypeError(f"{name.lower()} is {value!r}. Give a {name}(path, every=...).")
+    if isinstance(checkpoint, Checkpoint) and isinstance(snapshots, Snapshots):
+        first, second = Path(checkpoint.path), Path(snapshots.path)
+        if first.is_relative_to(second) or second.is_relative_to(first):
+            raise BadValueError(
+                f"The checkpoint {first} and the snapshots {second} need folders apart."
+            )
+
+
 def stored_steps(
     path: Path, identity: Identity, names: tuple[str, ...]
 ) -> tuple[dict[str, Any], Any] | None:
@@ -133,7 +147,10 @@ def open_snapshots(
 
 def _create(path: Path, identity: Identity, partition: Partition, one: xr.Dataset) -> None:
     dim = "snapshot_step" if "step" in {*one.variables, *one.dims} else "step"
-    empty = one.drop_encoding().expand_dims({dim: np.zeros(0, np.int64)})
+    if nested := [name for name in one.variables if "/" in str(name)]:
+        raise BadValueError(f"Zarr takes the name {nested[0]!r} for a path. Rename it for {path}.")
+    # Coordinates are loaded, since their chunks need not suit Zarr.
+    empty = one.drop_encoding().expand_dims({dim: np.zeros(0, np.int64)}).compute()
     arrays = list(map(str, one.data_vars))
     record = {"format": FORMAT, "identity": identity, "arrays": arrays, "dim": dim}
     # As text, so that the dataset can be saved as NetCDF.
@@ -151,5 +168,5 @@ def _create(path: Path, identity: Identity, partition: Partition, one: xr.Datase
                 consolidated=True,
                 encoding=encoding | {dim: {"chunks": (4096,)}},
             )
-        except TypeError as error:
+        except (TypeError, ValueError, NotImplementedError) as error:
             raise BadTypeError(f"The labels cannot be stored in {path}: {error}") from None

@@ -105,7 +105,7 @@ class ClusterTeam:
                 raise _late("every worker to start its block. One may be busy with another task")
             if self.transport and job.trap and job.trap.caught and not passed:
                 passed = True
-                self._tell(worker.pass_signal, name, job.trap.caught, workers=[homes[0]])
+                self._tell(worker.pass_signal, name, job.trap.caught, workers=list(set(homes)))
 
         _listeners[name], blocks = hear, []
         try:

@@ -80,6 +80,11 @@ class Placed:
             tuple(min(i, n - 1) for i, n in zip(index, self.partition.counts, strict=True))
         ]
 
+    def fetch(self) -> list[Any]:
+        """The blocks, in this process."""
+        parts: list[Any] = list(self.parts.values())
+        return [part.result() for part in parts] if self.homes else parts
+
     def lazy(self) -> da.Array:
         name = f"resident-{uuid.uuid4().hex}"
         layer = {

@@ -77,6 +77,18 @@ class ThreadTeam:
         ], value
 
 
+def alone(seat: Seat) -> Seat:
+    """A seat in a run of one block, which stops when the run of `seat` does."""
+
+    def wanted() -> bool:
+        seat.link.check()
+        return True
+
+    link = ThreadLink(0, [Mailbox()], wanted)
+    report = (lambda step: None) if seat.link.rank else seat.report
+    return seat._replace(link=link, collectives=Collectives(link), report=report)
+
+
 def _place(array: Any, partition: Partition) -> Placed:
     if isinstance(array, Placed):
         if array.partition == partition.narrowed(array.partition.shape):

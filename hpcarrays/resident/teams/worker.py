@@ -6,7 +6,6 @@ This is the one file that reads a worker's task states and its data.
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import signal
 import threading
 from collections import Counter
@@ -136,8 +135,9 @@ def take(key: Key, position: int | None) -> Any:
 
 
 def pass_signal(name: str, number: int) -> None:
-    with contextlib.suppress(KeyError):
-        _running[name, 0].caught = number
+    for (run, _), trap in tuple(_running.items()):
+        if run == name:
+            trap.caught = number
 
 
 async def ended(name: str) -> None:

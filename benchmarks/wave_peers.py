@@ -1,0 +1,134 @@
+"""The same waves in Devito and in Deepwave. Models are (z, y, x), and places are in metres."""
+
+import itertools
+import os
+import time
+
+import numpy as np
+
+
+def _devito():
+    os.environ["DEVITO_LANGUAGE"] = "openmp"
+    import devito
+
+    devito.configuration["log-level"] = "ERROR"
+    return devito
+
+
+def fastest(operator, apply):
+    """The block sizes with which `apply(steps, sizes)` is quickest."""
+    names = sorted(p.name for p in operator.parameters if p.name.endswith("blk0_size"))
+    sizes = itertools.product((8, 16, 32, 96), repeat=len(names))
+    trials = [dict(zip(names, each, strict=True)) for each in sizes]
+    trials.sort(key=lambda trial: min(apply(2, trial) for _ in "12"))
+    return min(trials[:4], key=lambda trial: min(apply(6, trial) for _ in "123"))
+
+
+class DevitoUpdate:
+    """The bare update, in place on two buffers, which is faster than Devito's usual three."""
+
+    def __init__(self, start, courant, order):
+        devito = _devito()
+        grid = devito.Grid(shape=start.shape, extent=[n - 1 for n in start.shape])
+        self._start = start
+        self._p = p = devito.TimeFunction(
+            name="p", grid=grid, time_order=2, space_order=order, save=devito.Buffer(2)
+        )
+        c = devito.Function(name="c", grid=grid, space_order=0)
+        c.data[:] = courant
+        update = devito.Eq(p.forward, 2 * p - p.backward + c * p.laplace)
+        self._operator = devito.Operator(update, subs=grid.spacing_map)
+        p.data[:] = start
+        self._blocks = fastest(self._operator, self._apply)
+
+    def run(self, steps):
+        self._p.data[:] = self._start
+        return self._apply(steps, self._blocks)
+
+    def result(self, steps):
+        return np.asarray(self._p.data[steps % 2])
+
+    def _apply(self, steps, blocks):
+        began = time.perf_counter()
+        self._operator.apply(time_m=0, time_M=steps - 1, **blocks)
+        return time.perf_counter() - began
+
+
+class DevitoShot:
+    """As in Devito's seismic examples: a damping layer, and linear interpolation.
+
+    Only `apply` is timed. Making the grid and the damping field is left out.
+    """
+
+    def __init__(self, vp, h, dt, wavelet, source, receivers, layer=20, tune=True):
+        devito = _devito()
+        padded, self._dt, self._steps = np.pad(vp, layer, "edge"), dt, len(wavelet)
+        extent = [h * (n - 1) for n in padded.shape]
+        grid = devito.Grid(shape=padded.shape, extent=extent, origin=[-h * layer] * vp.ndim)
+        self._p = p = devito.TimeFunction(
+            name="p", grid=grid, time_order=2, space_order=8, save=devito.Buffer(2)
+        )
+        m, damp = (devito.Function(name=name, grid=grid, space_order=0) for name in ("m", "damp"))
+        m.data[:] = 1 / padded**2
+        for axis, n in enumerate(padded.shape):
+            cells = np.arange(n)
+            depth = np.maximum(np.maximum(layer - cells, cells - (n - 1 - layer)), 0) / layer
+            shape = depth - np.sin(2 * np.pi * depth) / (2 * np.pi)
+            # The examples' profile, whose units are km/s and ms.
+            profile = 1.5 * np.log(1000) / layer * shape / h / 1000
+            damp.data[:] += profile.reshape([-1 if i == axis else 1 for i in range(vp.ndim)])
+        sources, self._receivers = (
+            devito.SparseTimeFunction(
+                name=name, grid=grid, nt=len(wavelet), npoint=len(at), coordinates=np.asarray(at)
+            )
+            for name, at in (("source", [source]), ("receivers", receivers))
+        )
+        sources.data[:, 0] = wavelet / h**vp.ndim
+        step = grid.stepping_dim.spacing
+        equation = m * p.dt2 - p.laplace + damp * p.dt
+        equations = [devito.Eq(p.forward, devito.solve(equation, p.forward))]
+        equations += sources.inject(p.forward, sources * step**2 / m)
+        equations += self._receivers.interpolate(p)
+        self._operator = devito.Operator(equations, subs=grid.spacing_map)
+        self._blocks = fastest(self._operator, self._apply) if tune else {}
+
+    def run(self):
+        self._p.data[:] = 0
+        return self._apply(self._steps, self._blocks)
+
+    def traces(self):
+        return np.array(self._receivers.data).T
+
+    def _apply(self, steps, blocks):
+        began = time.perf_counter()
+        self._operator.apply(time_m=0, time_M=steps - 1, dt=self._dt, **blocks)
+        return time.perf_counter() - began
+
+
+class DeepwaveShot:
+    """With its default layer of 20 cells. It shares shots among threads, and not one shot."""
+
+    def __init__(self, vp, h, dt, wavelet, source, receivers, frequency, shots=1):
+        import deepwave
+        import torch
+
+        def cells(places):
+            return torch.tensor(np.rint(np.divide(places, h)).astype(int)).repeat(shots, 1, 1)
+
+        amplitudes = torch.tensor(-wavelet / h**vp.ndim, dtype=torch.float32).repeat(shots, 1, 1)
+        self._call = lambda: deepwave.scalar(
+            torch.from_numpy(vp),
+            h,
+            dt,
+            source_amplitudes=amplitudes,
+            source_locations=cells([source]),
+            receiver_locations=cells(receivers),
+            accuracy=8,
+            pml_freq=frequency,
+        )
+
+    def run(self):
+        self._traces = self._call()[-1][0].numpy()
+
+    def traces(self):
+        return self._traces

@@ -1,0 +1,1 @@
+"""Running schemes: ordered stages and points, in place, on every back end."""

@@ -1,0 +1,146 @@
+"""Schemes on the `cpu` back end: a round's work, in leaning tiles that stay in the cache."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import math
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.backends.codegen.axes import bounds_on_three_axes, on_three_axes
+from hpcarrays.backends.codegen.fusing import slot_values
+from hpcarrays.backends.cpu.compiler import find_compiler
+from hpcarrays.backends.cpu.threads import CORES
+from hpcarrays.backends.cpu.tiling import cache_bytes
+from hpcarrays.backends.staged.cpu_source import build_driver, build_stage
+from hpcarrays.backends.staged.engine import Holdings, Work
+from hpcarrays.backends.staged.points import probes_in, shares_in
+from hpcarrays.backends.staged.storage import Stored, varying_axes
+from hpcarrays.layout import skew
+from hpcarrays.layout.box import hull
+from hpcarrays.stencils.schemes import Deposit, Operation, Scheme, Stage
+
+_ENDLESS = 2**60
+_WORK_PER_THREAD = 2**20  # cells times operations; less is done before another thread has woken
+_LINE = 8  # words in a cache line
+
+
+class CpuEngine:
+    name = "cpu"
+
+    def __init__(self, scheme: Scheme) -> None:
+        self._scheme, compiler = scheme, find_compiler()
+        self._itemsize = np.dtype(scheme.dtype).itemsize
+        self.alignment = 64 // self._itemsize
+        stages = [each for step in scheme.cycle for each in step if isinstance(each, Stage)]
+        kinds = {
+            stage: (
+                stage.update.program,
+                tuple(varying_axes(scheme.fields[name])[-1] for name in stage.fields),
+            )
+            for stage in stages
+        }
+        builds: list[Callable[[], object]] = [lambda: build_driver(scheme.dtype, compiler)]
+        builds += [functools.partial(build_stage, *kind, compiler) for kind in {*kinds.values()}]
+        CORES.run(builds, min(os.cpu_count() or 1, 4))
+        self._driver = build_driver(scheme.dtype, compiler)
+        self._built = {stage: build_stage(*kind, compiler) for stage, kind in kinds.items()}
+        self._tables: dict[object, tuple[Any, ...]] = {}
+
+    def round_steps(self, shape: tuple[int, ...]) -> int:
+        return int(os.environ.get("T", 0)) or (16 if math.prod(shape) > 2**18 else 64)
+
+    def prepare(self, held: Holdings, works: Sequence[Work], threads: int) -> Callable[[], None]:
+        """The structs are those of `cpu/templates/round.c`."""
+        cells = sum(part.size for work in works for part in work.parts)
+        if not cells:
+            return lambda: None
+        threads = min(threads, cells // _WORK_PER_THREAD + 1)
+        cuts = self._cuts(works, threads)
+        kept: list[Any] = [held, cuts]
+        entries = []
+        for number, (operation, step, _, parts) in enumerate(works):
+            function, arguments = self._call(held, operation, step)
+            kept.append(arguments)
+            rows = [table[number].ctypes.data for table in cuts]
+            entries += [
+                (*bounds_on_three_axes(part), *rows, function, arguments.ctypes.data)
+                for part in parts
+            ]
+        table = np.array(entries, np.int64)
+        counts = [along.shape[1] - 1 for along in cuts]
+        progress = np.zeros((counts[1] * counts[2] + 1) * _LINE, np.int64)
+        plan = np.array([*counts, len(table), table.ctypes.data, progress.ctypes.data], np.int64)
+        threads, kept = min(threads, counts[1] * counts[2]), [*kept, table, plan]
+        sweeps = [functools.partial(self._driver.sweep, plan.ctypes.data)] * threads
+
+        def run(kept: object = kept) -> None:
+            """The plan holds raw addresses. `kept` is here to keep what they point to."""
+            progress[:] = 0
+            CORES.run(sweeps, threads)
+
+        return run
+
+    def _cuts(self, works: Sequence[Work], threads: int) -> list[Any]:
+        """For planes, rows and cells: where each work's tiles start, and the last one's end."""
+        accesses, whole = [work.access for work in works], hull(work.box for work in works)
+        tables = []
+        for axis, size in enumerate(self._tile(whole.shape, threads)):
+            (start, stop), last = whole.spans[axis], axis == len(whole.start) - 1
+            multiple = self.alignment if last else 1
+            bounds = [-math.inf, math.inf]
+            if size < stop - start:
+                # The last tiles lean too, so they start beyond the end.
+                lean = stop - 1 - skew.cuts(accesses, axis, [stop - 1], multiple).min()
+                bounds[1:1] = range(start + size, stop + int(lean), size)
+            table = skew.cuts(accesses, axis, bounds, multiple)
+            tables.append(np.clip(table, -_ENDLESS, _ENDLESS).astype(np.int64))
+        if len(tables) == 2:
+            tables.insert(1, np.tile([0, 1], (len(works), 1)))
+        return tables
+
+    def _tile(self, shape: tuple[int, ...], threads: int) -> tuple[int, ...]:
+        if os.environ.get("TILE"):
+            return eval(os.environ["TILE"])
+        if len(shape) == 2:
+            cells = min(-(-shape[1] // (2 * threads - 1)), 4096 // self._itemsize)
+            return 32, max(cells, 8 * self.alignment)
+        return 16, 16, 10**6 + cache_bytes()
+
+    def _call(self, held: Holdings, operation: Operation, step: int) -> tuple[int, Any]:
+        """The address of an operation's function, and its arguments."""
+        dtype = self._scheme.dtype
+        if isinstance(operation, Stage):
+            program, function = self._built[operation]
+            scalars = np.frombuffer(slot_values(program, operation.update.scalars), np.int64)
+            places = [word for name in operation.fields for word in _place(held.fields[name])]
+            return _address(function), np.array([*places, *scalars.tolist()], np.int64)
+        field, key = held.fields[operation.field], (type(operation), operation.series)
+        if isinstance(operation, Deposit):
+            if key not in self._tables:
+                self._tables[key] = shares_in(operation.points, field.live, dtype)
+            function, scale = self._driver.deposit, held.fields[operation.scale]
+            columns = len(operation.points.cells)
+        else:
+            if key not in self._tables:
+                self._tables[key] = probes_in(operation.points, held.own, dtype)
+            function, scale, columns = self._driver.sample, field, len(self._tables[key][0])
+        tables = self._tables[key]
+        row = held.series[operation.series].host.ctypes.data + step * columns * self._itemsize
+        words = [*_place(field), *_place(scale), row, len(tables[0])]
+        return _address(function), np.array([*words, *(t.ctypes.data for t in tables)], np.int64)
+
+
+def _place(stored: Stored) -> list[int]:
+    """The address of the grid's first cell, and the bytes from plane to plane and row to row."""
+    plane, row, _ = on_three_axes(stored.strides)
+    size = stored.dtype.itemsize
+    return [stored.memory.ctypes.data + stored.origin * size, plane * size, row * size]
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0

@@ -1,0 +1,74 @@
+"""What every back end offers for a scheme, and how one is chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from hpcarrays.backends.choice import is_on_device, with_fallback
+from hpcarrays.backends.space import Message
+from hpcarrays.backends.staged.storage import Stored
+from hpcarrays.layout.box import Box
+from hpcarrays.layout.skew import Access
+from hpcarrays.stencils.schemes import Operation, Scheme
+
+
+class Work(NamedTuple):
+    """An operation in a round, at the round's step `step`, on `box`. `parts` of that are wanted."""
+
+    operation: Operation
+    step: int
+    box: Box
+    parts: Sequence[Box]
+
+    @property
+    def access(self) -> Access:
+        return self.operation.access._replace(region=self.box)
+
+
+class Holdings(NamedTuple):
+    """What a block keeps. A series has a row for each step of a round.
+
+    Its columns are all the points of a deposit, or those of a sampling that are in `own`.
+    """
+
+    own: Box
+    fields: Mapping[str, Stored]
+    series: Mapping[str, Message]
+
+
+class Engine(Protocol):
+    """A scheme's kernels.
+
+    Attributes
+    ----------
+    alignment
+        The cells whose number is a multiple of this start a vector, in every row of every field.
+    """
+
+    name: str
+    alignment: int
+
+    def round_steps(self, shape: tuple[int, ...]) -> int:
+        """The steps in a round that suit a block of that shape, if it exchanges nothing."""
+        ...
+
+    def prepare(self, held: Holdings, works: Sequence[Work], threads: int) -> Callable[[], None]:
+        """A call that does the works, as if one after the other. It belongs in a lane."""
+        ...
+
+
+def open_engine(scheme: Scheme, backend: str) -> Engine:
+    from hpcarrays.backends.staged.reference import NumpyEngine
+
+    if is_on_device(backend):
+        from hpcarrays.backends.staged.gpu import GpuEngine
+
+        return GpuEngine(scheme, backend)
+
+    def compiled() -> Engine:
+        from hpcarrays.backends.staged.cpu import CpuEngine
+
+        return CpuEngine(scheme)
+
+    return with_fallback(backend, compiled, lambda: NumpyEngine(scheme))

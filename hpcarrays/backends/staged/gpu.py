@@ -1,0 +1,116 @@
+"""Schemes on a device: a launch for each operation, recorded once for all rounds."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.backends.codegen.axes import bounds_on_three_axes, on_three_axes
+from hpcarrays.backends.codegen.fusing import slot_values
+from hpcarrays.backends.gpu.arrays import upload
+from hpcarrays.backends.gpu.device import Device, open_device
+from hpcarrays.backends.staged.engine import Holdings, Work
+from hpcarrays.backends.staged.gpu_source import points_source, prepared, stage_source
+from hpcarrays.backends.staged.points import probes_in, shares_in
+from hpcarrays.backends.staged.storage import Stored
+from hpcarrays.errors import UnavailableError
+from hpcarrays.layout.box import Box
+from hpcarrays.stencils.expression import Program
+from hpcarrays.stencils.schemes import Deposit, Operation, Sampling, Scheme, Stage
+
+_GROUPS_PER_UNIT = 16
+_SHORTEST_SEGMENT = 8  # planes; a queue is filled anew for each segment
+
+_Launch = tuple[Any, int, int, list[Any]]
+
+
+class GpuEngine:
+    def __init__(self, scheme: Scheme, backend: str) -> None:
+        self.name, self._dtype = backend, scheme.dtype
+        self._device = device = open_device(backend)
+        if scheme.dtype == "float64" and not device.has_float64:
+            raise UnavailableError(
+                f"{device.name} lacks float64. Use float32, another device, or backend='cpu'."
+            )
+        self.alignment = 128 // np.dtype(scheme.dtype).itemsize
+        self._threads = min(256, device.group_threads)
+        self._given: dict[Operation, tuple[list[Any], int]] = {}
+        self._tables: dict[object, tuple[list[Any], int]] = {}
+
+    def round_steps(self, shape: tuple[int, ...]) -> int:
+        return 32
+
+    def prepare(self, held: Holdings, works: Sequence[Work], threads: int) -> Callable[[], None]:
+        launches = [
+            self._stage(held, operation, box)
+            if isinstance(operation, Stage)
+            else self._points(held, operation, step, box)
+            for operation, step, _, parts in works
+            for box in parts
+        ]
+        launches = [launch for launch in launches if launch[1]]
+
+        def run() -> None:
+            for launch in launches:
+                self._device.launch(*launch)
+
+        return self._device.record(run) if launches else run
+
+    def _stage(self, held: Holdings, stage: Stage, box: Box) -> _Launch:
+        program, threads = prepared(stage.update.program), self._threads
+        if stage not in self._given:
+            fields = [held.fields[name] for name in stage.fields]
+            table = self._table(fields, slot_values(program, stage.update.scalars))
+            self._given[stage] = [*(field.memory for field in fields), table], 0
+        bounds = bounds_on_three_axes(box)
+        planes, rows, cells = (
+            stop - start for start, stop in zip(bounds, bounds[3:], strict=False)
+        )
+        # A thin layer's threads take more rows instead.
+        across = min(1 << (cells - 1).bit_length(), 32 if rows > 1 else threads, threads)
+        tiles = -(-rows // (threads // across)), -(-bounds[5] // across) - bounds[2] // across
+        segments = -(-_GROUPS_PER_UNIT * self._device.units // (tiles[0] * tiles[1]))
+        segment = max(-(-planes // segments), _SHORTEST_SEGMENT)
+        args = [*self._given[stage][0], *map(np.int64, (*bounds, across, *tiles, segment))]
+        groups = tiles[0] * tiles[1] * -(-planes // segment)
+        return _stage_kernel(self._device, program, threads), groups, threads, args
+
+    def _points(
+        self, held: Holdings, operation: Deposit | Sampling, step: int, box: Box
+    ) -> _Launch:
+        adds = isinstance(operation, Deposit)
+        if operation not in self._given:
+            fields = [held.fields[name] for name in operation.access.reads]
+            if (key := (adds, operation.series)) not in self._tables:
+                where = (shares_in, fields[0].live) if adds else (probes_in, held.own)
+                host = where[0](operation.points, where[1], self._dtype)
+                self._tables[key] = [upload(self._device, t).memory for t in host], len(host[0])
+            tables, count = self._tables[key]
+            series: Any = held.series[operation.series]
+            memory = [*(field.memory for field in fields), series.memory]
+            self._given[operation] = [*memory, self._table(fields), *tables], count
+        given, count = self._given[operation]
+        row = step * (len(operation.points.cells) if adds else count)
+        args = [*given, *map(np.int64, (count, row, *bounds_on_three_axes(box)))]
+        name, threads = "deposit" if adds else "sample", min(self._threads, 64)
+        kernel = _points_kernel(self._device, name, self._dtype, threads)
+        return kernel, -(-count // threads), threads, args
+
+    def _table(self, fields: Iterable[Stored], scalars: bytes = b"") -> Any:
+        places = [
+            word for field in fields for word in (field.origin, *on_three_axes(field.strides))
+        ]
+        return upload(self._device, np.append(places, np.frombuffer(scalars, np.int64))).memory
+
+
+@functools.lru_cache(maxsize=256)
+def _stage_kernel(device: Device, program: Program, threads: int) -> Any:
+    return device.compile(stage_source(program, device.dialect, threads), "stage")
+
+
+@functools.cache
+def _points_kernel(device: Device, name: str, dtype: str, threads: int) -> Any:
+    return device.compile(points_source(dtype, device.dialect, threads), name)

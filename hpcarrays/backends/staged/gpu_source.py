@@ -1,0 +1,73 @@
+"""Writing a stage's kernel for a device: its statements here, its loop in `gpu/templates/`."""
+
+from __future__ import annotations
+
+import functools
+
+from hpcarrays.backends.codegen import printer
+from hpcarrays.backends.codegen.axes import on_three_axes
+from hpcarrays.backends.codegen.fusing import fuse
+from hpcarrays.backends.codegen.lowering import lower
+from hpcarrays.backends.codegen.printer import identifier, signed, type_name
+from hpcarrays.backends.codegen.templates import templates_of
+from hpcarrays.backends.gpu.source import cell_operation
+from hpcarrays.stencils.expression import Apply, Literal, Program, Scalar
+from hpcarrays.stencils.schemes import TAPS, TAPS_BEFORE
+
+_TEMPLATES = templates_of("hpcarrays.backends.gpu")
+
+
+@functools.lru_cache(maxsize=256)
+def prepared(program: Program) -> Program:
+    """Sums keep the order in which they were written."""
+    return fuse(lower(program), has_fma=True)
+
+
+def points_source(dtype: str, dialect: str, threads: int) -> str:
+    return _TEMPLATES.get_template("points.c").render(
+        dialect=dialect, type=type_name(dtype), threads=threads, taps=TAPS, before=TAPS_BEFORE
+    )
+
+
+def stage_source(program: Program, dialect: str, threads: int) -> str:
+    """The kernel `stage`, for a `prepared` program."""
+    fields = [f"f{i}_{identifier(name)}" for i, name in enumerate(program.fields)]
+    queued: list[list[int]] = [[] for _ in fields]
+    names: list[str] = []
+    constants, body = [], []
+    for position, node in enumerate(program.nodes):
+        name = f"t{position}"
+        start = f"const {type_name(node.dtype)} {name} ="
+        if isinstance(node, Literal):
+            constants.append(f"{start} {printer.literal(node)};")
+        elif isinstance(node, Scalar):
+            slot = f"table[{4 * len(fields) + node.slot}]"
+            constants.append(f"{start} *(GLOBAL const {type_name(node.dtype)} *)&{slot};")
+        elif isinstance(node, Apply):
+            body.append(f"{start} {cell_operation(node, [names[a] for a in node.args], dialect)};")
+        else:
+            field, (z, y, x) = fields[node.field], on_three_axes(node.offset)
+            if y or x:
+                body.append(f"{start} {field}[{z} * plane_{field} + {y} * row_{field} + {x}];")
+            else:
+                name = f"{field}_z{signed(z)}"
+                queued[node.field].append(z)
+        names.append(name)
+    body += [f"*{fields[i]} = {names[output]};" for i, output in enumerate(program.outputs)]
+    queues = [range(min(planes), max(planes) + 1) if planes else () for planes in queued]
+    return _TEMPLATES.get_template("stage.c").render(
+        name=identifier(program.name),
+        dialect=dialect,
+        threads=threads,
+        type=type_name(program.dtypes[0]),
+        fields=[
+            {
+                "name": field,
+                "updated": i < len(program.outputs),
+                "queue": [(z, f"{field}_z{signed(z)}") for z in queues[i]],
+            }
+            for i, field in enumerate(fields)
+        ],
+        constants=constants,
+        body=body,
+    )

@@ -1,0 +1,67 @@
+"""A block's points as tables that kernels can walk: on three axes, in the order of their cells."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hpcarrays.layout.box import Box
+from hpcarrays.stencils.schemes import TAPS, TAPS_AFTER, TAPS_BEFORE, Points
+
+_AT_ONCE = 4096  # points
+
+
+class Shares(NamedTuple):
+    """Cell i gets `weights[k]` of the point `points[k]`, for k from `starts[i]` to the next.
+
+    A cell's shares are in the order of their points, so that every block adds them alike.
+    """
+
+    cells: Any
+    starts: Any
+    points: Any
+    weights: Any
+
+
+class Probes(NamedTuple):
+    """The point at `cells[i]` goes to `columns[i]` of its series."""
+
+    cells: Any
+    columns: Any
+    weights: Any
+
+
+def shares_in(points: Points, box: Box, dtype: str) -> Shares:
+    ndim = len(box.start)
+    near = points.within(box.grow(((TAPS_AFTER, TAPS_BEFORE),) * ndim))
+    found = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, dtype))]
+    for some in np.split(near, range(_AT_ONCE, len(near), _AT_ONCE)):
+        places, weights = np.zeros((len(some), 1), np.int64), np.ones((len(some), 1))
+        for axis, (start, size) in enumerate(zip(box.start, box.shape, strict=True)):
+            along = points.cells[some, axis, None] - start + np.arange(TAPS) - TAPS_BEFORE
+            shares = points.weights[some, axis] * ((along >= 0) & (along < size))
+            shape = len(some), TAPS ** (axis + 1)
+            places = (places[:, :, None] * size + along[:, None]).reshape(shape)
+            weights = (weights[:, :, None] * shares[:, None]).reshape(shape)
+        used = np.nonzero(weights)
+        found.append((places[used], some[used[0]], weights[used].astype(dtype)))
+    places, numbers, weights = map(np.concatenate, zip(*found, strict=True))
+    order = np.argsort(places, kind="stable")
+    unique, starts = np.unique(places[order], return_index=True)
+    cells = np.stack(np.unravel_index(unique, box.shape), 1) + box.start
+    return Shares(
+        _on_three_axes(cells, 0), np.append(starts, len(order)), numbers[order], weights[order]
+    )
+
+
+def probes_in(points: Points, own: Box, dtype: str) -> Probes:
+    mine = points.within(own)
+    order = np.lexsort(points.cells[mine].T[::-1])
+    weights = _on_three_axes(points.weights[mine[order]], np.arange(TAPS) == TAPS_BEFORE)
+    return Probes(_on_three_axes(points.cells[mine[order]], 0), order, weights.astype(dtype))
+
+
+def _on_three_axes(values: Any, row: Any) -> Any:
+    """In two dimensions a plane is a single row."""
+    return np.ascontiguousarray(np.insert(values, 1, row, 1) if values.shape[1] == 2 else values)

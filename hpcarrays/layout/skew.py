@@ -1,0 +1,154 @@
+"""What may be computed when, for operations that follow each other in place.
+
+Each axis is worked out alone. A cell of an operation is in a part of the work if it is along every
+axis, so what it depends on is in that part too, or in an earlier one.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hpcarrays.layout.box import Box, Reach, Span
+from hpcarrays.layout.halo import Halo
+from hpcarrays.layout.partition import Index, Partition
+
+_NOTHING = (0, 0)
+
+
+class Access(NamedTuple):
+    """For each cell of `region`, an operation reads around that cell, and writes to it."""
+
+    region: Box
+    reads: Mapping[str, Reach]
+    writes: tuple[str, ...]
+
+
+def needed(accesses: Sequence[Access], own: Box) -> list[Box]:
+    """Where each operation must run, for all fields to end up right on `own`."""
+    along = (_needed_along(accesses, axis, span)[0] for axis, span in enumerate(own.spans))
+    return [Box.of_spans(spans) for spans in zip(*along, strict=True)]
+
+
+def cuts(accesses: Sequence[Access], axis: int, bounds: Any, multiple: int = 1) -> Any:
+    """How far each operation can run along `axis`, if none runs past a bound. A row for each.
+
+    The work between two bounds is a leaning tile, which depends only on the tiles before it.
+    """
+    return _cuts(accesses, axis, np.asarray(bounds, float), multiple, ())
+
+
+def inner(accesses: Sequence[Access], own: Box, grid: Box, exchanged: Collection[str]) -> list[Box]:
+    """Where each operation can run before the halos of the `exchanged` fields have come."""
+    mirrored = [
+        Access(
+            Box(tuple(-i for i in region.stop), tuple(-i for i in region.start)),
+            {field: tuple(pair[::-1] for pair in reach) for field, reach in reads.items()},
+            writes,
+        )
+        for region, reads, writes in accesses
+    ]
+    spans = []
+    for axis, ((start, stop), size) in enumerate(zip(own.spans, grid.shape, strict=True)):
+        bounds = np.array([[-start if start else math.inf], [stop if stop < size else math.inf]])
+        low = -_cuts(mirrored, axis, bounds[0], 1, exchanged)[:, 0]
+        high = _cuts(accesses, axis, bounds[1], 1, exchanged)[:, 0]
+        spans.append(np.clip([low, high], 0, size).astype(int).T.tolist())
+    return [Box.of_spans(s) & a.region for a, *s in zip(accesses, *spans, strict=True)]
+
+
+class RoundPlan:
+    """The halos for any of some rounds of operations. It serves as a `HaloPlan` does.
+
+    Fields are numbered as in `boxes`, which has the cells of each.
+    """
+
+    def __init__(
+        self, rounds: Sequence[Sequence[Access]], boxes: Mapping[str, Box], partition: Partition
+    ) -> None:
+        self.partition, self._boxes = partition, list(boxes.values())
+        self._read: list[list[list[Span]]] = []  # by axis, position and field
+        for axis, count in enumerate(partition.counts):
+            self._read.append([])
+            for own in (partition.span(axis, position) for position in range(count)):
+                read = [_needed_along(accesses, axis, own)[1] for accesses in rounds]
+                self._read[axis].append(
+                    [
+                        _hull(_shared(own, box.spans[axis]), *(each[name] for each in read))
+                        for name, box in boxes.items()
+                    ]
+                )
+
+    def room(self, index: Index, field: int) -> Box:
+        """The cells that a block owns or reads, those beyond the field's own too."""
+        return Box.of_spans(self._read[axis][i][field] for axis, i in enumerate(index))
+
+    def halos(self, index: Index, field: int) -> list[Halo]:
+        live = self.room(index, field) & self._boxes[field]
+        along = (self.partition.owners(axis, span) for axis, span in enumerate(live.spans))
+        found = (zip(*choice, strict=True) for choice in itertools.product(*along))
+        return [Halo(owner, field, Box.of_spans(s)) for owner, s in found if owner != index]
+
+    def given(self, owner: Index, field: int) -> dict[Index, list[Halo]]:
+        own = self.partition.box(owner) & self._boxes[field]
+        near = (
+            [i for i, read in enumerate(along) if _shared(read[field], span) != _NOTHING]
+            for along, span in zip(self._read, own.spans, strict=True)
+        )
+        return {
+            reader: [Halo(owner, field, own & self.room(reader, field))]
+            for reader in itertools.product(*near)
+            if reader != owner
+        }
+
+
+def _needed_along(
+    accesses: Sequence[Access], axis: int, own: Span
+) -> tuple[list[Span], Mapping[str, Span]]:
+    """The span of each operation, and what they touch of each field."""
+    touched: defaultdict[str, Span] = defaultdict(lambda: _NOTHING)
+    spans = []
+    for region, reads, writes in reversed(accesses):
+        wanted = _hull(own, *(touched[field] for field in writes))
+        spans.append(span := _shared(wanted, (region.start[axis], region.stop[axis])))
+        for field in {*reads, *writes} if span != _NOTHING else ():
+            before, after = reads[field][axis] if field in reads else (0, 0)
+            touched[field] = _hull(touched[field], (span[0] - before, span[1] + after))
+    return spans[::-1], touched
+
+
+def _cuts(
+    accesses: Sequence[Access], axis: int, bounds: Any, multiple: int, late: Collection[str]
+) -> Any:
+    # Below these, all that the operations so far write of a field, or read of it, is done.
+    written: defaultdict[str, Any] = defaultdict(lambda: math.inf, dict.fromkeys(late, bounds))
+    read: defaultdict[str, Any] = defaultdict(lambda: math.inf)
+    rows = np.empty((len(accesses), len(bounds)))
+    for cut, (region, reads, writes) in zip(rows, accesses, strict=True):
+        cut[:] = bounds
+        for field, reach in reads.items():
+            np.minimum(cut, written[field] - reach[axis][1], out=cut)
+        for field in writes:
+            np.minimum(cut, np.minimum(written[field], read[field]), out=cut)
+        cut[:] = np.floor(cut / multiple) * multiple
+        done = np.where(cut < region.stop[axis], np.maximum(cut, region.start[axis]), math.inf)
+        for field, reach in reads.items():
+            read[field] = np.minimum(read[field], done - reach[axis][0])
+        for field in writes:
+            written[field] = np.minimum(written[field], done)
+    return rows
+
+
+def _shared(first: Span, second: Span) -> Span:
+    start, stop = max(first[0], second[0]), min(first[1], second[1])
+    return (start, stop) if start < stop else _NOTHING
+
+
+def _hull(*spans: Span) -> Span:
+    starts, stops = zip(*([span for span in spans if span != _NOTHING] or spans), strict=True)
+    return min(starts), max(stops)

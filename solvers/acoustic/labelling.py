@@ -1,0 +1,53 @@
+"""A survey's traces, with their times and places."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .plan import Plan
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def as_gathers(plan: Plan, pressure: Any) -> xr.Dataset:
+    import xarray as xr
+
+    shots, receivers, _ = pressure.shape
+    counts = np.array([len(firing.receivers) for firing in plan.firings])
+    coords: dict[Any, Any] = {
+        "shot": np.arange(shots),
+        "receiver": np.arange(receivers),
+        "time": ("time", plan.times, {"units": "s"}),
+    }
+    for dim in sorted(plan.medium.dims):
+        sources = _padded([shot.source[dim] for shot in plan.shots])
+        one = sources.shape[1] == 1
+        along = (("shot",), sources[:, 0]) if one else (("shot", "source"), sources)
+        coords[f"source_{dim}"] = (*along, {"units": "m"})
+    for dim in sorted(plan.medium.dims):
+        places = _padded([shot.receivers[dim] for shot in plan.shots])
+        coords[f"receiver_{dim}"] = (("shot", "receiver"), places, {"units": "m"})
+    coords["live"] = (("shot", "receiver"), np.arange(receivers) < counts[:, None])
+    for name, label in plan.medium.vp.coords.items():
+        if not label.ndim:
+            coords[f"model_{name}" if name in {*coords, "pressure"} else name] = label.variable
+    grid = plan.grid
+    attrs = {
+        "dt": grid.dt,
+        "order": grid.order,
+        "absorb": grid.absorb,
+        "free_surface": int(grid.free_surface),
+        "max_velocity": grid.velocity,
+    }
+    return xr.Dataset({"pressure": (("shot", "receiver", "time"), pressure)}, coords, attrs)
+
+
+def _padded(rows: Sequence[Any]) -> Any:
+    table = np.full((len(rows), max(map(len, rows))), np.nan)
+    for full, row in zip(table, rows, strict=True):
+        full[: len(row)] = row
+    return table

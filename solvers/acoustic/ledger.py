@@ -1,0 +1,98 @@
+"""A survey's checkpoint: a folder with one checkpoint for each shot that has begun."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.errors import ExistingFileError
+from hpcarrays.resident.storage.checkpoint import (
+    Checkpoint,
+    Saving,
+    last_saved,
+    open_checkpoint,
+    read_table,
+)
+from hpcarrays.resident.storage.folder import writing
+from hpcarrays.resident.storage.identity import Identity, identify_array
+
+from .plan import Plan
+from .scheme import TRACES
+
+
+class Ledger:
+    """What makes each shot the same one, and how far the checkpoint has it."""
+
+    def __init__(self, plan: Plan, checkpoint: Checkpoint | None) -> None:
+        self._plan, self._checkpoint = plan, checkpoint
+        if checkpoint and (path := Path(checkpoint.path)).exists():
+            with writing(path):
+                names = [entry.name for entry in path.iterdir()] if path.is_dir() else ["a file"]
+            if not all(re.fullmatch(r"shot-\d+|\..*", name) for name in names):
+                raise ExistingFileError(
+                    f"{path} exists, and is not a checkpoint of shots. Choose another path."
+                )
+
+    def step(self, shot: int) -> int:
+        last = self._checkpoint and last_saved(self._path(shot), *self._identity(shot))
+        return last.step if last else 0
+
+    def traces(self, shot: int) -> Any:
+        """Of a finished shot, by step."""
+        last = last_saved(self._path(shot), *self._identity(shot))
+        assert last
+        return read_table(self._path(shot), last, TRACES)[:, :-1]
+
+    @contextlib.contextmanager
+    def open(self, shot: int) -> Iterator[Saving | None]:
+        if not self._checkpoint:
+            yield None
+            return
+        own = Checkpoint(self._path(shot), self._checkpoint.every)
+        with open_checkpoint(own, *self._identity(shot)) as saving:
+            yield saving
+
+    def digest(self) -> str:
+        """Of the whole survey."""
+        identities = [self._identity(shot)[0] for shot in range(len(self._plan.shots))]
+        return hashlib.sha256(json.dumps(identities).encode()).hexdigest()
+
+    def _path(self, shot: int) -> Path:
+        assert self._checkpoint
+        return Path(self._checkpoint.path, f"shot-{shot}")
+
+    @functools.cached_property
+    def _model(self) -> dict[str, Any]:
+        return identify_array(self._plan.medium.vp.data)
+
+    def _identity(self, shot: int) -> tuple[Identity, tuple[str, ...]]:
+        """It is part of the stored format. Values that processors may round apart are left out."""
+        plan, grid = self._plan, self._plan.grid
+        sources, receivers, wavelet = plan.firings[shot]
+        samples = getattr(wavelet, "values", np.zeros(1))
+        shape = {key: value for key, value in vars(wavelet).items() if key != "values"}
+        arguments = {
+            "vp": self._model,
+            "spacing": repr(grid.spacing),
+            "order": str(grid.order),
+            "absorb": str(grid.absorb),
+            "free_surface": str(grid.free_surface),
+            "max_velocity": repr(grid.velocity),
+            "dtype": grid.dtype,
+            "dt": repr(grid.dt),
+            "steps": str(plan.steps),
+            "wavelet": repr(shape),
+            "wavelet's samples": identify_array(samples),
+            "source": identify_array(sources),
+            "receivers": identify_array(receivers),
+        }
+        identity = {"stencil": "acoustic", "axes": list(plan.medium.dims), "boundary": []}
+        return identity | {"arguments": list(arguments.values())}, tuple(arguments)

@@ -1,0 +1,39 @@
+"""Reading the numbers that users give."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.errors import BadTypeError, BadValueError
+
+
+def real_number(value: Any, what: str, unit: str) -> float:
+    if np.ndim(value) or np.asarray(value).dtype.kind not in "iuf":
+        raise BadTypeError(f"{what} must be a number of {unit}, not {value!r}.")
+    if not math.isfinite(number := float(value)):
+        raise BadValueError(f"{what} must be a finite number of {unit}, not {number}.")
+    return number
+
+
+def positive_number(value: Any, what: str, unit: str) -> float:
+    if (number := real_number(value, what, unit)) <= 0:
+        raise BadValueError(f"{what} must be more than 0 {unit}, not {number:g}.")
+    return number
+
+
+def even_step(values: Any, what: str) -> float:
+    """The step of an even axis. It is rounded, so that the axis's origin can't change it."""
+    if len(values) < 2 or not np.isfinite(values).all() or values[0] == values[-1]:
+        raise BadValueError(f"{what} needs two or more different, finite values.")
+    step = (values[-1] - values[0]) / (len(values) - 1)
+    error = np.abs(values - np.linspace(values[0], values[-1], len(values)))
+    if error.max() > 0.01 * abs(step):
+        raise BadValueError(
+            f"{what} is not evenly spaced: entry {error.argmax()} is "
+            f"{values[error.argmax()]:.10g}, with a mean step of {step:.6g}. Bring it to an even "
+            "grid, as with xarray's interp."
+        )
+    return float(f"{step:.9g}")

@@ -1,0 +1,159 @@
+"""The discrete problem: the model's grid with its layers, and one shot's scheme on it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.layout.box import Box
+from hpcarrays.stencils.differences import rounded_second_derivatives, second_derivative
+from hpcarrays.stencils.schemes import (
+    TAPS,
+    TAPS_BEFORE,
+    Deposit,
+    Field,
+    Operation,
+    Points,
+    Sampling,
+    Scheme,
+    Stage,
+)
+
+from . import stages
+from .sinc import sinc_weights
+
+PRESSURE = ("even", "odd")
+"""The field that has the pressure at even steps, and at odd ones."""
+
+COURANT, SOURCE, TRACES = "courant", "source", "traces"
+
+
+def longest_step(order: int, spacing: tuple[float, ...], velocity: float) -> float:
+    """The limit of stability."""
+    weights = second_derivative(order)
+    largest = 2 * (sum(weights) + sum(map(abs, weights)))
+    return 2 / (velocity * math.sqrt(sum(largest / h**2 for h in spacing)))
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Axes are in the order z, y, x. `velocity` is the highest that the layers are made for."""
+
+    nodes: tuple[int, ...]
+    spacing: tuple[float, ...]
+    order: int
+    absorb: int
+    free_surface: bool
+    dt: float
+    velocity: float
+    dtype: str
+
+    @property
+    def model(self) -> Box:
+        """The cells that the model's nodes are."""
+        before = [self.absorb * (axis > 0 or not self.free_surface) for axis in range(self.ndim)]
+        return Box.of_shape(self.nodes).shift(before)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(stop + self.absorb for stop in self.model.stop)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.nodes)
+
+    @property
+    def source_scale(self) -> float:
+        """A point source is spread over a cell's volume."""
+        return float(min(self.spacing) ** 2 / math.prod(self.spacing))
+
+    def courant(self, vp: Any) -> Any:
+        """The field `COURANT`: the square of the cells that a wave travels in a step."""
+        return np.square(np.multiply(vp, self.dt / min(self.spacing), dtype=np.float64))
+
+    def points(self, places: Any) -> Points:
+        """`places` are in cells from the model's first node, by point and axis."""
+        cells, weights = sinc_weights(places + self.model.start, TAPS // 2)
+        taps = cells[..., None] + np.arange(TAPS) - TAPS_BEFORE
+        if self.free_surface:
+            point, tap = np.nonzero(taps[:, 0] < 0)
+            weights[point, 0, tap - 2 * taps[point, 0, tap]] -= weights[point, 0, tap]
+            weights[:, 0] *= taps[:, 0] > 0
+        return Points(cells, weights * ((taps >= 0) & (taps < np.array(self.shape)[:, None])))
+
+    def scheme(self, source: Points, receivers: Points, frequency: float) -> Scheme:
+        """`frequency` is the wavelet's strongest."""
+        whole = Box.of_shape(self.shape)
+        fields = {name: Field(whole) for name in (*PRESSURE, COURANT)}
+        cycle = []
+        for p, new in (PRESSURE, PRESSURE[::-1]):
+            names = {"p": p, "old": new, "new": new, "c": COURANT}
+            step: list[Operation] = [Sampling(p, TRACES, receivers)]
+            step += self._stages(names, fields, frequency)
+            cycle.append((*step, Deposit(new, COURANT, SOURCE, source)))
+        return Scheme(self.shape, self.dtype, fields, tuple(cycle))
+
+    def _stages(
+        self, names: dict[str, Any], fields: dict[str, Field], frequency: float
+    ) -> Iterator[Stage]:
+        """The fields that they need are added to `fields`."""
+        ndim, order, dtype = self.ndim, self.order, self.dtype
+        # The pressure on a free surface stays zero.
+        moving = Box.of_shape(self.shape).with_span(0, (int(self.free_surface), self.shape[0]))
+        ratios = [(min(self.spacing) / h) ** 2 for h in self.spacing]
+        weights = rounded_second_derivatives(order, ratios, dtype)
+        scalars = dict(zip(stages.weight_names(ndim, order), np.ravel(weights), strict=True))
+        scalars["centre"] = -2 * math.fsum(scalars.values())
+        yield Stage.of(stages.interior(ndim, order), names | scalars, moving, dtype)
+
+        if self.free_surface and order > 2:
+            top = moving.with_span(0, (1, order // 2))
+            depths = np.arange(*top.spans[0])
+            for name, offset in zip(
+                stages.image_names(order), stages.image_offsets(order), strict=True
+            ):
+                # The cell that is k above is minus the one at depth k − depth.
+                k = 2 * depths + offset
+                used = (depths + offset > 0) & (k <= order // 2)
+                values = -np.take(weights[0], k - 1, mode="clip") * used
+                fields[name], names[name] = self._along(0, top, values), name
+            yield Stage.of(stages.surface(ndim, order), names, top, dtype)
+
+        for axis in range(ndim):
+            decay, gain = self._layer_profile(axis, frequency)
+            for side, span in enumerate(self._layers(axis)):
+                inside = moving.with_span(axis, span) & moving
+                near = inside.grow(((order // 2,) * 2,) * ndim) & moving
+                local = {name: f"{name}_{axis}_{side}" for name in ("psi", "zeta", "a", "b")}
+                fields[local["psi"]], fields[local["zeta"]] = Field(inside), Field(near)
+                for name, values in (("a", decay), ("b", gain)):
+                    fields[local[name]] = self._along(axis, near, values[slice(*near.spans[axis])])
+                given = names | local | {"ratio": ratios[axis]}
+                yield Stage.of(stages.memory(ndim, order, axis), given, inside, dtype)
+                yield Stage.of(stages.layer(ndim, order, axis), given, near, dtype)
+
+    def _layers(self, axis: int) -> list[tuple[int, int]]:
+        """Two that are within each other's reach count as one."""
+        (start, stop), size = self.model.spans[axis], self.shape[axis]
+        if start and stop - start < self.order // 2:
+            return [(0, size)]
+        return [span for span in ((0, start), (stop, size)) if span[0] < span[1]]
+
+    def _layer_profile(self, axis: int, frequency: float) -> tuple[Any, Any]:
+        """The a and b of Pasalic and McGarry (2010), for each cell along the axis."""
+        (start, stop), cells = self.model.spans[axis], np.arange(self.shape[axis])
+        thick = max(self.absorb, 1)
+        depth = np.maximum(np.maximum(start - cells, cells - stop + 1), 0) / thick
+        # Waves that graze a layer need far more damping than those that meet it head-on.
+        decades = min(0.75 * thick, 12)
+        most = 3 * self.velocity * decades * math.log(10) / (2 * thick * self.spacing[axis])
+        sigma, alpha = most * depth**2, math.pi * frequency * (1 - depth)
+        decay = np.exp(-(sigma + alpha) * self.dt)
+        return decay, sigma * (decay - 1) / (sigma + alpha)
+
+    def _along(self, axis: int, box: Box, values: Any) -> Field:
+        return Field(box, values.reshape([-1 if each == axis else 1 for each in range(self.ndim)]))

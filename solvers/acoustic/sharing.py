@@ -1,0 +1,86 @@
+"""Deciding whether workers get whole shots, or blocks of one."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.backends.choice import is_on_device
+from hpcarrays.errors import TooLargeError
+from hpcarrays.graph.workers import Workers, thread_count
+from hpcarrays.layout.partition import Partition
+from hpcarrays.resident.blocks import check_room
+
+from .plan import Plan
+from .scheme import Grid
+
+_SMALLEST_BLOCK = 2**17  # cells; a smaller one waits more than it computes
+_SMALL_GRID = 2**23  # cells, up to which a thread does better on a shot of its own
+_SPLIT_EFFICIENCY = 0.8
+_USABLE = 0.75  # of a worker's memory, before Dask pauses it
+
+
+def share_out(plan: Plan, left: int, workers: Workers, backend: str) -> tuple[int, Partition]:
+    """How many of the shots that are `left` run next, side by side, and the model's blocks."""
+    grid, whole = plan.grid, Partition.whole(plan.grid.nodes)
+    cells, device = math.prod(grid.shape), _device(workers, backend)
+
+    def check(blocks: Partition, copies: int = 1) -> None:
+        size = copies * shot_bytes(grid) / cells / (1 if workers.local or device else _USABLE)
+        check_room(extended(grid, blocks), math.ceil(size), workers, device)
+
+    def fits(blocks: Partition, copies: int = 1) -> bool:
+        try:
+            check(blocks, copies)
+        except TooLargeError:
+            return False
+        return True
+
+    if plan.blocks:
+        check(plan.blocks)
+        return 1, plan.blocks
+    if workers.local:
+        check(whole)
+        together = min(left, thread_count()) if cells <= _SMALL_GRID and not device else 1
+        return together if fits(whole, 2 * together) else 1, whole
+    count = len(workers.memory)
+    worth = min(count, cells // _SMALLEST_BLOCK)
+    if fits(whole) and left >= _SPLIT_EFFICIENCY * worth:
+        return min(left, count), whole
+    # Short rows are slow, so the last axis is the last to be cut.
+    costs = (*[1] * (grid.ndim - 1), 4)
+    blocks = Partition.compact(grid.nodes, worth if fits(whole) else count, costs)
+    check(blocks)
+    return 1, blocks
+
+
+def extended(grid: Grid, blocks: Partition) -> Partition:
+    """The blocks at the model's sides take the layers there."""
+    chunks = [list(sizes) for sizes in blocks.chunks]
+    for sizes, (start, stop), size in zip(chunks, grid.model.spans, grid.shape, strict=True):
+        sizes[0] += start
+        sizes[-1] += size - stop
+    return Partition(tuple(map(tuple, chunks)))
+
+
+def shot_bytes(grid: Grid) -> int:
+    """Roughly: three fields with their margins, the layers' fields, and the model."""
+    cells, itemsize = math.prod(grid.shape), np.dtype(grid.dtype).itemsize
+    fields = 3 * math.prod(size + grid.order for size in grid.shape)
+    thick = [2 * grid.absorb + 2 * grid.order] * (grid.ndim - 1) + [2 * grid.absorb + 48]
+    layers = sum(2 * n * cells // size for n, size in zip(thick, grid.shape, strict=True))
+    return (fields + layers * bool(grid.absorb)) * itemsize + 4 * math.prod(grid.nodes)
+
+
+def _device(workers: Workers, backend: str) -> Any:
+    """The name and the memory of the smallest."""
+    if not is_on_device(backend):
+        return None
+    from hpcarrays.graph.devices import device_memory
+
+    if workers.local:
+        return device_memory(backend)
+    found = workers.cluster.run(device_memory, backend, workers=list(workers.memory))
+    return min(found.values(), key=lambda device: device[1])

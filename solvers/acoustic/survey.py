@@ -1,0 +1,147 @@
+"""Running a survey's shots, some at a time, and going on after a failure."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from hpcarrays.backends.choice import check_backend
+from hpcarrays.errors import Interrupted
+from hpcarrays.graph.rounds import steps_setting
+from hpcarrays.layout.box import Box
+from hpcarrays.layout.partition import Partition
+from hpcarrays.progress import bar, is_watched
+from hpcarrays.resident.signals import Trap
+from hpcarrays.resident.storage.checkpoint import Checkpoint
+from hpcarrays.resident.storage.snapshots import Snapshots, check_stores
+from hpcarrays.resident.teams.recovery import persevere
+from hpcarrays.resident.teams.team import Job, Placed, Team
+
+from .labelling import as_gathers
+from .ledger import Ledger
+from .plan import Plan
+from .sharing import extended, share_out
+from .shooting import Assignment, Shooting
+from .sinc import resample
+from .wavefields import Film, Filming, open_film
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class Effort(NamedTuple):
+    """The steps that were taken, over all shots, and the seconds in which they were."""
+
+    steps: int = 0
+    seconds: float = 0.0
+    backend: str = "no"
+
+
+def run_survey(
+    plan: Plan,
+    checkpoint: Checkpoint | None,
+    snapshots: Snapshots | None,
+    progress: bool | None,
+    filmings: Sequence[Filming] = (),
+) -> tuple[xr.Dataset, Effort]:
+    check_stores(checkpoint, snapshots)
+    survey = _Survey(plan, checkpoint)
+    if snapshots:
+        whole = Box.of_shape(plan.grid.nodes)
+        filmings = [
+            *filmings,
+            Filming(Path(snapshots.path), snapshots.every, whole, len(plan.shots)),
+        ]
+    with contextlib.ExitStack() as stack:
+        digest, resumes = survey.ledger.digest() if filmings else "", bool(survey.steps_done())
+        films = [stack.enter_context(open_film(f, plan, digest, resumes)) for f in filmings]
+        show: Callable[[int], None] = lambda done: None  # noqa: E731
+        if is_watched() if progress is None else progress:
+            total = len(plan.shots) * plan.steps
+            show = stack.enter_context(bar("shots", total, survey.steps_done()))
+        if survey.trap:
+            survey.trap.arm()
+            stack.callback(survey.trap.disarm)
+        persevere(lambda team: survey.attempt(team, films, show), survey.steps_done)
+    return as_gathers(plan, survey.pressure), survey.effort
+
+
+class _Survey:
+    def __init__(self, plan: Plan, checkpoint: Checkpoint | None) -> None:
+        self._plan, self._checkpoint = plan, checkpoint
+        self.ledger, self.trap = Ledger(plan, checkpoint), Trap() if checkpoint else None
+        self.pressure, self.effort = np.zeros(plan.gather_shape, plan.grid.dtype), Effort()
+        self._left = list(range(len(plan.shots)))
+
+    def steps_done(self) -> int:
+        finished = len(self._plan.shots) - len(self._left)
+        return finished * self._plan.steps + sum(map(self.ledger.step, self._left))
+
+    def attempt(self, team: Team, films: Sequence[Film], show: Callable[[int], None]) -> None:
+        plan, vp = self._plan, self._plan.medium.vp.data
+        backend = check_backend(plan.backend, [getattr(vp, "_meta", vp)], team.workers.have_gpus)
+        for shot in [shot for shot in self._left if self.ledger.step(shot) == plan.steps]:
+            self._finish(shot, self.ledger.traces(shot))
+        model: Any = vp[None]
+        while self._left:
+            count, blocks = share_out(plan, len(self._left), team.workers, backend)
+            # Shots that run side by side are a batch, to which the model broadcasts.
+            (model,) = team.place([model], Partition(((1,) * count, *blocks.chunks)))
+            self._run_some(team, self._left[:count], blocks, model, backend, films, show)
+
+    def _run_some(
+        self,
+        team: Team,
+        shots: list[int],
+        blocks: Partition,
+        model: Placed,
+        backend: str,
+        films: Sequence[Film],
+        show: Callable[[int], None],
+    ) -> None:
+        plan, done = self._plan, (len(self._plan.shots) - len(self._left)) * self._plan.steps
+        with contextlib.ExitStack() as stack:
+            savings = [stack.enter_context(self.ledger.open(shot)) for shot in shots]
+            firsts = [saving.last.step if saving and saving.last else 0 for saving in savings]
+            if plan.steps in firsts:  # Another run has finished it meanwhile.
+                shot = shots[firsts.index(plan.steps)]
+                return self._finish(shot, self.ledger.traces(shot))
+            self._stop_if(self.trap.caught if self.trap else 0)
+            assignments = [
+                Assignment(shot, plan.firings[shot], saving, films)
+                for shot, saving in zip(shots, savings, strict=True)
+            ]
+            partition = extended(plan.grid, blocks)
+            program = Shooting(
+                plan.grid, plan.steps, backend, partition, steps_setting(), assignments
+            )
+            batch = Partition(((1,) * len(shots), *blocks.chunks))
+            job = Job(program, batch, backend, self.trap, lambda at: show(done + len(shots) * at))
+            results, name = team.run(job, [model])
+            traces, endings = (placed.fetch()[: len(shots)] for placed in results)
+        steps, signals, seconds = np.transpose(endings)
+        taken, before = int(steps.sum()) - sum(firsts), self.effort
+        self.effort = Effort(before.steps + taken, before.seconds + seconds.max(), name)
+        for shot, step, recorded in zip(shots, steps, traces, strict=True):
+            if step == plan.steps:
+                self._finish(shot, recorded)
+        self._stop_if(int(signals.max()))
+
+    def _finish(self, shot: int, traces: Any) -> None:
+        places = self._plan.times / self._plan.grid.dt
+        self.pressure[shot, : traces.shape[1]] = resample(traces, places).T
+        self._left.remove(shot)
+
+    def _stop_if(self, number: int) -> None:
+        if number and self._checkpoint:
+            shots = len(self._plan.shots)
+            raise Interrupted(
+                f"{signal.Signals(number).name} stopped the run. The checkpoint "
+                f"{self._checkpoint.path} has {self.steps_done():,} of the "
+                f"{shots * self._plan.steps:,} steps of {shots:,} shot(s): run again to go on."
+            )
