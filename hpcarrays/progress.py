@@ -37,14 +37,21 @@ def working(backend: str, cell_steps: int) -> Iterator[None]:
         listener(Report(backend, cell_steps, began, time.perf_counter()))
 
 
-def is_watched() -> bool:
-    """Whether this is a terminal or a notebook."""
+def _is_watched() -> bool:
     return bool(sys.stderr and sys.stderr.isatty()) or "ipykernel" in sys.modules
 
 
 @contextlib.contextmanager
-def bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Yields a function that takes how much is done. A log file gets a line for each tenth."""
+def bar(
+    title: str, total: int, done: int = 0, shown: bool | None = True
+) -> Iterator[Callable[[int], None]]:
+    """Yields a function that takes how much is done. A log file gets a line for each tenth.
+
+    If `shown` is None, there is a bar only in a terminal or a notebook.
+    """
+    if not (_is_watched() if shown is None else shown):
+        yield lambda now: None
+        return
     from rich.console import Console
     from rich.markup import escape
     from rich.progress import Progress

@@ -19,7 +19,7 @@ from hpcarrays.graph.rounds import set_steps
 from hpcarrays.io.labels import as_dataset
 from hpcarrays.layout.axes import whole_number
 from hpcarrays.layout.partition import Partition
-from hpcarrays.progress import bar, is_watched
+from hpcarrays.progress import bar
 from hpcarrays.resident.blocks import check_room, parse_blocks
 from hpcarrays.resident.course import Course, Ending, Goal, Position
 from hpcarrays.resident.signals import Trap
@@ -137,8 +137,7 @@ class Simulation:
         self._refuse_below(goal, self.step)
         name, trap = self._given.problem.update.program.name, Trap() if self._checkpoint else None
         with contextlib.ExitStack() as stack:
-            shown = is_watched() if progress is None else progress
-            show = stack.enter_context(bar(name, goal.step, self.step)) if shown else _unseen
+            show = stack.enter_context(bar(name, goal.step, self.step, progress))
             if trap:
                 trap.arm()
                 stack.callback(trap.disarm)
@@ -257,10 +256,6 @@ class Simulation:
 def last_ending(simulation: Simulation) -> Ending:
     assert simulation._ending
     return simulation._ending
-
-
-def _unseen(step: int) -> None:
-    pass
 
 
 def _kept(array: Any) -> Any:

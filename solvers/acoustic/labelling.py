@@ -24,10 +24,8 @@ def as_gathers(plan: Plan, pressure: Any) -> xr.Dataset:
         "time": ("time", plan.times, {"units": "s"}),
     }
     for dim in sorted(plan.medium.dims):
-        sources = _padded([shot.source[dim] for shot in plan.shots])
-        one = sources.shape[1] == 1
-        along = (("shot",), sources[:, 0]) if one else (("shot", "source"), sources)
-        coords[f"source_{dim}"] = (*along, {"units": "m"})
+        centres = [shot.source[dim].mean() for shot in plan.shots]
+        coords[f"source_{dim}"] = ("shot", centres, {"units": "m"})
     for dim in sorted(plan.medium.dims):
         places = _padded([shot.receivers[dim] for shot in plan.shots])
         coords[f"receiver_{dim}"] = (("shot", "receiver"), places, {"units": "m"})

@@ -28,7 +28,7 @@ class Shot:
     ----------
     source, receivers
         For each of the model's dimensions, coordinates in metres. They broadcast, and pair point
-        by point. Several source points fire together.
+        by point. Several source points fire together, and are labelled with their centre.
     wavelet
         In place of the solver's.
 
@@ -43,8 +43,8 @@ class Shot:
     wavelet: Any = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "source", _parse_points(self.source, "source"))
-        object.__setattr__(self, "receivers", _parse_points(self.receivers, "receivers"))
+        object.__setattr__(self, "source", parse_points(self.source, "source"))
+        object.__setattr__(self, "receivers", parse_points(self.receivers, "receivers"))
         if self.wavelet is not None:
             parse_wavelet(self.wavelet)
 
@@ -80,7 +80,7 @@ def locate(points: Mapping[str, Any], medium: Medium, what: str, shot: int) -> A
     return np.stack(places, 1)
 
 
-def _parse_points(points: Any, what: str) -> dict[str, Any]:
+def parse_points(points: Any, what: str) -> dict[str, Any]:
     if not isinstance(points, Mapping):
         raise BadTypeError(
             f"{what} is {type(points).__name__}. Give a dict, as in {{'x': 500.0, 'z': 20.0}}."

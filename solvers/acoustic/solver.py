@@ -10,7 +10,7 @@ from hpcarrays.resident.storage.snapshots import Snapshots
 
 from .medium import parse_medium
 from .plan import make_plan
-from .settings import parse_settings
+from .settings import Settings, parse_settings
 from .shots import Shot
 from .survey import run_survey
 from .wavelets import Ricker
@@ -105,3 +105,7 @@ class Solver:
         """
         plan = make_plan(self._settings, parse_medium(vp), shots, chunks)
         return run_survey(plan, checkpoint, snapshots, progress)[0]
+
+
+def settings_of(solver: Solver) -> Settings:
+    return solver._settings

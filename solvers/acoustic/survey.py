@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import signal
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,7 +16,7 @@ from hpcarrays.errors import Interrupted
 from hpcarrays.graph.rounds import steps_setting
 from hpcarrays.layout.box import Box
 from hpcarrays.layout.partition import Partition
-from hpcarrays.progress import bar, is_watched
+from hpcarrays.progress import bar
 from hpcarrays.resident.signals import Trap
 from hpcarrays.resident.storage.checkpoint import Checkpoint
 from hpcarrays.resident.storage.snapshots import Snapshots, check_stores
@@ -51,19 +52,23 @@ def run_survey(
 ) -> tuple[xr.Dataset, Effort]:
     check_stores(checkpoint, snapshots)
     survey = _Survey(plan, checkpoint)
+    done = survey.steps_done()
     if snapshots:
+        if done and not Path(snapshots.path).exists():
+            warnings.warn(
+                f"{snapshots.path} is new, and gets no snapshots of the steps that the checkpoint "
+                "has already.",
+                stacklevel=3,
+            )
         whole = Box.of_shape(plan.grid.nodes)
         filmings = [
             *filmings,
             Filming(Path(snapshots.path), snapshots.every, whole, len(plan.shots)),
         ]
     with contextlib.ExitStack() as stack:
-        digest, resumes = survey.ledger.digest() if filmings else "", bool(survey.steps_done())
-        films = [stack.enter_context(open_film(f, plan, digest, resumes)) for f in filmings]
-        show: Callable[[int], None] = lambda done: None  # noqa: E731
-        if is_watched() if progress is None else progress:
-            total = len(plan.shots) * plan.steps
-            show = stack.enter_context(bar("shots", total, survey.steps_done()))
+        digest = survey.ledger.digest() if filmings else ""
+        films = [stack.enter_context(open_film(filming, plan, digest)) for filming in filmings]
+        show = stack.enter_context(bar("waves", len(plan.shots) * plan.steps, done, progress))
         if survey.trap:
             survey.trap.arm()
             stack.callback(survey.trap.disarm)

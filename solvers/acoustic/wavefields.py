@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,17 +58,12 @@ class Film:
 
 
 @contextlib.contextmanager
-def open_film(filming: Filming, plan: Plan, survey: str, resumes: bool) -> Iterator[Film]:
-    """`survey` is a digest of the shots and the model. With `resumes`, some steps are taken."""
+def open_film(filming: Filming, plan: Plan, survey: str) -> Iterator[Film]:
+    """`survey` is a digest of the shots and the model."""
     path, every, window, shots = filming
     frames = int(plan.times[-1] / plan.grid.dt + 1e-6) // every + 1
     record = {"format": FORMAT, "survey": survey, "every": every}
     if not _is_there(path, record):
-        if resumes:
-            warnings.warn(
-                f"{path} is new, and gets no snapshots of the steps that the checkpoint has.",
-                stacklevel=2,
-            )
         _create(filming, plan, frames, record)
     # Zarr warns of a file in a group that is not its own, but not of one in an array.
     with claimed(path, path / "time") as claim:

@@ -11,6 +11,7 @@ from dask.base import compute
 
 from hpcarrays.cli.options import parse_assignment, parse_boundaries
 from hpcarrays.cli.plots import PICTURE_SUFFIXES, draw_panels, preview
+from hpcarrays.cli.stores import parse_stores
 from hpcarrays.errors import BadTypeError, BadValueError, HpcArraysError, StorageError
 from hpcarrays.graph.iterate import iterate
 from hpcarrays.io.reading import open_grid
@@ -20,7 +21,7 @@ from hpcarrays.resident.simulation import last_ending
 
 from . import starts
 from .loading import load_stencil
-from .simulating import NamedSimulation, parse_stores
+from .simulating import NamedSimulation
 from .stencils import STENCILS
 
 _Text = str | None

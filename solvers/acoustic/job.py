@@ -1,0 +1,140 @@
+"""The command's values, from its flags and from a TOML job file whose keys have the same names."""
+
+from __future__ import annotations
+
+import difflib
+import re
+import tomllib
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.cli.options import parse_assignment, parse_number
+from hpcarrays.errors import BadTypeError, BadValueError, MissingFileError, StorageError
+from hpcarrays.io.reading import open_grid
+
+_PATHS = ("model", "wavelet", "output", "plot", "checkpoint", "snapshots")
+_SWITCHES = ("free_surface", "overwrite", "dry_run")
+_LONGEST_TEXT = 2**26  # bytes
+
+
+def gather_values(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that are set. A flag goes before the job file, whose paths start at its folder."""
+    given = {key: value for key, value in flags.items() if value is not None and value != []}
+    path = given.get("model")
+    if not path or path.suffix.lower() != ".toml":
+        return given
+    try:
+        table = tomllib.loads(_read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        hint = " Put a path with backslashes in single quotes." * ("\\" in str(error))
+        raise BadValueError(f"{path} is not TOML: {error}.{hint}") from None
+    values = known_keys(table, [*flags, "shots"], str(path))
+    for key in values.keys() & {*_PATHS, *_SWITCHES}:
+        if not isinstance(values[key], str if key in _PATHS else bool):
+            wanted = "a path in quotes" if key in _PATHS else "true or false"
+            raise BadTypeError(f"In {path}, {key} is {values[key]!r}. Give {wanted}.")
+        if key in _PATHS:
+            values[key] = path.parent / Path(values[key]).expanduser()
+    del given["model"]
+    if "source" in given:
+        values.pop("shots", None)
+    if "shots" in values and "receivers" in given:
+        values["receivers_for_all"] = True
+    # Either says what the source emits.
+    for key in ("wavelet",) * ("frequency" in given) + ("frequency", "delay") * (
+        "wavelet" in given
+    ):
+        values.pop(key, None)
+    return values | given
+
+
+def known_keys(table: Any, keys: Collection[str], where: str) -> dict[str, Any]:
+    """A table's keys may be in any case, and have - for _."""
+    if not isinstance(table, dict):
+        raise BadTypeError(f"{where} is {table!r}. Give a table with {', '.join(keys)}.")
+    values = {}
+    for typed, value in table.items():
+        if (key := typed.strip().lower().replace("-", "_")) not in keys:
+            close = difflib.get_close_matches(key, keys, 1)
+            hint = f"Is it {close[0]}?" if close else f"It takes {', '.join(keys)}."
+            raise BadValueError(f"{where} has the unknown key {typed!r}. {hint}")
+        if key in values:
+            raise BadValueError(f"{where} has the key {key} twice. Keep one.")
+        values[key] = value
+    return values
+
+
+def per_axis(value: Any, option: str) -> Any:
+    """Text such as 10, 41x21x21 or x=30,z=10 as a number, a list or a dict."""
+    if not isinstance(value, str):
+        return value
+    if "=" in value:
+        return {dim: number(text, option) for dim, text in assignments(value, option).items()}
+    numbers = [
+        number(text, option) for text in re.split(r"[,;x×\s]+", value.lower().strip("()[] "))
+    ]
+    return numbers[0] if len(numbers) == 1 else numbers
+
+
+def assignments(text: str, option: str) -> dict[str, str]:
+    parts = re.split(r"[,;\s]+(?=[^\s,;=]+\s*=)", text.strip(",; "))
+    pairs = [parse_assignment(part, option) for part in parts]
+    if len({name.lower() for name, _ in pairs}) < len(pairs):
+        raise BadValueError(f"{option} names an axis twice, in {text!r}.")
+    return dict(pairs)
+
+
+def number(text: str, option: str) -> int | float:
+    if (value := parse_number(text)) is None:
+        raise BadValueError(f"{option} has {text!r} where a number such as 12.5 belongs.")
+    return value
+
+
+def parse_headers(headers: Any) -> Any:
+    if not isinstance(headers, list):
+        return headers
+    pairs = (parse_assignment(str(text), "--header") for text in headers)
+    return {
+        name: text if parse_number(text) is None else parse_number(text) for name, text in pairs
+    }
+
+
+def read_wavelet(path: Path) -> Any:
+    """The one variable of a NetCDF file or Zarr store, or text with seconds and values."""
+    import xarray as xr
+
+    if path.suffix.lower() in (".nc", ".nc4", ".zarr"):
+        variables = list(open_grid(path, "wavelet").data_vars.values())
+        if len(variables) != 1:
+            raise BadValueError(f"{path} has {len(variables)} variables. Keep only the wavelet.")
+        return variables[0].load()
+    rows: list[list[Any]] = []
+    for line, text in enumerate(_read_text(path).splitlines(), 1):
+        words = re.findall(r"[^,;|\s\"']+", text.partition("#")[0])
+        row = [parse_number(word) for word in words]
+        if not row or (not rows and None in row[:1]):
+            if re.search(r"(?i)(?<![a-z])([mµu]s(ec)?|(milli|micro)seconds?)\b", text) and not rows:
+                raise BadValueError(f"{path} says {text.strip()!r}. Give its times in seconds.")
+            continue  # An empty row, or a title.
+        if len(row) != 2 or None in row:
+            raise BadValueError(
+                f"Line {line} of {path} is {text[:60]!r}. Give a time in seconds and a value on "
+                "each line, with decimal points."
+            )
+        rows.append(row)
+    times, values = np.array(rows, float).reshape(-1, 2).T
+    return xr.DataArray(values, {"time": times})
+
+
+def _read_text(path: Path) -> str:
+    if not path.is_file():
+        raise MissingFileError(f"There is no file {path}.")
+    try:
+        if path.stat().st_size > _LONGEST_TEXT:
+            raise BadValueError(f"{path} is past the limit of 64 MiB for a text file.")
+        return path.read_text("utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise StorageError(f"{path} cannot be read as UTF-8 text: {error}") from None
