@@ -21,6 +21,27 @@ def test_snapshots_keep_the_labels(tmp_path):
     stored.to_netcdf(tmp_path / "all.nc")
 
 
+def test_a_lazy_coordinate_in_uneven_chunks(tmp_path):
+    u = xr.DataArray(U, {"lat": (("y", "x"), SPEED)}, ("y", "x")).chunk(y=(5, 30, 10))
+    ha.Simulation(wave, u, u, 1, 0.25, snapshots=ha.Snapshots(tmp_path / "s", 1)).run_to(1)
+    np.testing.assert_array_equal(xr.open_zarr(tmp_path / "s")["lat"], SPEED)
+
+
+@pytest.mark.parametrize(
+    ("label", "words"),
+    [
+        (lambda u: u.assign_attrs(owner=object()), "cannot be stored"),
+        (lambda u: u.assign_coords({"m/s": 1}), "'m/s'"),
+        (lambda u: u.expand_dims(a=[1], b=[2]).stack(member=("a", "b")), "MultiIndex"),
+    ],
+)
+def test_labels_that_zarr_cannot_hold_are_refused(tmp_path, label, words):
+    u, snapshots = label(xr.DataArray(U, dims=("y", "x"))), ha.Snapshots(tmp_path / "s", 1)
+    with pytest.raises(ha.HpcArraysError, match=words):
+        ha.Simulation(wave, u, u, 1, 0.25, dims=("y", "x"), snapshots=snapshots).run_to(1)
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "int64", "float64"])
 def test_zeros_are_not_taken_for_missing_values(tmp_path, dtype):
     u, snapshots = np.array([0, 0, 1, 0], dtype), ha.Snapshots(tmp_path / "s", 1)
