@@ -15,6 +15,7 @@ import hpcarrays as ha
 
 CASES = {"2d4": ((30000, 30000), 2.0), "3d27": ((950, 950, 950), 0.85)}
 STEPS, PEER_STEPS, REPEATS = 1000, 10, 3
+OURS = ("`iterate`", "`Simulation`")
 
 
 def waited(run):
@@ -65,6 +66,9 @@ def measure(name, shape, target):
     def ours(steps=STEPS):
         return ha.iterate(stencil, u, steps=steps).compute()
 
+    def resident(steps=STEPS):
+        return ha.Simulation(stencil, u).run_to(steps, progress=False)["u"].data.compute()
+
     def sliced():
         return functools.reduce(lambda array, _: step(array), range(PEER_STEPS), u)
 
@@ -75,7 +79,13 @@ def measure(name, shape, target):
     expected = sliced()
     assert float(abs(ours(PEER_STEPS) - expected).max()) < 1e-5
     ours()  # The search over launch shapes, like compilation, is left out.
-    runs = {"a copy, as one step": copies, "hpcarrays": ours, "CuPy slicing": sliced}
+    runs = {"a copy, as one step": copies, "`iterate`": ours, "CuPy slicing": sliced}
+    if importlib.util.find_spec("xarray"):
+        assert float(abs(resident(PEER_STEPS) - expected).max()) < 1e-5
+        resident()
+        runs["`Simulation`"] = resident
+    else:
+        row(f"`{name}`", "`Simulation`", "skipped: xarray is not installed", "", "")
     if importlib.util.find_spec("numba"):
         numba = numba_step(name)
         assert float(abs(numba(old, spare, PEER_STEPS) - expected).max()) < 1e-5
@@ -86,12 +96,11 @@ def measure(name, shape, target):
 
     seconds = side_by_side({who: waited(run) for who, run in runs.items()}, REPEATS)
     rates = {
-        who: u.size * (STEPS if who == "hpcarrays" else PEER_STEPS) / t / 1e9
-        for who, t in seconds.items()
+        who: u.size * (STEPS if who in OURS else PEER_STEPS) / t / 1e9 for who, t in seconds.items()
     }
     for who, rate in rates.items():
         ratio = f"{rate / rates['a copy, as one step']:.2f}×"
-        row(f"`{name}`", who, f"{rate:.0f}", ratio, f"{target}×" * (who == "hpcarrays"))
+        row(f"`{name}`", who, f"{rate:.0f}", ratio, f"{target}×" * (who in OURS))
 
 
 if __name__ == "__main__":

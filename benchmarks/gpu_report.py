@@ -19,7 +19,12 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 SECONDS = 570
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-rsf", "--tb=short", "-p", "no:cacheprovider"]
-ON_CUDA = ["tests/gpu/test_kernels.py", "tests/gpu/test_cupy.py", "-m", "", "-k"]
+ON_CUDA = [
+    *(f"tests/gpu/test_{name}.py" for name in ("kernels", "cupy", "resident")),
+    "-m",
+    "",
+    "-k",
+]
 CHECKED = "cuda and (launch_shape or high_order or staging or cupy_in)"
 SANITIZER = ["compute-sanitizer", "--error-exitcode", "1", "--tool"]
 
@@ -33,6 +38,12 @@ PARTS = [
     ),
     ("Tests", ["GPU", "pytest"], 230, [*PYTEST, *ON_CUDA, "cuda"]),
     ("Benchmarks", ["GPU"], 120, [sys.executable, "benchmarks/gpu.py"]),
+    (
+        "Resident runs over NCCL",
+        ["second GPU", "pytest", "dask_cuda", "xarray", "zarr"],
+        120,
+        [*PYTEST, "tests/resident/test_transports.py", "-k", "nccl"],
+    ),
     *(
         (
             f"Sanitizer: {tool}",
@@ -69,14 +80,19 @@ def run(command, environment, seconds):
     return "failed" if process.returncode else "passed", output
 
 
+def has_gpu(number, environment):
+    probe = [sys.executable, "-c", f"import cupy; cupy.cuda.Device({number}).synchronize()"]
+    return run(probe, environment, 30)[0] == "passed"
+
+
 def main(path):
     deadline, sections, states = time.monotonic() + SECONDS, ["# GPU report"], []
     with tempfile.TemporaryDirectory() as folder:
         environment = importable(Path(folder))
-        probe = [sys.executable, "-c", "import cupy; cupy.cuda.Device().synchronize()"]
         present = {
-            "GPU": run(probe, environment, 30)[0] == "passed",
-            "pytest": importlib.util.find_spec("pytest"),
+            "GPU": has_gpu(0, environment),
+            "second GPU": has_gpu(1, environment),
+            **{n: importlib.util.find_spec(n) for n in ("pytest", "dask_cuda", "xarray", "zarr")},
             SANITIZER[0]: shutil.which(SANITIZER[0]),
         }
         for title, needs, seconds, command in PARTS:

@@ -46,6 +46,9 @@ def transport(request):
             stack.enter_context(Client(stack.enter_context(start(kind))))
         if kind == "nccl":
             stack.enter_context(dask.config.set({"hpcarrays.transport": "nccl"}))
+            # The bits are the same only on one back end.
+            patch = stack.enter_context(pytest.MonkeyPatch.context())
+            patch.setattr(runs, "iterated", functools.partial(runs.iterated, backend="cuda"))
         yield "dask" if kind in ("tcp", "tls", "inproc") else kind
 
 
