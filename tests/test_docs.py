@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+import scripts
 
 ROOT = Path(__file__).parents[1]
 
@@ -12,9 +13,19 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/stencils.md", "docs/overlap.md"])
-def test_examples_print_what_the_page_shows(page, capsys):
+@pytest.mark.parametrize(
+    "page",
+    ["README.md", "docs/stencils.md", "docs/overlap.md", "docs/simulations.md", "docs/solvers.md"],
+)
+def test_examples_print_what_the_page_shows(page, capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     examples = blocks(page, "python")
     assert examples
     exec("\n".join(examples), {"__name__": "example"})
     assert capsys.readouterr().out == "".join(blocks(page, "text"))
+
+
+@pytest.mark.parametrize("ranks", [0, 2])
+def test_the_cluster_script_prints_what_the_page_shows(tmp_path, ranks):
+    (script,), (shown,) = (blocks("docs/clusters.md", kind) for kind in ("python", "text"))
+    assert scripts.run(tmp_path, script, ranks=ranks) == shown
