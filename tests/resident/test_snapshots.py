@@ -60,6 +60,17 @@ def test_a_later_run_adds_only_later_steps(tmp_path):
         runs.assert_at(stored.sel(step=step), step)
 
 
+@pytest.mark.filterwarnings("error")
+def test_what_a_killed_run_left_half_written_is_cleared(tmp_path):
+    snapshots = ha.Snapshots(tmp_path / "s", 1)
+    runs.simulation(snapshots=snapshots).run_to(0)
+    for name in (".zgroup", "u/1.0"):
+        (tmp_path / "s" / f"{name}.{'5e' * 16}.partial").touch()
+    runs.simulation(snapshots=snapshots).run_to(1)
+    assert not list(tmp_path.rglob("*.partial"))
+    runs.assert_at(xr.open_zarr(tmp_path / "s").sel(step=1), 1)
+
+
 def test_other_stores_are_refused_and_left(tmp_path):
     runs.simulation(snapshots=ha.Snapshots(tmp_path / "s", 1)).run_to(1)
     xr.Dataset({"u": ("x", [1])}).to_zarr(tmp_path / "data", zarr_format=2)

@@ -140,6 +140,10 @@ def open_snapshots(
     record, _ = found or stored_steps(path, identity, names) or ({}, None)
     # Zarr warns of a file in a group that is not its own, but not of one in an array.
     with claimed(path, path / record["dim"]) as claim:
+        with writing(path):
+            # What Zarr was writing when a run was killed.
+            for file in list(path.rglob(f"*.{'[0-9a-f]' * 32}.partial")):
+                file.unlink(missing_ok=True)
         _, steps = stored_steps(path, identity, names) or (None, [])
         last = int(steps[-1]) if len(steps) else -1
         yield Recording(claim, snapshots.every, record["arrays"], record["dim"], len(steps), last)
