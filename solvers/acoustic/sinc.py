@@ -24,8 +24,9 @@ def sinc_weights(places: Any, half: int) -> tuple[Any, Any]:
     places = np.where(abs(places - nearest) < _ON_A_NODE, nearest, places)
     nodes = np.floor(places)
     away = np.arange(1 - half, half + 1) - (places - nodes)[..., None]
-    window = np.i0(_KAISER[half] * np.sqrt(1 - (away / half) ** 2)) / np.i0(_KAISER[half])
-    weights = np.where(away == np.rint(away), away == 0, np.sinc(away) * window)
+    weights, between = (away == 0).astype(np.float64), places != nodes
+    away, shape = away[between], _KAISER[half]
+    weights[between] = np.sinc(away) * np.i0(shape * np.sqrt(1 - (away / half) ** 2)) / np.i0(shape)
     return nodes.astype(np.int64), weights
 
 
@@ -33,8 +34,9 @@ def resample(values: Any, places: Any) -> Any:
     """`values` at fractional places along their first axis. They are zero beyond their ends."""
     from scipy.sparse import csr_array
 
-    nodes, weights = sinc_weights(places, RESAMPLING_REACH)
+    near = np.flatnonzero((places > -RESAMPLING_REACH) & (places < len(values) + RESAMPLING_REACH))
+    nodes, weights = sinc_weights(places[near], RESAMPLING_REACH)
     taps = nodes[:, None] + np.arange(1 - RESAMPLING_REACH, RESAMPLING_REACH + 1)
     used = np.nonzero(weights * ((taps >= 0) & (taps < len(values))))
-    shape = len(places), len(values)
-    return csr_array((weights[used].astype(values.dtype), (used[0], taps[used])), shape) @ values
+    entries = weights[used].astype(values.dtype), (near[used[0]], taps[used])
+    return csr_array(entries, (len(places), len(values))) @ values

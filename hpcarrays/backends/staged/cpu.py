@@ -89,7 +89,7 @@ class CpuEngine:
         """For planes, rows and cells: where each work's tiles start, and the last one's end."""
         accesses, whole = [work.access for work in works], hull(work.box for work in works)
         tables = []
-        for axis, size in enumerate(self._tile(whole.shape, threads)):
+        for axis, size in enumerate(tile_shape_for(whole.shape, self._itemsize, threads)):
             (start, stop), last = whole.spans[axis], axis == len(whole.start) - 1
             multiple = self.alignment if last else 1
             bounds = [-math.inf, math.inf]
@@ -102,14 +102,6 @@ class CpuEngine:
         if len(tables) == 2:
             tables.insert(1, np.tile([0, 1], (len(works), 1)))
         return tables
-
-    def _tile(self, shape: tuple[int, ...], threads: int) -> tuple[int, ...]:
-        if os.environ.get("TILE"):
-            return eval(os.environ["TILE"])
-        if len(shape) == 2:
-            cells = min(-(-shape[1] // (2 * threads - 1)), 4096 // self._itemsize)
-            return 32, max(cells, 8 * self.alignment)
-        return 16, 16, 10**6 + cache_bytes()
 
     def _call(self, held: Holdings, operation: Operation, step: int) -> tuple[int, Any]:
         """The address of an operation's function, and its arguments."""
@@ -133,6 +125,15 @@ class CpuEngine:
         row = held.series[operation.series].host.ctypes.data + step * columns * self._itemsize
         words = [*_place(field), *_place(scale), row, len(tables[0])]
         return _address(function), np.array([*words, *(t.ctypes.data for t in tables)], np.int64)
+
+
+def tile_shape_for(shape: tuple[int, ...], itemsize: int, threads: int) -> tuple[int, ...]:
+    if os.environ.get("TILE"):
+        return tuple(eval(os.environ["TILE"]))
+    if len(shape) == 2:
+        cells = min(-(-shape[1] // (2 * threads - 1)), 4096 // itemsize)
+        return 32, max(cells, 128)
+    return 16, 16, 10**6 + cache_bytes()
 
 
 def _place(stored: Stored) -> list[int]:
