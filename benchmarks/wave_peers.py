@@ -68,7 +68,7 @@ class DevitoShot:
         self._p = p = devito.TimeFunction(
             name="p", grid=grid, time_order=2, space_order=8, save=devito.Buffer(2)
         )
-        m, damp = (devito.Function(name=name, grid=grid, space_order=0) for name in ("m", "damp"))
+        m, damp = (devito.Function(name=name, grid=grid, space_order=1) for name in ("m", "damp"))
         m.data[:] = 1 / padded**2
         for axis, n in enumerate(padded.shape):
             cells = np.arange(n)

@@ -45,6 +45,8 @@ def cuts(accesses: Sequence[Access], axis: int, bounds: Any, multiple: int = 1) 
 
 def inner(accesses: Sequence[Access], own: Box, grid: Box, exchanged: Collection[str]) -> list[Box]:
     """Where each operation can run before the halos of the `exchanged` fields have come."""
+    if own == grid:
+        return [access.region for access in accesses]
     mirrored = [
         Access(
             Box(tuple(-i for i in region.stop), tuple(-i for i in region.start)),

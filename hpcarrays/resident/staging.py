@@ -55,7 +55,9 @@ class StagedBlock:
         # Unlike processors may choose differently.
         mine = depth or self._choose_depth(partition)
         self.depth = int(seat.collectives.all_reduce(min(mine, 256), np.minimum))
-        rounds = [self._accesses(phase, self.depth) for phase in range(len(scheme.cycle))]
+        # A lone block reads in any round what it does in one cycle.
+        steps = self.depth if len(partition) > 1 else len(scheme.cycle)
+        rounds = [self._accesses(phase, steps) for phase in range(len(scheme.cycle))]
         boxes = {name: field.box for name, field in scheme.fields.items()}
         self._plan = plan = skew.RoundPlan(rounds, boxes, partition)
 
@@ -145,14 +147,15 @@ class StagedBlock:
         return [each.access for _, each in self._scheme.operations(phase, steps)]
 
     def _prepare_round(self, phase: int, steps: int) -> tuple[_Call, _Call]:
-        boxes = skew.needed(self._accesses(phase, steps), self.box)
+        accesses, alone = self._accesses(phase, steps), self.box == self._grid
+        boxes = [a.region for a in accesses] if alone else skew.needed(accesses, self.box)
         operations = zip(self._scheme.operations(phase, steps), boxes, strict=True)
         works = [Work(each, step, box, ()) for (step, each), box in operations if box.size]
         accesses = [work.access for work in works]
         inner = skew.inner(accesses, self.box, self._grid, self._scheme.changing)
         pairs = list(zip(works, inner, strict=True))
         first = [work._replace(parts=[box] * bool(box.size)) for work, box in pairs]
-        then = [work._replace(parts=work.box.minus(box)) for work, box in pairs]
+        then = [] if alone else [w._replace(parts=w.box.minus(box)) for w, box in pairs]
         prepare, threads = self.engine.prepare, self._seat.threads
         return prepare(self._held, first, threads), prepare(self._held, then, threads)
 

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcarrays.layout.box import Box
+from hpcarrays.layout.box import Box, Reach
 from hpcarrays.layout.skew import Access
 from hpcarrays.stencils.binding import Update, bind
+from hpcarrays.stencils.expression import Program
 from hpcarrays.stencils.stencil import Stencil, program_of
 
 TAPS_BEFORE, TAPS_AFTER = 3, 4
@@ -66,18 +67,33 @@ class Stage:
         values = dict(enumerate(args[name] for name in untyped.fields))
         fields = {slot: value for slot, value in values.items() if isinstance(value, str)}
         numbers = {slot: float(value) for slot, value in values.items() if slot not in fields}
-        update = bind(untyped, dict.fromkeys(fields, dtype), numbers, range(untyped.ndim))
+        update = _bound(stencil, tuple(fields), tuple(numbers.items()), dtype)
         stage = cls(update, tuple(fields.values()), region)
         _, reads, writes = stage.access
         assert len(set(stage.fields)) == len(stage.fields), "a field is given twice"
-        assert not any(map(np.any, map(reads.get, writes))), "a neighbour is overwritten"
+        assert not any(map(any, (side for name in writes for side in reads[name]))), (
+            "a neighbour is overwritten"
+        )
         return stage
 
     @functools.cached_property
     def access(self) -> Access:
         program = self.update.program
-        reads = {name: program.footprint(i).reach for i, name in enumerate(self.fields)}
+        reads = dict(zip(self.fields, _reaches(program), strict=True))
         return Access(self.region, reads, self.fields[: len(program.outputs)])
+
+
+@functools.lru_cache(maxsize=1024)
+def _reaches(program: Program) -> list[Reach]:
+    return [program.footprint(field).reach for field in range(len(program.fields))]
+
+
+@functools.lru_cache(maxsize=1024)
+def _bound(
+    stencil: Stencil, fields: tuple[int, ...], numbers: tuple[tuple[int, float], ...], dtype: str
+) -> Update:
+    program = program_of(stencil)
+    return bind(program, dict.fromkeys(fields, dtype), dict(numbers), range(program.ndim))
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,7 +25,7 @@ from hpcarrays.layout.box import hull
 from hpcarrays.stencils.schemes import Deposit, Operation, Scheme, Stage
 
 _ENDLESS = 2**60
-_WORK_PER_THREAD = 2**20  # cells times operations; less is done before another thread has woken
+_WORK_PER_THREAD = 2**21  # cells times operations; less is done before another thread has woken
 _LINE = 8  # words in a cache line
 
 
@@ -49,10 +49,11 @@ class CpuEngine:
         CORES.run(builds, min(os.cpu_count() or 1, 4))
         self._driver = build_driver(scheme.dtype, compiler)
         self._built = {stage: build_stage(*kind, compiler) for stage, kind in kinds.items()}
+        self._calls: dict[tuple[Operation, int], tuple[int, int, Any]] = {}
         self._tables: dict[object, tuple[Any, ...]] = {}
 
     def round_steps(self, shape: tuple[int, ...]) -> int:
-        return int(os.environ.get("T", 0)) or (16 if math.prod(shape) > 2**18 else 64)
+        return 8 if len(shape) == 3 else 32
 
     def prepare(self, held: Holdings, works: Sequence[Work], threads: int) -> Callable[[], None]:
         """The structs are those of `cpu/templates/round.c`."""
@@ -61,21 +62,21 @@ class CpuEngine:
             return lambda: None
         threads = min(threads, cells // _WORK_PER_THREAD + 1)
         cuts = self._cuts(works, threads)
-        kept: list[Any] = [held, cuts]
+        starts = [(table.ctypes.data, table.strides[0]) for table in cuts]
         entries = []
         for number, (operation, step, _, parts) in enumerate(works):
-            function, arguments = self._call(held, operation, step)
-            kept.append(arguments)
-            rows = [table[number].ctypes.data for table in cuts]
+            if (key := (operation, 0 if isinstance(operation, Stage) else step)) not in self._calls:
+                function, arguments = self._call(held, operation, step)
+                self._calls[key] = function, arguments.ctypes.data, arguments
+            rows = [first + number * stride for first, stride in starts]
             entries += [
-                (*bounds_on_three_axes(part), *rows, function, arguments.ctypes.data)
-                for part in parts
+                (*bounds_on_three_axes(part), *rows, *self._calls[key][:2]) for part in parts
             ]
         table = np.array(entries, np.int64)
         counts = [along.shape[1] - 1 for along in cuts]
         progress = np.zeros((counts[1] * counts[2] + 1) * _LINE, np.int64)
         plan = np.array([*counts, len(table), table.ctypes.data, progress.ctypes.data], np.int64)
-        threads, kept = min(threads, counts[1] * counts[2]), [*kept, table, plan]
+        threads, kept = min(threads, counts[1] * counts[2]), [self, held, cuts, table, plan]
         sweeps = [functools.partial(self._driver.sweep, plan.ctypes.data)] * threads
 
         def run(kept: object = kept) -> None:
@@ -96,8 +97,12 @@ class CpuEngine:
             if size < stop - start:
                 # The last tiles lean too, so they start beyond the end.
                 lean = stop - 1 - skew.cuts(accesses, axis, [stop - 1], multiple).min()
-                bounds[1:1] = range(start + size, stop + int(lean), size)
-            table = skew.cuts(accesses, axis, bounds, multiple)
+                count = -(-(stop + int(lean) - start) // size)
+                count += -count % threads if axis == 1 else 0
+                bounds[1:1] = np.linspace(start, stop + lean, count + 1)[1:-1].round()
+                table = skew.cuts(accesses, axis, bounds, multiple)
+            else:
+                table = np.tile(bounds, (len(works), 1))
             tables.append(np.clip(table, -_ENDLESS, _ENDLESS).astype(np.int64))
         if len(tables) == 2:
             tables.insert(1, np.tile([0, 1], (len(works), 1)))
@@ -128,12 +133,14 @@ class CpuEngine:
 
 
 def tile_shape_for(shape: tuple[int, ...], itemsize: int, threads: int) -> tuple[int, ...]:
-    if os.environ.get("TILE"):
-        return tuple(eval(os.environ["TILE"]))
+    """As measured on Zen 5, where the optimum is flat. Each thread needs a line of tiles."""
+    if threads == 1 and 4 * math.prod(shape) * itemsize <= cache_bytes():
+        return shape
     if len(shape) == 2:
-        cells = min(-(-shape[1] // (2 * threads - 1)), 4096 // itemsize)
-        return 32, max(cells, 128)
-    return 16, 16, 10**6 + cache_bytes()
+        return 16, max(min(-(-shape[1] // threads), 8192 // itemsize), 512)
+    cells = shape[2] if shape[2] * itemsize <= 4096 else 2048 // itemsize
+    rows = min(cache_bytes() // (20 * cells * itemsize), -(-shape[1] // threads))
+    return 4, max(rows, 8), cells
 
 
 def _place(stored: Stored) -> list[int]:

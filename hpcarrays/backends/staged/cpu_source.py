@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import dataclasses
 import functools
-import os
 from typing import Any
 
 import numpy as np
@@ -52,16 +51,9 @@ def _write(program: Program, along_rows: tuple[bool, ...], target: Target) -> st
     dtype = program.dtypes[0]
     lanes = target.vector_bytes // np.dtype(dtype).itemsize
     names = [f"f{i}_{identifier(name)}" for i, name in enumerate(program.fields)]
-    # Planes that are computed together share the loads of the planes around them.
-    together = 4 if target.registers >= 32 else 2
-    together = int(os.environ.get("P", together))
-    if not any(program.footprint().reach[0]):
-        together = 1
-    shuffles = target.vector_bytes == 64 and not os.environ.get("U")
-    loops = [
-        _Loop(program, names, along_rows, lanes if shuffles else 0).of(planes)
-        for planes in sorted({together, 1}, reverse=True)
-    ]
+    shifted = lanes if target.vector_bytes == 64 else 0
+    together = (2, 1) if any(program.footprint().reach[0]) else (1,)
+    loops = [_Loop(program, names, along_rows, shifted, planes) for planes in together]
     constants = []
     for position, node in enumerate(program.nodes):
         if isinstance(node, Scalar):
@@ -83,54 +75,68 @@ def _write(program: Program, along_rows: tuple[bool, ...], target: Target) -> st
     )
 
 
-@dataclasses.dataclass
 class _Loop:
-    """With `lanes`, a cell's neighbours in its row are shifted out of aligned vectors."""
+    """The statements for a vector in each of `planes` planes, which share their loads.
 
-    program: Program
-    fields: list[str]
-    along_rows: tuple[bool, ...]
-    lanes: int
+    With `lanes`, a cell's neighbours in its row are shifted out of aligned vectors of that length.
+    """
 
-    def of(self, planes: int) -> dict[str, Any]:
-        self._body: dict[str, str] = {}
-        self._rows: set[tuple[int, int, int]] = set()
-        copies, stores = Builder(), []
+    def __init__(
+        self,
+        program: Program,
+        fields: list[str],
+        along_rows: tuple[bool, ...],
+        lanes: int,
+        planes: int,
+    ) -> None:
+        self._fields, self._along_rows, self._lanes = fields, along_rows, lanes
+        self._defined: dict[str, str] = {}
+        copies, last = Builder(), []
         for plane in range(planes):
             moved: list[int] = []
-            names: dict[int, str] = {}
-            for position, node in enumerate(self.program.nodes):
+            names: list[str] = []
+            for position, node in enumerate(program.nodes):
                 if isinstance(node, Read):
                     z, y, x = on_three_axes(node.offset)
                     node = dataclasses.replace(node, offset=(z + plane, y, x))
-                moved.append(at := copies.add(renumbered(node, moved)))
+                moved.append(copies.add(renumbered(node, moved)))
                 if isinstance(node, Read):
-                    names[position] = self._read(node.field, *node.offset)
+                    names.append(self._read(node.field, *node.offset))
                 elif isinstance(node, Apply):
                     value = vector_operation(node, [names[arg] for arg in node.args])
-                    names[position] = self._define(f"t{at}", value, f"v{type_name(node.dtype)}")
+                    names.append(self._define(f"t{moved[-1]}", value, f"v{type_name(node.dtype)}"))
                 else:
-                    names[position] = f"c{position}"
-            for field, output in enumerate(self.program.outputs):
+                    names.append(f"c{position}")
+            for field, output in enumerate(program.outputs):
                 old = self._read(field, plane, 0, 0)
-                stores.append(f"STORE({self._row(field, plane, 0)}, {names[output]}, {old});")
-        rows = [(self._row(*row), self.fields[row[0]], *row[1:]) for row in sorted(self._rows)]
-        return {"planes": planes, "rows": rows, "body": [*self._body.values(), *stores]}
+                last.append(f"STORE({self._pointer(field, plane, 0)}, {names[output]}, {old});")
+            # Rows are too short, and too many, for the processor to see which comes next.
+            for field, name in enumerate(fields):
+                if program.ndim == 3 and along_rows[field]:
+                    front = self._pointer(field, plane + program.footprint(field).reach[0][1], 0)
+                    last.append(f"__builtin_prefetch((char *){front} + {name}.row);")
+        self.planes, self.body = planes, [*self._defined.values(), *last]
 
-    def _row(self, field: int, z: int, y: int) -> str:
-        self._rows.add((field, z, y))
-        return f"{self.fields[field]}_z{signed(z)}_y{signed(y)}"
+    def _pointer(self, field: int, z: int, y: int) -> str:
+        place = self._fields[field]
+        if z or y:
+            sign = 1 if (y or z) > 0 else -1
+            nearer = self._pointer(field, z, y - sign) if y else self._pointer(field, z - sign, 0)
+            value = f"MOVED({nearer}, {'-' * (sign < 0)}{place}.{'row' if y else 'plane'})"
+        else:
+            value = f"MOVED(row_{place}, {'x * sizeof(real)' if self._along_rows[field] else 0})"
+        return self._define(f"{place}_z{signed(z)}_y{signed(y)}", value, "pointer")
 
     def _read(self, field: int, z: int, y: int, x: int) -> str:
-        row = self._row(field, z, y)
-        if not self.along_rows[field]:
-            return self._define(f"{row}_all", f"EACH_LANE(vector, *{row})")
-        value = f"LOAD({row}, {x})"
-        if self.lanes and (rest := x % self.lanes):
-            low, high = (self._read(field, z, y, x - rest + more) for more in (0, self.lanes))
+        pointer = self._pointer(field, z, y)
+        if not self._along_rows[field]:
+            return self._define(f"{pointer}_all", f"EACH_LANE(vector, *{pointer})")
+        value = f"LOAD({pointer}, {x})"
+        if self._lanes and (rest := x % self._lanes):
+            low, high = (self._read(field, z, y, x - rest + more) for more in (0, self._lanes))
             value = f"SHIFTED({low}, {high}, {rest})"
-        return self._define(f"{row}_x{signed(x)}", value)
+        return self._define(f"{pointer}_x{signed(x)}", value)
 
     def _define(self, name: str, value: str, kind: str = "vector") -> str:
-        self._body.setdefault(name, f"const {kind} {name} = {value};")
+        self._defined.setdefault(name, f"const {kind} {name} = {value};")
         return name

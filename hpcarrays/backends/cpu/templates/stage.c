@@ -5,6 +5,7 @@ enum { LANES = {{ lanes }} };
 {% include "vectors.c" %}
 
 typedef {{ type }} real;
+typedef real *pointer;
 typedef v{{ type }} vector;
 typedef vector unaligned __attribute__((aligned(sizeof(real))));
 typedef i{{ widths[0] }} index;
@@ -14,10 +15,11 @@ typedef vi{{ widths[0] }} indices;
 typedef struct { char *origin; i64 plane, row; } Place;
 typedef struct { Place fields[{{ fields | length }}]; u64 scalars[]; } Given;
 
-#define ROW(place, dz, dy) (real *)(place.origin + (z + (dz)) * place.plane + (y + (dy)) * place.row)
-#define LOAD(row, dx) *(const unaligned *)(row + x + (dx))
+/* Each pointer comes from the one beside it. Left to the compiler, dozens would live on the stack. */
+#define MOVED(from, bytes) (pointer)single((char *)from + bytes)
+#define LOAD(at, dx) *(const unaligned *)(at + (dx))
 /* The lanes outside the box keep their values. No other thread works in this vector. */
-#define STORE(row, new, old) *(vector *)(row + x) = SELECT(vector, indices, inside, new, old)
+#define STORE(at, new, old) *(vector *)at = SELECT(vector, indices, inside, new, old)
 
 /* The lanes of `low` from `first` on, and then those of `high`. It needs 512-bit vectors. */
 typedef i32 words __attribute__((vector_size(64)));
@@ -44,8 +46,8 @@ void stage(const i64 start[3], const i64 stop[3], const Given *given)
 
     for (; z + {{ each.planes }} <= last; z += {{ each.planes }})
         for (i64 y = top; y < bottom; y++) {
-    {% for name, field, dz, dy in each.rows %}
-            real *const {{ name }} = ROW({{ field }}, {{ dz }}, {{ dy }});
+    {% for field in fields %}
+            char *const row_{{ field }} = {{ field }}.origin + z * {{ field }}.plane + y * {{ field }}.row;
     {% endfor %}
             indices at = lanes;
             for (i64 x = first; x < end; x += LANES, at += LANES) {

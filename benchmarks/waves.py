@@ -1,0 +1,151 @@
+"""Acoustic waves of order 8 in float32, beside Devito and Deepwave on the same cores.
+
+python benchmarks/waves.py [update] [shot] [memory] [precision]
+"""
+
+import resource
+import subprocess
+import sys
+import time
+
+import numpy as np
+import xarray as xr
+from hpcarrays.solvers import acoustic
+from hpcarrays.solvers.acoustic.scheme import COURANT, PRESSURE, SOURCE, Grid
+from timing import header, row, side_by_side
+from wave_peers import DeepwaveShot, DevitoShot, DevitoUpdate
+
+from hpcarrays.graph.workers import thread_count
+from hpcarrays.layout.partition import Partition
+from hpcarrays.resident.staging import StagedBlock
+from hpcarrays.resident.teams.team import Seat
+from hpcarrays.resident.transports.collectives import Collectives
+from hpcarrays.resident.transports.mail import Mailbox, ThreadLink
+
+H, VELOCITY, DT, WAVELET = 10.0, 2000.0, 0.002, acoustic.Ricker(10.0)
+
+
+def block_for(side, absorb, dt=DT, dtype="float32", backend="cpu"):
+    """The solver's own scheme on one block, whose fields can be set and read."""
+    grid = Grid((side,) * 3, (H,) * 3, 8, absorb, False, dt, VELOCITY, dtype)
+    middle = grid.points(np.full((1, 3), side // 2, float))
+    link = ThreadLink(0, [Mailbox()], lambda: True)
+    seat = Seat(link, Collectives(link), thread_count(), lambda: 0, lambda step: None)
+    scheme = grid.scheme(middle, middle, WAVELET.f)
+    block = StagedBlock(seat, scheme, backend, Partition.whole(grid.shape), None)
+    block.write(COURANT, block.box, grid.courant(VELOCITY))
+    return block
+
+
+def update(side=384, steps=64):
+    start = np.random.default_rng(0).random((side,) * 3, np.float32)
+    block, devito = block_for(side, 0), DevitoUpdate(start, (VELOCITY * DT / H) ** 2, 8)
+
+    def ours():
+        for field in PRESSURE:
+            block.write(field, block.box, start)
+        began = time.perf_counter()
+        for step in range(0, steps, block.depth):
+            block.advance(step, block.depth, {SOURCE: 0})
+        return time.perf_counter() - began
+
+    seconds = side_by_side({"hpcarrays": ours, "Devito": lambda: devito.run(steps)}, 7)
+    np.testing.assert_allclose(block.own(PRESSURE[0]).data, devito.result(steps), atol=2e-3)
+    header(f"the bare update, {side}³, {steps} steps", "GCell/s", "hpcarrays is")
+    for name, taken in seconds.items():
+        ratio = taken / seconds["hpcarrays"]
+        row(name, f"{start.size * steps / taken / 1e9:.2f}", f"{ratio:.2f}×")
+
+
+class OurShot:
+    """All of `forward` is timed: checks, allocation, the steps and the labels."""
+
+    def __init__(self, vp, steps, source, receivers):
+        self._vp = xr.DataArray(
+            vp, {d: np.arange(n) * H for d, n in zip("zyx", vp.shape, strict=True)}
+        )
+        places = (dict(zip("zyx", np.transpose(p), strict=True)) for p in (source, receivers))
+        self._shot = acoustic.Shot(*places)
+        self._solver = acoustic.Solver(WAVELET, (steps - 1) * DT, dt=DT)
+
+    def run(self):
+        self._result = self._solver.forward(self._vp, [self._shot], progress=False)
+
+    def traces(self):
+        return self._result["pressure"].values[0]
+
+
+def contenders(side, steps, source, receivers, tune):
+    vp, wavelet = np.full((side,) * 3, VELOCITY, np.float32), WAVELET(np.arange(steps) * DT)
+    given = vp, H, DT, wavelet, source, receivers
+    return {
+        "hpcarrays, CPML of 12": OurShot(vp, steps, source, receivers),
+        "Devito, damping of 20": DevitoShot(*given, tune=tune),
+        "Deepwave, CPML of 20": DeepwaveShot(*given, WAVELET.f),
+    }
+
+
+def reflections(side=61, steps=400):
+    """Two cells from a layer, head-on: the most that differs from a larger domain's trace."""
+
+    def heard(margin):
+        source, receiver = np.array([[side // 2] * 3, [side // 2, side // 2, 2]]) + margin
+        tools = contenders(side + 2 * margin, steps, source * H, [receiver * H], False)
+        return {name: (tool.run(), tool.traces())[1] for name, tool in tools.items()}
+
+    small, large = heard(0), heard(56)
+    return {name: abs(small[name] - large[name]).max() / abs(large[name]).max() for name in small}
+
+
+def shot(side=256, steps=300):
+    source, receivers = [1280.0] * 3, [[1000.0, 1280.0, H * i] for i in range(side)]
+    tools = contenders(side, steps, source, receivers, True)
+    first, *_ = tools.values()
+    first.run()
+    seconds = side_by_side({name: tool.run for name, tool in tools.items()}, 3)
+    back = reflections()
+    header(f"a shot, {side}³, {steps} steps", "seconds", "hpcarrays is", "edge reflection")
+    for name, tool in tools.items():
+        np.testing.assert_allclose(tool.traces(), first.traces(), atol=0.02 * first.traces().max())
+        ratio = seconds[name] / next(iter(seconds.values()))
+        row(name, f"{seconds[name]:.1f}", f"{ratio:.2f}×", f"{back[name]:.1e}")
+
+
+def peak(side, absorb):
+    """Run in a process of its own."""
+
+    def run(side):
+        metres = np.arange(side) * H
+        vp = xr.DataArray(np.full((side,) * 3, VELOCITY, np.float32), dict.fromkeys("zyx", metres))
+        here = dict.fromkeys("zyx", 100.0)
+        acoustic.Solver(duration=0.04, absorb=absorb).forward(vp, acoustic.Shot(here, here))
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+    print(-run(16) + run(side))
+
+
+def memory():
+    header("cells", "layer", "bytes a cell", "with the model that was given")
+    for side, absorb in ((280, 0), (256, 12), (488, 12)):
+        call = [sys.executable, "-c", f"import waves; waves.peak({side}, {absorb})"]
+        used = int(subprocess.check_output(call, cwd=sys.path[0]))
+        cells = side + 2 * absorb
+        row(f"{cells}³", absorb, f"{(used - 4 * side**3) / cells**3:.1f}", f"{used / cells**3:.1f}")
+
+
+def precision(dt=0.002264):
+    """The published case, over all cells and steps."""
+    blocks = [block_for(84, 8, dt, dtype) for dtype in ("float32", "float64")]
+    error = total = 0.0
+    for step in range(500):
+        for block in blocks:
+            block.advance(step, 1, {SOURCE: WAVELET(step * dt) / H})
+        single, double = (block.own(PRESSURE[(step + 1) % 2]).data for block in blocks)
+        error, total = error + ((single - double) ** 2).sum(), total + (double**2).sum()
+    header("Σ(p32 − p64)² / Σp64²")
+    row(f"{error / total:.1e}")
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ("update", "shot", "memory", "precision"):
+        globals()[part]()
