@@ -1,4 +1,4 @@
-"""Stencils on a GPU, against the card's copy bandwidth, CuPy slicing and a Numba CUDA kernel.
+"""Stencils and waves on a GPU, against the card's copy bandwidth, CuPy slicing and Numba CUDA.
 
 python benchmarks/gpu.py
 """
@@ -7,6 +7,8 @@ import functools
 import importlib.util
 
 import cupy
+import numpy as np
+from hpcarrays.solvers import acoustic
 from hpcarrays.solvers.catalog import STENCILS
 from peers import numpy_step
 from timing import header, row, side_by_side
@@ -103,7 +105,39 @@ def measure(name, shape, target):
         row(f"`{name}`", who, f"{rate:.0f}", ratio, f"{target}×" * (who in OURS))
 
 
+def measure_wave(side=488, steps=1000, backend="cuda"):
+    """A whole shot of order 8, with the default layers. A step moves 16 bytes a cell at least."""
+    if missing := [name for name in ("xarray", "scipy") if not importlib.util.find_spec(name)]:
+        row("a wave shot", "`forward`", f"skipped: {missing[0]} is not installed", "", "")
+        return
+    import xarray as xr
+
+    metres, dt, cells = np.arange(side) * 10.0, 0.002, (side + 24) ** 3
+    vp = xr.DataArray(np.full((side,) * 3, 2000, np.float32), dict.fromkeys("zyx", metres))
+    source = dict.fromkeys("zyx", metres[side // 2])
+    shot = acoustic.Shot(source, source | {"x": metres})
+    solver = acoustic.Solver(duration=(steps - 1) * dt, dt=dt, backend=backend)
+    field, spare = cupy.zeros(cells, cupy.float32), cupy.zeros(cells, cupy.float32)
+
+    def forward():
+        return solver.forward(vp, shot, progress=False)["pressure"][0]
+
+    def copies():
+        for _ in range(2 * PEER_STEPS):
+            spare.data.copy_from_device_async(field.data, field.nbytes)
+
+    trace = forward()[side // 2 + 20]
+    exact = acoustic.Ricker(10.0)(trace["time"].values - 0.1) / (4 * np.pi * 200)
+    assert np.linalg.norm(trace - exact) < 0.025 * np.linalg.norm(exact)
+    seconds = side_by_side({"copies": waited(copies), "ours": waited(forward)}, REPEATS)
+    bound, rate = cells * PEER_STEPS / seconds["copies"], cells * steps / seconds["ours"]
+    row("a wave shot", "two copies, as one step", f"{bound / 1e9:.0f}", "1.00×", "")
+    row("a wave shot", "`forward`", f"{rate / 1e9:.0f}", f"{rate / bound:.2f}×", "")
+
+
 if __name__ == "__main__":
     header("stencil", "how", "GCell/s", "of the one-step bound", "aim")
     for name, case in CASES.items():
         measure(name, *case)
+    cupy.get_default_memory_pool().free_all_blocks()
+    measure_wave()

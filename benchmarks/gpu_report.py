@@ -20,12 +20,14 @@ ROOT = Path(__file__).resolve().parents[1]
 SECONDS = 570
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-rsf", "--tb=short", "-p", "no:cacheprovider"]
 ON_CUDA = [
-    *(f"tests/gpu/test_{name}.py" for name in ("kernels", "cupy", "resident")),
+    *(f"tests/gpu/test_{name}.py" for name in ("kernels", "cupy", "resident", "waves")),
+    "tests/backends/test_schemes.py",
     "-m",
     "",
     "-k",
 ]
-CHECKED = "cuda and (launch_shape or high_order or staging or cupy_in)"
+CHECKED = "cuda and (launch_shape or high_order or staging or cupy_in or cube)"
+OPTIONAL = ("pytest", "cuda", "dask_cuda", "xarray", "zarr")
 SANITIZER = ["compute-sanitizer", "--error-exitcode", "1", "--tool"]
 
 # Title, what it needs, the most seconds that it may take, and the command.
@@ -37,7 +39,13 @@ PARTS = [
         [sys.executable, "-c", "from hpcarrays.cli.doctor import doctor; doctor()"],
     ),
     ("Tests", ["GPU", "pytest"], 230, [*PYTEST, *ON_CUDA, "cuda"]),
-    ("Benchmarks", ["GPU"], 120, [sys.executable, "benchmarks/gpu.py"]),
+    ("Benchmarks", ["GPU"], 150, [sys.executable, "benchmarks/gpu.py"]),
+    (
+        "Wave kernels in NVRTC",
+        ["pytest", "cuda"],
+        40,
+        [*PYTEST, "tests/gpu/test_nvrtc.py", "-k", "wave or points"],
+    ),
     (
         "Resident runs over NCCL",
         ["second GPU", "pytest", "dask_cuda", "xarray", "zarr"],
@@ -92,7 +100,7 @@ def main(path):
         present = {
             "GPU": has_gpu(0, environment),
             "second GPU": has_gpu(1, environment),
-            **{n: importlib.util.find_spec(n) for n in ("pytest", "dask_cuda", "xarray", "zarr")},
+            **{n: importlib.util.find_spec(n) for n in OPTIONAL},
             SANITIZER[0]: shutil.which(SANITIZER[0]),
         }
         for title, needs, seconds, command in PARTS:

@@ -106,7 +106,7 @@ class DevitoShot:
 
 
 class DeepwaveShot:
-    """With its default layer of 20 cells. It shares shots among threads, and not one shot."""
+    """With its default layer of 20 cells. OpenMP shares a shot among PyTorch's threads."""
 
     def __init__(self, vp, h, dt, wavelet, source, receivers, frequency, shots=1):
         import deepwave
@@ -125,6 +125,8 @@ class DeepwaveShot:
             receiver_locations=cells(receivers),
             accuracy=8,
             pml_freq=frequency,
+            # Under its default of 0.6, it would take two steps for each of the others' one.
+            courant_number=1.01 * float(vp.max()) * dt * vp.ndim**0.5 / h,
         )
 
     def run(self):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import scripts
+import waves
 
 ROOT = Path(__file__).parents[1]
 
@@ -15,7 +16,14 @@ def blocks(page, language):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/stencils.md", "docs/overlap.md", "docs/simulations.md", "docs/solvers.md"],
+    [
+        "README.md",
+        "docs/stencils.md",
+        "docs/overlap.md",
+        "docs/simulations.md",
+        "docs/solvers.md",
+        "docs/waves.md",
+    ],
 )
 def test_examples_print_what_the_page_shows(page, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
@@ -29,3 +37,11 @@ def test_examples_print_what_the_page_shows(page, capsys, monkeypatch, tmp_path)
 def test_the_cluster_script_prints_what_the_page_shows(tmp_path, ranks):
     (script,), (shown,) = (blocks("docs/clusters.md", kind) for kind in ("python", "text"))
     assert scripts.run(tmp_path, script, ranks=ranks) == shown
+
+
+def test_the_wave_job_runs(command, tmp_path):
+    (job,) = blocks("docs/waves.md", "toml")
+    (tmp_path / "job.toml").write_text(job)
+    waves.model((60, 100)).to_netcdf(tmp_path / "vp.nc")
+    assert "4 × 100 receivers × 201 samples" in command("wave", "job.toml").stdout
+    assert (tmp_path / "gathers.sgy").exists()

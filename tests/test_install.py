@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import xarray as xr
+from hpcarrays.solvers import acoustic
 
 ROOT = Path(__file__).parents[1]
 
@@ -35,3 +36,8 @@ def test_the_main_job_runs_once_installed(source, tmp_path):
     assert "cpu back end" in printed
     assert xr.load_dataset(tmp_path / "a.nc").u.max() > 0
     assert (tmp_path / "a.png").stat().st_size > 0
+
+    flags = "--output", "gathers.sgy", "--plot", "wave.png"
+    assert "cpu back end" in run("env/bin/hpcarrays", "wave", *flags, cwd=tmp_path)
+    assert acoustic.open_gathers(tmp_path / "gathers.sgy")["pressure"].max() > 0
+    assert (tmp_path / "wave.png").stat().st_size > 0

@@ -9,13 +9,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hpcarrays.layout.box import Box, Reach, Span
-from hpcarrays.layout.halo import Halo
+from hpcarrays.layout.halo import Halo, outermost
 from hpcarrays.layout.partition import Index, Partition
 
 _NOTHING = (0, 0)
@@ -44,7 +44,10 @@ def cuts(accesses: Sequence[Access], axis: int, bounds: Any, multiple: int = 1) 
 
 
 def inner(accesses: Sequence[Access], own: Box, grid: Box, exchanged: Collection[str]) -> list[Box]:
-    """Where each operation can run before the halos of the `exchanged` fields have come."""
+    """Where each operation can run before the halos of the `exchanged` fields have come.
+
+    Along a periodic axis, `grid` includes the images.
+    """
     if own == grid:
         return [access.region for access in accesses]
     mirrored = [
@@ -56,11 +59,11 @@ def inner(accesses: Sequence[Access], own: Box, grid: Box, exchanged: Collection
         for region, reads, writes in accesses
     ]
     spans = []
-    for axis, ((start, stop), size) in enumerate(zip(own.spans, grid.shape, strict=True)):
-        bounds = np.array([[-start if start else math.inf], [stop if stop < size else math.inf]])
+    for axis, ((start, stop), (first, last)) in enumerate(zip(own.spans, grid.spans, strict=True)):
+        bounds = np.where([[start > first], [stop < last]], [[-start], [stop]], math.inf)
         low = -_cuts(mirrored, axis, bounds[0], 1, exchanged)[:, 0]
         high = _cuts(accesses, axis, bounds[1], 1, exchanged)[:, 0]
-        spans.append(np.clip([low, high], 0, size).astype(int).T.tolist())
+        spans.append(np.clip([low, high], first, last).astype(int).T.tolist())
     return [Box.of_spans(s) & a.region for a, *s in zip(accesses, *spans, strict=True)]
 
 
@@ -71,9 +74,9 @@ class RoundPlan:
     """
 
     def __init__(
-        self, rounds: Sequence[Sequence[Access]], boxes: Mapping[str, Box], partition: Partition
+        self, rounds: Sequence[Sequence[Access]], boxes: Mapping[str, Box], partition: Partition, periodic: Collection[int] = ()
     ) -> None:
-        self.partition, self._boxes = partition, list(boxes.values())
+        self.partition, self._boxes, self._periodic = partition, list(boxes.values()), periodic
         self._read: list[list[list[Span]]] = []  # by axis, position and field
         for axis, count in enumerate(partition.counts):
             self._read.append([])
@@ -91,22 +94,46 @@ class RoundPlan:
         return Box.of_spans(self._read[axis][i][field] for axis, i in enumerate(index))
 
     def halos(self, index: Index, field: int) -> list[Halo]:
-        live = self.room(index, field) & self._boxes[field]
-        along = (self.partition.owners(axis, span) for axis, span in enumerate(live.spans))
-        found = (zip(*choice, strict=True) for choice in itertools.product(*along))
-        return [Halo(owner, field, Box.of_spans(s)) for owner, s in found if owner != index]
+        live, found = self.room(index, field) & self._boxes[field], []
+        grid = Box.of_shape(self.partition.shape)
+        for shift in images(grid, live, grid.shape, self._periodic):
+            spans = (live.shift([-by for by in shift]) & grid).spans
+            for choice in itertools.product(*map(self.partition.owners, itertools.count(), spans)):
+                owner, owned = zip(*choice, strict=True)
+                found += [Halo(owner, field, Box.of_spans(owned))] * (owner != index)
+        return outermost(found)
 
     def given(self, owner: Index, field: int) -> dict[Index, list[Halo]]:
-        own = self.partition.box(owner) & self._boxes[field]
         near = (
-            [i for i, read in enumerate(along) if _shared(read[field], span) != _NOTHING]
-            for along, span in zip(self._read, own.spans, strict=True)
+            [
+                position
+                for position, read in enumerate(self._read[axis])
+                if _shifts(span, read[field], self.partition.shape[axis], axis in self._periodic)
+            ]
+            for axis, span in enumerate(self.partition.box(owner).spans)
         )
         return {
-            reader: [Halo(owner, field, own & self.room(reader, field))]
+            reader: halos
             for reader in itertools.product(*near)
             if reader != owner
+            and (halos := [halo for halo in self.halos(reader, field) if halo.owner == owner])
         }
+
+
+def images(
+    box: Box, window: Box, shape: Sequence[int], periodic: Collection[int]
+) -> Iterator[tuple[int, ...]]:
+    """The shifts, by whole periods, that bring part of `box` into `window`."""
+    wraps = [axis in periodic for axis in range(len(shape))]
+    return itertools.product(*map(_shifts, box.spans, window.spans, shape, wraps))
+
+
+def _shifts(span: Span, window: Span, size: int, wraps: bool) -> range:
+    if span[0] >= span[1] or window[0] >= window[1]:
+        return range(0)
+    if not wraps:
+        return range(_shared(span, window) != _NOTHING)
+    return range(((window[0] - span[1]) // size + 1) * size, window[1] - span[0], size)
 
 
 def _needed_along(

@@ -3,17 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from hpcarrays.backends.pieces import Piece
 from hpcarrays.backends.space import Message, Space
-from hpcarrays.layout.halo import Halo, HaloPlan
-from hpcarrays.layout.skew import RoundPlan
+from hpcarrays.layout.halo import Halo
+from hpcarrays.layout.partition import Index, Partition
 from hpcarrays.resident.transports.link import Link
 
 _ALIGNMENT = 16
+
+
+class Plan(Protocol):
+    """As a `HaloPlan`."""
+
+    @property
+    def partition(self) -> Partition: ...
+
+    def halos(self, index: Index, field: int) -> list[Halo]: ...
+
+    def given(self, owner: Index, field: int) -> dict[Index, list[Halo]]: ...
 
 
 class Exchange:
@@ -29,7 +40,7 @@ class Exchange:
         self,
         link: Link,
         space: Space,
-        plan: HaloPlan | RoundPlan,
+        plan: Plan,
         dtypes: Mapping[int, np.dtype[Any]],
     ) -> None:
         """`dtypes` names the fields that are exchanged."""

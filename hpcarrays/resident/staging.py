@@ -1,27 +1,21 @@
-"""One block of a scheme that stays in its buffers, from exchange to exchange.
-
-own cells --> messages --> start ......................... finish --> halos --> the rest
-                              all that needs no halo, in place
-"""
+"""One block of a scheme that marches in time, several steps to an exchange."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from hpcarrays.backends.choice import is_on_device
-from hpcarrays.backends.pieces import Copies, Piece
-from hpcarrays.backends.space import open_space
-from hpcarrays.backends.staged.engine import Holdings, Work, open_engine
-from hpcarrays.backends.staged.storage import Stored, rows_of
+from hpcarrays.backends.staged.engine import Engine, open_engine
+from hpcarrays.backends.staged.storage import rows_of
 from hpcarrays.layout import skew
 from hpcarrays.layout.box import Box
 from hpcarrays.layout.partition import Partition
-from hpcarrays.resident.exchange import Exchange
+from hpcarrays.resident.holding import Call, HeldBlock
 from hpcarrays.resident.stepping import round_seconds
 from hpcarrays.resident.teams.team import Seat
 from hpcarrays.stencils.schemes import Deposit, Sampling, Scheme
@@ -31,10 +25,10 @@ _CELL = {"cpu": 5e-10, "numpy": 5e-8}
 _CELL_ON_DEVICE = 1e-11
 _PASS = 1.5
 
-_Call = Callable[[], None]
+_DEEPEST = 256
 
 
-class StagedBlock:
+class StagedBlock(HeldBlock):
     """Between two calls, the block's own cells are all at one step.
 
     Attributes
@@ -48,55 +42,24 @@ class StagedBlock:
     def __init__(
         self, seat: Seat, scheme: Scheme, backend: str, partition: Partition, depth: int | None
     ) -> None:
-        self._seat, self._scheme, self._grid = seat, scheme, Box.of_shape(scheme.shape)
-        self.space, self.engine = open_space(backend), open_engine(scheme, backend)
-        index = partition.index(seat.link.rank)
-        self.box = box = partition.box(index)
+        engine, phases = open_engine(scheme, backend), range(len(scheme.cycle))
         # Unlike processors may choose differently.
-        mine = depth or self._choose_depth(partition)
-        self.depth = int(seat.collectives.all_reduce(min(mine, 256), np.minimum))
+        mine = depth or _choose_depth(seat, scheme, engine, partition)
+        self.depth = int(seat.collectives.all_reduce(min(mine, _DEEPEST), np.minimum))
         # A lone block reads in any round what it does in one cycle.
-        steps = self.depth if len(partition) > 1 else len(scheme.cycle)
-        rounds = [self._accesses(phase, steps) for phase in range(len(scheme.cycle))]
-        boxes = {name: field.box for name, field in scheme.fields.items()}
-        self._plan = plan = skew.RoundPlan(rounds, boxes, partition)
+        steps = self.depth if len(partition) > 1 or scheme.periodic else len(phases)
+        super().__init__(seat, scheme, engine, partition, [scheme.operations(n, steps) for n in phases])
 
-        self.sampled = {name: p.within(box) for name, p in scheme.series(Sampling).items()}
+        self.sampled = {name: p.within(self.box) for name, p in scheme.series(Sampling).items()}
         columns = {name: len(points.cells) for name, points in scheme.series(Deposit).items()}
         columns |= {name: len(numbers) for name, numbers in self.sampled.items()}
         row = self.depth * np.dtype(scheme.dtype).itemsize
         with self.space.lane(True):
-            fields = {
-                name: Stored.allocate(
-                    self.space, field, room, scheme.dtype, self.engine.alignment, i
-                )
-                for i, (name, field) in enumerate(scheme.fields.items())
-                if (room := plan.room(index, i)).size
-            }
             series = {name: self.space.message(row * count) for name, count in columns.items()}
-            self._held = Holdings(box, fields, series)
-            self._send, self._receive = self._route(scheme.changing)
+            self._route = self.route(self._plan, scheme.changing)
+        self._held = self._held._replace(series=series)
         self._rows = {name: rows_of(series[name], scheme.dtype, n) for name, n in columns.items()}
         self._round = functools.lru_cache(8)(self._prepare_round)
-
-    def own(self, field: str) -> Piece:
-        """The block's cells of a field, in `space`. There may be none."""
-        box = self.box & self._scheme.fields[field].box
-        if not box.size:
-            return Piece(box, np.zeros(box.shape, self._scheme.dtype))
-        return Piece(box, self._held.fields[field].view(box))
-
-    def write(self, field: str, box: Box, values: Any) -> None:
-        """Set some of the block's own cells, from the host."""
-        if box.size:
-            with self.space.lane(True):
-                self._held.fields[field].write(box, values)
-
-    def share(self, *fields: str) -> None:
-        """Fill the halos of written fields that no step changes. All blocks call it."""
-        with self.space.lane(True):
-            for call in self._route(fields):
-                call()
 
     def advance(self, first: int, steps: int, given: Mapping[str, Any]) -> dict[str, Any]:
         """Take the steps from `first` on.
@@ -104,19 +67,14 @@ class StagedBlock:
         `given` has each deposit's series, by step and point. The result has this block's part of
         each sampled one, and holds until the next call.
         """
-        self._seat.link.check()
         series = self._held.series
         with self.space.lane(True):
-            inner, rest = self._round(first % len(self._scheme.cycle), steps)
+            halves = self._round(first % len(self.scheme.cycle), steps)
             for name, values in given.items():
                 self._rows[name][:steps] = values
             self.space.stage_in(series[name] for name in given)
-            self._send()
-        with self.space.lane(False):
-            inner()
+        self.perform(self._route, halves)
         with self.space.lane(True):
-            self._receive()
-            rest()
             self.space.stage_out(series[name] for name in self.sampled)
         return {name: self._rows[name][:steps] for name, own in self.sampled.items() if len(own)}
 
@@ -124,62 +82,32 @@ class StagedBlock:
         """Break the cycle through the cache, so that the buffers go with their last user."""
         del self._round
 
-    def _route(self, names: Collection[str]) -> tuple[_Call, _Call]:
-        """The calls that start an exchange of some fields, and that finish it."""
-        numbered = dict(enumerate(self._scheme.fields))
-        dtypes = {i: np.dtype(self._scheme.dtype) for i, name in numbered.items() if name in names}
-        exchange = Exchange(self._seat.link, self.space, self._plan, dtypes)
-        fields = self._held.fields
-        pack = Copies((fields[numbered[i]].piece, piece) for i, piece in exchange.outgoing)
-        unpack = Copies((piece, fields[numbered[i]].piece) for i, piece in exchange.incoming)
+    def _prepare_round(self, phase: int, steps: int) -> list[Call]:
+        works = self.works(self.scheme.operations(phase, steps))
+        return self.prepare([work for work in works if work.parts], self.scheme.changing)
 
-        def send() -> None:
-            pack()
-            exchange.start()
 
-        def receive() -> None:
-            exchange.finish()
-            unpack()
+def _choose_depth(seat: Seat, scheme: Scheme, engine: Engine, partition: Partition) -> int:
+    """Deeper halos save exchanges and passes over memory, but are computed twice."""
+    sizes, name = tuple(map(max, partition.chunks)), engine.name
+    most = engine.round_steps(sizes)
+    middle = Box.of_spans((n // 2, n // 2 + 1) for n in scheme.shape)
+    # How much wider the box of a step is than that of the next, along each axis.
+    boxes = skew.needed([each.access for _, each in scheme.operations(0, 2)], middle)
+    reach = [
+        max(1, *(n - 1 for n in along)) / 2
+        for along in zip(*(b.shape for b in boxes), strict=True)
+    ]
+    cut = [
+        (size, r * min(count - 1, 2))
+        for size, r, count in zip(sizes, reach, partition.counts, strict=True)
+    ]
+    step = math.prod(sizes) * (_CELL_ON_DEVICE if is_on_device(name) else _CELL[name])
+    fixed = round_seconds(seat.link, name) + _PASS * step * (name == "cpu")
 
-        return send, receive
+    def seconds(depth: int) -> float:
+        return fixed / depth + step * math.prod(1 + (depth - 1) / 2 * r / n for n, r in cut)
 
-    def _accesses(self, phase: int, steps: int) -> list[skew.Access]:
-        return [each.access for _, each in self._scheme.operations(phase, steps)]
-
-    def _prepare_round(self, phase: int, steps: int) -> tuple[_Call, _Call]:
-        accesses, alone = self._accesses(phase, steps), self.box == self._grid
-        boxes = [a.region for a in accesses] if alone else skew.needed(accesses, self.box)
-        operations = zip(self._scheme.operations(phase, steps), boxes, strict=True)
-        works = [Work(each, step, box, ()) for (step, each), box in operations if box.size]
-        accesses = [work.access for work in works]
-        inner = skew.inner(accesses, self.box, self._grid, self._scheme.changing)
-        pairs = list(zip(works, inner, strict=True))
-        first = [work._replace(parts=[box] * bool(box.size)) for work, box in pairs]
-        then = [] if alone else [w._replace(parts=w.box.minus(box)) for w, box in pairs]
-        prepare, threads = self.engine.prepare, self._seat.threads
-        return prepare(self._held, first, threads), prepare(self._held, then, threads)
-
-    def _choose_depth(self, partition: Partition) -> int:
-        """Deeper halos save exchanges and passes over memory, but are computed twice."""
-        sizes, name = tuple(map(max, partition.chunks)), self.engine.name
-        most = self.engine.round_steps(sizes)
-        middle = Box.of_spans((n // 2, n // 2 + 1) for n in self._scheme.shape)
-        # How much wider the box of a step is than that of the next, along each axis.
-        boxes = skew.needed(self._accesses(0, 2), middle)
-        reach = [
-            max(1, *(n - 1 for n in along)) / 2
-            for along in zip(*(b.shape for b in boxes), strict=True)
-        ]
-        cut = [
-            (size, r * min(count - 1, 2))
-            for size, r, count in zip(sizes, reach, partition.counts, strict=True)
-        ]
-        step = math.prod(sizes) * (_CELL_ON_DEVICE if is_on_device(name) else _CELL[name])
-        fixed = round_seconds(self._seat.link, name) + _PASS * step * (name == "cpu")
-
-        def seconds(depth: int) -> float:
-            return fixed / depth + step * math.prod(1 + (depth - 1) / 2 * r / n for n, r in cut)
-
-        # A halo that is deeper than a block would come from further blocks too.
-        most = min([most, *(max(int(size // r), 1) for size, r in cut if r)])
-        return min(range(1, most + 1), key=seconds)
+    # A halo that is deeper than a block would come from further blocks too.
+    most = min([most, *(max(int(size // r), 1) for size, r in cut if r)])
+    return min(range(1, most + 1), key=seconds)

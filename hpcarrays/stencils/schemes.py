@@ -6,16 +6,17 @@ A scheme works in place on named fields. Each field is zero outside its box, and
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
-from dataclasses import dataclass
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcarrays.layout.box import Box, Reach
+from hpcarrays.layout.box import Box, Reach, Span
 from hpcarrays.layout.skew import Access
 from hpcarrays.stencils.binding import Update, bind
-from hpcarrays.stencils.expression import Program
+from hpcarrays.stencils.expression import Program, Read
 from hpcarrays.stencils.stencil import Stencil, program_of
 
 TAPS_BEFORE, TAPS_AFTER = 3, 4
@@ -27,6 +28,13 @@ class Field(NamedTuple):
 
     box: Box
     values: Any = None
+
+
+class Total(NamedTuple):
+    """A sum, in float64; or the `largest` of values that are not negative."""
+
+    name: str
+    largest: bool = False
 
 
 class Points(NamedTuple):
@@ -54,33 +62,46 @@ class Points(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """A stencil that updates the first of its `fields` on `region`."""
+    """A stencil that updates the first of its `fields` on `region`.
+
+    With `totals` it updates nothing, and each of its results is added up over the region instead.
+    """
 
     update: Update
     fields: tuple[str, ...]
     region: Box
+    totals: tuple[Total, ...] = ()
 
     @classmethod
     def of(cls, stencil: Stencil, args: Mapping[str, Any], region: Box, dtype: str) -> Stage:
-        """Each of the stencil's arguments is given a field's name or a number."""
-        untyped = program_of(stencil)
-        values = dict(enumerate(args[name] for name in untyped.fields))
-        fields = {slot: value for slot, value in values.items() if isinstance(value, str)}
-        numbers = {slot: float(value) for slot, value in values.items() if slot not in fields}
-        update = _bound(stencil, tuple(fields), tuple(numbers.items()), dtype)
-        stage = cls(update, tuple(fields.values()), region)
+        """Each argument is given a field's name or a number; or the first few, a `Total` each."""
+        values = [args[name] for name in program_of(stencil).fields]
+        totals = tuple(value for value in values if isinstance(value, Total))
+        slots = tuple(i for i, value in enumerate(values) if isinstance(value, str | Total))
+        numbers = tuple((i, float(value)) for i, value in enumerate(values) if i not in slots)
+        update = _bound(stencil, slots, numbers, len(totals), dtype)
+        stage = cls(update, tuple(values[i] for i in slots[len(totals) :]), region, totals)
         _, reads, writes = stage.access
         assert len(set(stage.fields)) == len(stage.fields), "a field is given twice"
-        assert not any(map(any, (side for name in writes for side in reads[name]))), (
-            "a neighbour is overwritten"
-        )
+        assert not any(any(side) for name in writes for side in reads[name]), "it is not in place"
         return stage
 
     @functools.cached_property
     def access(self) -> Access:
         program = self.update.program
         reads = dict(zip(self.fields, _reaches(program), strict=True))
-        return Access(self.region, reads, self.fields[: len(program.outputs)])
+        return Access(self.region, reads, () if self.totals else self.fields[: len(program.outputs)])
+
+
+def stencil_over(function: Callable[[Any], Any], names: Sequence[str]) -> Stencil:
+    """A stencil with those arguments, which `function` gets as one mapping."""
+
+    def spread(*args: Any) -> Any:
+        return function(dict(zip(names, args, strict=True)))
+
+    parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names]
+    vars(spread)["__signature__"], spread.__name__ = inspect.Signature(parameters), function.__name__
+    return Stencil(spread)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -90,10 +111,19 @@ def _reaches(program: Program) -> list[Reach]:
 
 @functools.lru_cache(maxsize=1024)
 def _bound(
-    stencil: Stencil, fields: tuple[int, ...], numbers: tuple[tuple[int, float], ...], dtype: str
+    stencil: Stencil,
+    fields: tuple[int, ...],
+    numbers: tuple[tuple[int, float], ...],
+    totals: int,
+    dtype: str,
 ) -> Update:
-    program = program_of(stencil)
-    return bind(program, dict.fromkeys(fields, dtype), dict(numbers), range(program.ndim))
+    """The first `totals` arguments only stand for results, and are taken out."""
+    untyped = program_of(stencil)
+    update = bind(untyped, dict.fromkeys(fields, dtype), dict(numbers), range(untyped.ndim))
+    program = update.program
+    nodes = (replace(n, field=n.field - totals) if isinstance(n, Read) else n for n in program.nodes)
+    names, dtypes = program.fields[totals:], program.dtypes[totals:]
+    return replace(update, program=replace(program, nodes=tuple(nodes), fields=names, dtypes=dtypes))
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,17 +161,73 @@ class Sampling:
         return Access(box, {self.field: ((TAPS_BEFORE, TAPS_AFTER),) * len(box.start)}, ())
 
 
-Operation = Stage | Deposit | Sampling
+class AxisMap(NamedTuple):
+    """Along one axis, cell `start + i` gets `weights[i]` of the cells `sources[i]`.
+
+    It counts as work on the cell `anchors[i]` of the scheme's own grid. Those ascend.
+    """
+
+    start: int
+    anchors: Any
+    sources: Any
+    weights: Any
+
+    def rows(self, span: Span) -> Span:
+        first, last = np.searchsorted(self.anchors, span).tolist()
+        return first, last
+
+
+@dataclass(frozen=True, eq=False)
+class Transfer:
+    """Between `field` and the field `other` of a coarser grid, with a map for each axis.
+
+    Going `down`, `other` is set from the cells within one of each anchor. Otherwise `other` is
+    added to `field`.
+    """
+
+    field: str
+    other: str
+    maps: tuple[AxisMap, ...]
+    region: Box
+    down: bool
+
+    @functools.cached_property
+    def access(self) -> Access:
+        reach = ((int(self.down),) * 2,) * len(self.maps)
+        return Access(self.region, {self.field: reach}, () if self.down else (self.field,))
+
+    @property
+    def ends(self) -> tuple[str, str]:
+        """The target and the source."""
+        return (self.other, self.field) if self.down else (self.field, self.other)
+
+    def rows(self, box: Box) -> Box:
+        """Of the maps, for the work on `box`."""
+        return Box.of_spans(map(AxisMap.rows, self.maps, box.spans))
+
+    def targets(self, box: Box) -> Box:
+        return self.rows(box).shift([each.start for each in self.maps])
+
+    def sources(self, box: Box) -> Box:
+        read = (m.sources[slice(*span)] for m, span in zip(self.maps, self.rows(box).spans, strict=True))
+        return Box.of_spans((int(r.min()), int(r.max()) + 1) if r.size else (0, 0) for r in read)
+
+
+Operation = Stage | Deposit | Sampling | Transfer
 
 
 @dataclass(frozen=True, eq=False)
 class Scheme:
-    """Step n does the operations `cycle[n % len(cycle)]`, so that fields can take turns."""
+    """Step n does the operations `cycle[n % len(cycle)]`, so that fields can take turns.
+
+    Along a `periodic` axis, fields and regions go on past the grid's ends, as images.
+    """
 
     shape: tuple[int, ...]
     dtype: str
     fields: Mapping[str, Field]
     cycle: tuple[tuple[Operation, ...], ...]
+    periodic: frozenset[int] = frozenset()
 
     @functools.cached_property
     def changing(self) -> list[str]:
@@ -160,5 +246,5 @@ class Scheme:
             each.series: each.points
             for step in self.cycle
             for each in step
-            if not isinstance(each, Stage) and type(each) is kind
+            if isinstance(each, kind)
         }

@@ -12,17 +12,20 @@ from hpcarrays.errors import BadTypeError, BadValueError
 
 from .job import assignments, known_keys, number
 from .medium import Medium
+from .plan import check_size
+from .settings import Settings
 from .shots import MOST_POINTS, Shot, parse_points
 
 MOST_SHOTS = 100_000
 
 
-def make_shots(values: Mapping[str, Any], medium: Medium) -> list[Shot]:
+def make_shots(values: Mapping[str, Any], medium: Medium, settings: Settings) -> list[Shot]:
     """Each source point is a shot. A table of `shots` has its own receivers, or the common ones."""
     tables = values.get("shots", [{}])
     if not isinstance(tables, list):
         raise BadTypeError("In the job file, start each shot with [[shots]], in double brackets.")
     shots: list[Shot] = []
+    longest, line = 0, {medium.dims[-1]: medium.vp[medium.dims[-1]].to_numpy()}
     for position, table in enumerate(tables):
         own = known_keys(table, ("source", "receivers"), f"Shot {position} of the job file")
         if values.get("receivers_for_all"):
@@ -30,11 +33,13 @@ def make_shots(values: Mapping[str, Any], medium: Medium) -> list[Shot]:
         chosen = {**values, **own}
         sources = _points(chosen.get("source", _middle(medium)), "source")
         receivers = _points(chosen["receivers"], "receivers") if "receivers" in chosen else None
-        if len(shots) + len(next(iter(sources.values()))) > MOST_SHOTS:
-            raise BadValueError(f"The sources are past the limit of {MOST_SHOTS:,} shots.")
+        if (count := len(shots) + _count(sources)) > MOST_SHOTS:
+            raise BadValueError(f"{count:,} sources are past the limit of {MOST_SHOTS:,} shots.")
+        longest = max(longest, _count(receivers or line))
+        check_size(settings, medium, count, longest)
         for place in zip(*sources.values(), strict=True):
             source = dict(zip(sources, place, strict=True))
-            shots.append(Shot(source, receivers or _line_through(source, medium)))
+            shots.append(Shot(source, receivers or source | line))
     return shots
 
 
@@ -44,8 +49,8 @@ def _middle(medium: Medium) -> dict[str, float]:
     return {str(dim): float(medium.vp[dim][node]) for dim, node in nodes.items()}
 
 
-def _line_through(source: Mapping[str, float], medium: Medium) -> dict[str, Any]:
-    return {**source, medium.dims[-1]: medium.vp[medium.dims[-1]].to_numpy()}
+def _count(points: Mapping[str, Any]) -> int:
+    return len(next(iter(points.values())))
 
 
 def _points(given: Any, what: str) -> dict[str, Any]:
@@ -64,6 +69,11 @@ def _group(given: Any, what: str) -> dict[str, Any]:
         raise BadTypeError(f"{what} is {given!r}. Give its axes, as in {{ x = 500, z = 20 }}.")
     axes = {dim: _along(v, what) if isinstance(v, str) else v for dim, v in given.items()}
     ranges = [dim for dim, values in axes.items() if isinstance(values, np.ndarray)]
+    if (count := math.prod(len(axes[dim]) for dim in ranges)) > MOST_POINTS:
+        raise BadValueError(
+            f"The ranges of --{what} span a grid of {count:,} points, past the limit of "
+            f"{MOST_POINTS:,}. Give longer steps."
+        )
     for position, dim in enumerate(ranges):
         axes[dim] = axes[dim].reshape(-1, *[1] * (len(ranges) - position))
     return parse_points(axes, what)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +32,7 @@ class Medium:
     def dims(self) -> tuple[str, ...]:
         return tuple(map(str, self.vp.dims))
 
-    @property
+    @functools.cached_property
     def extent(self) -> list[tuple[float, float]]:
         return [(float(self.vp[dim][0]), float(self.vp[dim][-1])) for dim in self.dims]
 

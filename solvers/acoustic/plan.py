@@ -19,13 +19,15 @@ from .scheme import Grid, longest_step
 from .settings import Settings
 from .shots import Shot, locate, parse_shots
 from .sinc import RESAMPLING_REACH
-from .wavelets import BANDWIDTH, Wavelet, parse_wavelet
+from .wavelets import BANDWIDTH, Wavelet, loud_times, parse_wavelet
 
 MOST_STEPS = 10_000_000
 
 _OF_THE_LIMIT = 0.9
 _FEWEST_CELLS = 4  # in the shortest wavelength
 _SLIGHT = 1e-9
+# For a receiver's coordinate: as given, in cells and as a label; and its weights in the making.
+_PLACE_BYTES, _TAP_BYTES = 24, 384
 _USER = 4  # the depth in the stack of the call to `forward`, from a check
 
 
@@ -73,7 +75,32 @@ class Plan:
 
 def make_plan(settings: Settings, medium: Medium, shots: Any, chunks: Any) -> Plan:
     shots, grid = parse_shots(shots), _choose_grid(settings, medium)
+    receivers = max(len(places) for shot in shots for places in shot.receivers.values())
+    check_size(settings, medium, len(shots), receivers)
     firings = [_firing(shot, number, medium, settings) for number, shot in enumerate(shots)]
+    blocks = _parse_blocks(chunks, medium)
+    plan = Plan(medium, grid, shots, firings, *_time_axis(settings, grid), blocks, settings.backend)
+    _warn(plan)
+    return plan
+
+
+def check_size(settings: Settings, medium: Medium, shots: int, receivers: int) -> None:
+    """It takes only counts, so that it can come before the places fill the memory."""
+    from distributed.system import MEMORY_LIMIT
+
+    _, samples, steps = _time_axis(settings, _choose_grid(settings, medium))
+    traces = (shots * samples + steps) * np.dtype(settings.dtype).itemsize
+    needed = receivers * (traces + (shots * _PLACE_BYTES + _TAP_BYTES) * len(medium.dims))
+    if needed > MEMORY_LIMIT / 2:
+        raise TooLargeError(
+            f"{shots:,} gathers of {receivers:,} traces and {samples:,} samples need "
+            f"{format_bytes(needed)}, over half of this machine's memory. Run fewer shots at a "
+            "time, or give fewer receivers or a longer sample."
+        )
+
+
+def _time_axis(settings: Settings, grid: Grid) -> tuple[float, int, int]:
+    """The interval, the samples, and the steps that those need."""
     sample = settings.sample or grid.dt
     if (count := settings.duration / min(sample, grid.dt)) > MOST_STEPS:
         raise BadValueError(
@@ -86,11 +113,7 @@ def make_plan(settings: Settings, medium: Medium, shots: Any, chunks: Any) -> Pl
         steps = (samples - 1) * round(ratio) + 1
     else:
         steps = math.floor((samples - 1) * ratio + _SLIGHT) + 1 + RESAMPLING_REACH
-    blocks = _parse_blocks(chunks, medium)
-    plan = Plan(medium, grid, shots, firings, sample, samples, steps, blocks, settings.backend)
-    _check_size(plan)
-    _warn(plan)
-    return plan
+    return sample, samples, steps
 
 
 def _choose_grid(settings: Settings, medium: Medium) -> Grid:
@@ -137,19 +160,6 @@ def _parse_blocks(chunks: Any, medium: Medium) -> Partition | None:
     return parse_blocks(chunks, whole, medium.dims)
 
 
-def _check_size(plan: Plan) -> None:
-    from distributed.system import MEMORY_LIMIT
-
-    shots, receivers, samples = plan.gather_shape
-    needed = receivers * (shots * samples + plan.steps) * np.dtype(plan.grid.dtype).itemsize
-    if needed > MEMORY_LIMIT / 2:
-        raise TooLargeError(
-            f"{shots:,} gathers of {receivers:,} traces and {samples:,} samples need "
-            f"{format_bytes(needed)}, over half of this machine's memory. Run fewer shots at a "
-            "time, or give a longer sample."
-        )
-
-
 def _warn(plan: Plan) -> None:
     highest, found = plan.highest_frequency, []
     if plan.cells_per_wavelength < _FEWEST_CELLS * (1 - 0.01):
@@ -163,6 +173,14 @@ def _warn(plan: Plan) -> None:
             f"sample={plan.sample:g} s aliases a wavelet that reaches {highest:.3g} Hz. Use "
             f"{0.5 / highest:.3g} s or less."
         )
+    end = (plan.samples - 1) * plan.sample
+    for shot, (_, _, wavelet) in enumerate(plan.firings):
+        if (first := loud_times(wavelet)[0]) > end + 1 / wavelet.f:
+            found.append(
+                f"The wavelet of shot {shot} starts at {first:.3g} s, after the traces end at "
+                f"{end:.3g} s. Check that its times are in seconds, or give a longer duration."
+            )
+            break
     for what in ("source", "receiver") if plan.grid.free_surface else ():
         depths = (getattr(firing, f"{what}s")[:, 0] for firing in plan.firings)
         on_it = (shot for shot, cells in enumerate(depths) if cells.min() < 1e-6)

@@ -31,7 +31,7 @@ from .sharing import shot_bytes
 from .solver import Solver, settings_of
 from .survey import run_survey
 from .wavefields import Filming
-from .wavelets import BANDWIDTH, Ricker, parse_wavelet
+from .wavelets import BANDWIDTH, Ricker, loud_times, parse_wavelet
 
 _OF_THE_FILE = (
     *("units", "spacing", "shape", "origin", "dims", "variable", "byteorder", "offset"),
@@ -42,6 +42,7 @@ _OF_THE_SOLVER = (
     *("dtype", "backend"),
 )
 _CELLS_PER_WAVELENGTH = 5
+_TAIL = 1.15  # periods that are recorded after the echo
 
 
 def run_job(values: Mapping[str, Any]) -> None:
@@ -57,9 +58,9 @@ def run_job(values: Mapping[str, Any]) -> None:
     if output and any(output.resolve().is_relative_to(path.resolve()) for path in inputs):
         raise BadValueError(f"--output {output} would replace an input. Choose another name.")
     medium = parse_medium(_model(values))
-    solver = _solver(values, medium)
+    settings = settings_of(_solver(values, medium))
     chunks = per_axis(get("chunks"), "--chunks")
-    plan = make_plan(settings_of(solver), medium, make_shots(values, medium), chunks)
+    plan = make_plan(settings, medium, make_shots(values, medium, settings), chunks)
     if output:
         check_writable(output, plan.sample, plan.samples)
     kept = (get("checkpoint"), get("checkpoint_every")), (get("snapshots"), get("snapshot_every"))
@@ -90,9 +91,9 @@ def run_job(values: Mapping[str, Any]) -> None:
 def _model(values: Mapping[str, Any]) -> Any:
     given = {key: values[key] for key in _OF_THE_FILE if key in values}
     if "model" not in values:
-        if given:
+        if stray := values.keys() & {*given, "water"}:
             raise BadValueError(
-                f"--{min(given).replace('_', '-')} is for a model's file. Name one."
+                f"--{min(stray).replace('_', '-')} is for a model's file. Name one."
             )
         return layered_model()
     for key in given.keys() & {"spacing", "shape", "origin"}:
@@ -116,7 +117,8 @@ def _solver(values: Mapping[str, Any], medium: Medium) -> Solver:
     deep, *wide = (high - low for low, high in medium.extent)
     echo = math.hypot(2 * deep, max(wide) / 2) / ((medium.slowest + medium.fastest) / 2)
     options = {key: values[key] for key in _OF_THE_SOLVER if key in values}
-    return Solver(wavelet, **{"duration": float(f"{echo + 3.5 / wavelet.f:.2g}"), **options})
+    duration = echo + max(loud_times(wavelet)[1], 0) + _TAIL / wavelet.f
+    return Solver(wavelet, **{"duration": float(f"{duration:.2g}"), **options})
 
 
 def _described(plan: Plan, name: str) -> Iterator[str]:

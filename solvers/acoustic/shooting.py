@@ -24,6 +24,7 @@ from hpcarrays.resident.teams.threads import alone
 from .plan import Firing
 from .scheme import COURANT, PRESSURE, SOURCE, TRACES, Grid
 from .wavefields import Film
+from .wavelets import at_steps
 
 _AT_ONCE = 2**18  # cells of the model that are converted
 
@@ -93,7 +94,7 @@ class _Shot:
         self.record = Record(seat, partition, listeners, self._steps, grid.dtype)
         self._writer = Writer(seat, partition, self.block.space)
         with np.errstate(over="ignore"):
-            emitted = firing.wavelet(np.arange(self._steps) * grid.dt) * grid.source_scale
+            emitted = at_steps(firing.wavelet, grid.dt, self._steps) * grid.source_scale
             self._emitted = emitted.astype(grid.dtype)[:, None]
 
     def run(self) -> tuple[int, int, float]:

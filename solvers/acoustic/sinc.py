@@ -32,11 +32,20 @@ def sinc_weights(places: Any, half: int) -> tuple[Any, Any]:
 
 def resample(values: Any, places: Any) -> Any:
     """`values` at fractional places along their first axis. They are zero beyond their ends."""
+    return _interpolation(places, len(values), values.dtype) @ values
+
+
+def spread(values: Any, places: Any, size: int) -> Any:
+    """The transpose of `resample`: `values` at fractional places, shared among `size` nodes."""
+    return _interpolation(places, size, values.dtype).T @ values
+
+
+def _interpolation(places: Any, size: int, dtype: Any) -> Any:
     from scipy.sparse import csr_array
 
-    near = np.flatnonzero((places > -RESAMPLING_REACH) & (places < len(values) + RESAMPLING_REACH))
+    near = np.flatnonzero((places > -RESAMPLING_REACH) & (places < size + RESAMPLING_REACH))
     nodes, weights = sinc_weights(places[near], RESAMPLING_REACH)
     taps = nodes[:, None] + np.arange(1 - RESAMPLING_REACH, RESAMPLING_REACH + 1)
-    used = np.nonzero(weights * ((taps >= 0) & (taps < len(values))))
-    entries = weights[used].astype(values.dtype), (near[used[0]], taps[used])
-    return csr_array(entries, (len(places), len(values))) @ values
+    used = np.nonzero(weights * ((taps >= 0) & (taps < size)))
+    entries = weights[used].astype(dtype), (near[used[0]], taps[used])
+    return csr_array(entries, (len(places), size))

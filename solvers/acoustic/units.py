@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.io.coordinates import tidied, widened
 from hpcarrays.io.grid_options import axis_name
 from hpcarrays.io.labels import is_labelled
 from hpcarrays.io.unit_names import Unit, parse_unit, stated_units
@@ -65,33 +66,14 @@ def in_metres(coordinate: xr.DataArray) -> xr.Variable:
             f"The coordinate {name} {found}, which is not a length such as m, km or ft. Assign "
             "one in metres, or give spacing= to open_model."
         )
-    values, attrs = _widened(coordinate.to_numpy()), dict(coordinate.attrs)
+    values, attrs = widened(coordinate.to_numpy()), dict(coordinate.attrs)
     upward = str(name).endswith("z") and str(attrs.get("positive")).lower() == "up"
     if unit.scale != 1 or upward:
         attrs = {key: value for key, value in attrs.items() if str(key).lower() not in _STALE}
-        values = _tidied(values * float(unit.scale))
+        values = tidied(values * float(unit.scale))
     if upward:
         values, attrs["positive"] = 0.0 - values, "down"
     return xr.Variable(coordinate.dims, values, {**attrs, "units": "m"})
-
-
-def _widened(values: Any) -> Any:
-    """As float64. An even axis stays even: afterwards, nobody could tell that it was rounded."""
-    wide = values.astype(np.float64)
-    if values.dtype.kind != "f" or values.itemsize >= 8 or values.ndim != 1 or values.size < 2:
-        return wide
-    if not np.isfinite(wide).all():
-        return wide
-    # The shortest decimals that give these ends are what their author wrote.
-    even = np.linspace(float(str(values[0])), float(str(values[-1])), values.size)
-    rounding = 2 * float(np.spacing(np.abs(values).max()))
-    return _tidied(even) if np.abs(even - wide).max() <= rounding else wide
-
-
-def _tidied(values: Any) -> Any:
-    """0.07 km is 70 m, not 70.00000000000001, so that a model gives the same bits in any unit."""
-    largest = np.abs(values[np.isfinite(values)]).max(initial=0.0)
-    return np.round(values, 13 - math.floor(math.log10(largest))) if largest else values
 
 
 def _with_axis_names(vp: xr.DataArray) -> xr.DataArray:

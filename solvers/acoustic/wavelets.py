@@ -13,12 +13,14 @@ from hpcarrays.io.labels import is_labelled
 from hpcarrays.io.unit_names import parse_unit, stated_units
 
 from .quantities import even_step, positive_number, real_number
-from .sinc import resample
+from .sinc import resample, spread
 
 BANDWIDTH = 2.5
 """A wavelet's highest frequency over its strongest. Ricker's has 3.3% of its amplitude there."""
 
 _FAINT = BANDWIDTH**2 * np.exp(1 - BANDWIDTH**2)
+_LOUD = 0.01  # of the peak
+_RICKER_IS_LOUD = 0.85  # periods from its peak
 
 
 @dataclass(frozen=True)
@@ -56,16 +58,49 @@ class Sampled:
     step: float
     f: float
 
-    def __call__(self, time: Any) -> Any:
-        return resample(self.values, (time - self.start) / self.step)
+    @property
+    def times(self) -> Any:
+        return self.start + self.step * np.arange(len(self.values))
 
 
 Wavelet = Ricker | Sampled
 
 
+def at_steps(wavelet: Wavelet, dt: float, steps: int) -> Any:
+    times = np.arange(steps) * dt
+    if isinstance(wavelet, Ricker):
+        return wavelet(times)
+    if wavelet.step >= dt:
+        return resample(wavelet.values, (times - wavelet.start) / wavelet.step)
+    # Picking from finer samples would fold their noise into the waves' band. This filters it out.
+    return spread(wavelet.values, wavelet.times / dt, steps) * (wavelet.step / dt)
+
+
+def loud_times(wavelet: Wavelet) -> tuple[float, float]:
+    """The first and the last at which it has a hundredth of its peak."""
+    if isinstance(wavelet, Ricker):
+        assert wavelet.delay is not None
+        half = _RICKER_IS_LOUD / wavelet.f
+        return wavelet.delay - half, wavelet.delay + half
+    loud = wavelet.times[np.abs(wavelet.values) > _LOUD * np.abs(wavelet.values).max()]
+    return float(loud[0]), float(loud[-1])
+
+
 def parse_wavelet(wavelet: Any) -> Wavelet:
-    if isinstance(wavelet, Ricker | Sampled):
+    if isinstance(wavelet, Sampled):
         return wavelet
+    parsed = wavelet if isinstance(wavelet, Ricker) else _parse_samples(wavelet)
+    if (first := loud_times(parsed)[0]) * parsed.f < -1e-6:
+        cure = "Give a longer delay" if parsed is wavelet else "Shift its time"
+        warnings.warn(
+            f"The wavelet starts at {first:.3g} s, and its part before 0 is left out. {cure} to "
+            "keep that.",
+            stacklevel=4,
+        )
+    return parsed
+
+
+def _parse_samples(wavelet: Any) -> Sampled:
     if not is_labelled(wavelet) or wavelet.dims != ("time",) or "time" not in wavelet.coords:
         raise BadTypeError(
             f"The wavelet is {type(wavelet).__name__}{getattr(wavelet, 'dims', '')}. Give "
@@ -81,15 +116,8 @@ def parse_wavelet(wavelet: Any) -> Wavelet:
         raise BadValueError(f"The wavelet is not finite at {at:g} s. Mend it, as with fillna(0).")
     if not values.any():
         raise BadValueError("The wavelet is zero at all times, and so would every trace be.")
-    shape = np.abs(values) / np.abs(values).max()
-    if shape[times < -step / 2].max(initial=0) > 0.01:
-        warnings.warn(
-            f"The wavelet starts at {times[0]:g} s, and its part before 0 is left out. Shift its "
-            "time to keep that.",
-            stacklevel=4,
-        )
     size = max(4 * len(values), 4096)
-    spectrum = np.abs(np.fft.rfft(np.sign(values) * shape, size))
+    spectrum = np.abs(np.fft.rfft(values / np.abs(values).max(), size))
     highest = (np.flatnonzero(spectrum >= _FAINT * spectrum.max())[-1] + 0.5) / (size * step)
     return Sampled(values, float(times[0]), step, float(highest / BANDWIDTH))
 

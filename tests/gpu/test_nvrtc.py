@@ -5,12 +5,15 @@ import re
 import numpy as np
 import properties
 import pytest
+from hpcarrays.solvers.acoustic.scheme import Grid
 from hpcarrays.solvers.catalog import STENCILS
 
 from hpcarrays.backends.gpu.block import prepared
 from hpcarrays.backends.gpu.shapes import launch_shapes
 from hpcarrays.backends.gpu.source import CUDA_OPTIONS, copy_source, write_source
+from hpcarrays.backends.staged import gpu_source
 from hpcarrays.graph.arguments import parse_arguments
+from hpcarrays.stencils.schemes import Stage
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
 
@@ -37,6 +40,11 @@ def report(source, architecture):
     return (log + ptx).decode()
 
 
+def is_in_registers(text):
+    pattern = r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads"
+    return set(re.findall(pattern, text)) == {("0", "0", "0")}
+
+
 def sources(stencil, *args):
     program = prepared(parse_arguments(stencil, args, {}, "fixed", None).problem.update.program)
     return {s: write_source(program, s, "cuda") for s in launch_shapes(program, 1024, 48 * 1024)}
@@ -50,12 +58,36 @@ def test_catalog_kernels_do_not_spill(name, architecture):
         u = np.ones((9,) * len(stencil.reach), dtype)
         for shape, source in sources(stencil, *[u] * (1 + (name == "heat"))).items():
             text = report(source, architecture)
-            pattern = r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads"
             assert shape.tiled
             assert shape.width > 1
             assert all(".v" in store for store in re.findall(r"st\.global\S+", text))
             assert re.search(r"ld\.global\S*\.v[24]", text)
-            assert set(re.findall(pattern, text)) == {("0", "0", "0")}, (dtype, shape, text)
+            assert is_in_registers(text), (dtype, shape, text)
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "order", [pytest.param(n, marks=[pytest.mark.slow] * (n != 8)) for n in range(2, 17, 2)]
+)
+def test_wave_stages_do_not_spill(order, dtype, architecture):
+    for ndim in (2, 3):
+        grid = Grid((20,) * ndim, (10.0, 12.5, 8.0)[:ndim], order, 4, True, 1e-3, 2000.0, dtype)
+        points = grid.points(np.full((1, ndim), 5.5))
+        step, _ = grid.scheme(points, points, 10.0).cycle
+        programs = {each.update.program for each in step if isinstance(each, Stage)}
+        assert len(programs) == 1 + (order > 2) + 2 * ndim
+        for program in map(gpu_source.prepared, programs):
+            text = report(gpu_source.stage_source(program, "cuda", 256), architecture)
+            assert is_in_registers(text), (ndim, program.name, text)
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_points_kernels_do_not_spill(dtype, architecture):
+    text = report(gpu_source.points_source(dtype, "cuda", 64), architecture)
+    assert set(re.findall(r"\.entry (\w+)", text)) >= {"deposit", "sample"}
+    assert is_in_registers(text), text
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int8", "uint64"])

@@ -17,12 +17,12 @@ from hpcarrays.backends.cpu.compiler import find_compiler
 from hpcarrays.backends.cpu.threads import CORES
 from hpcarrays.backends.cpu.tiling import cache_bytes
 from hpcarrays.backends.staged.cpu_source import build_driver, build_stage
-from hpcarrays.backends.staged.engine import Holdings, Work
-from hpcarrays.backends.staged.points import probes_in, shares_in
+from hpcarrays.backends.staged.engine import Holdings, Work, totals_of
+from hpcarrays.backends.staged.points import map_tables, probes_in, shares_in
 from hpcarrays.backends.staged.storage import Stored, varying_axes
 from hpcarrays.layout import skew
 from hpcarrays.layout.box import hull
-from hpcarrays.stencils.schemes import Deposit, Operation, Scheme, Stage
+from hpcarrays.stencils.schemes import Deposit, Operation, Sampling, Scheme, Stage, Transfer
 
 _ENDLESS = 2**60
 _WORK_PER_THREAD = 2**21  # cells times operations; less is done before another thread has woken
@@ -41,6 +41,7 @@ class CpuEngine:
             stage: (
                 stage.update.program,
                 tuple(varying_axes(scheme.fields[name])[-1] for name in stage.fields),
+                tuple(total.largest for total in stage.totals),
             )
             for stage in stages
         }
@@ -55,40 +56,45 @@ class CpuEngine:
     def round_steps(self, shape: tuple[int, ...]) -> int:
         return 8 if len(shape) == 3 else 32
 
-    def prepare(self, held: Holdings, works: Sequence[Work], threads: int) -> Callable[[], None]:
+    def prepare(self, held: Holdings, works: Sequence[Work], threads: int) -> Callable[[], Any]:
         """The structs are those of `cpu/templates/round.c`."""
         cells = sum(part.size for work in works for part in work.parts)
+        names = totals_of(works)
         if not cells:
-            return lambda: None
+            return lambda: np.zeros(len(names))
         threads = min(threads, cells // _WORK_PER_THREAD + 1)
         cuts = self._cuts(works, threads)
         starts = [(table.ctypes.data, table.strides[0]) for table in cuts]
-        entries = []
+        entries, column = [], 0
         for number, (operation, step, _, parts) in enumerate(works):
-            if (key := (operation, 0 if isinstance(operation, Stage) else step)) not in self._calls:
+            key = operation, step if isinstance(operation, Deposit | Sampling) else 0
+            if parts and key not in self._calls:
                 function, arguments = self._call(held, operation, step)
                 self._calls[key] = function, arguments.ctypes.data, arguments
             rows = [first + number * stride for first, stride in starts]
-            entries += [
-                (*bounds_on_three_axes(part), *rows, *self._calls[key][:2]) for part in parts
-            ]
+            for part in parts:
+                entries.append((*bounds_on_three_axes(part), *rows, *self._calls[key][:2], column))
+            column += len(getattr(operation, "totals", ()))
         table = np.array(entries, np.int64)
         counts = [along.shape[1] - 1 for along in cuts]
         progress = np.zeros((counts[1] * counts[2] + 1) * _LINE, np.int64)
-        plan = np.array([*counts, len(table), table.ctypes.data, progress.ctypes.data], np.int64)
+        totals = np.zeros((counts[1] * counts[2], len(names)))
+        addresses = (each.ctypes.data for each in (table, progress, totals))
+        plan = np.array([*counts, len(table), len(names), *addresses], np.int64)
         threads, kept = min(threads, counts[1] * counts[2]), [self, held, cuts, table, plan]
         sweeps = [functools.partial(self._driver.sweep, plan.ctypes.data)] * threads
 
-        def run(kept: object = kept) -> None:
+        def run(kept: object = kept) -> Any:
             """The plan holds raw addresses. `kept` is here to keep what they point to."""
-            progress[:] = 0
+            progress[:] = totals[:] = 0
             CORES.run(sweeps, threads)
+            return totals
 
         return run
 
     def _cuts(self, works: Sequence[Work], threads: int) -> list[Any]:
         """For planes, rows and cells: where each work's tiles start, and the last one's end."""
-        accesses, whole = [work.access for work in works], hull(work.box for work in works)
+        accesses, whole = [work.access for work in works], hull(work.box for work in works if work.box.size)
         tables = []
         for axis, size in enumerate(tile_shape_for(whole.shape, self._itemsize, threads)):
             (start, stop), last = whole.spans[axis], axis == len(whole.start) - 1
@@ -116,6 +122,12 @@ class CpuEngine:
             scalars = np.frombuffer(slot_values(program, operation.update.scalars), np.int64)
             places = [word for name in operation.fields for word in _place(held.fields[name])]
             return _address(function), np.array([*places, *scalars.tolist()], np.int64)
+        if isinstance(operation, Transfer):
+            maps = self._tables[operation] = tuple(map_tables(operation, dtype))
+            words = [word for name in operation.ends for word in _place(held.fields[name])]
+            for start, *tables in maps:
+                words += [start, len(tables[0]), *(table.ctypes.data for table in tables)]
+            return _address(self._driver.transfer), np.array([*words, operation.down], np.int64)
         field, key = held.fields[operation.field], (type(operation), operation.series)
         if isinstance(operation, Deposit):
             if key not in self._tables:
@@ -126,7 +138,7 @@ class CpuEngine:
             if key not in self._tables:
                 self._tables[key] = probes_in(operation.points, held.own, dtype)
             function, scale, columns = self._driver.sample, field, len(self._tables[key][0])
-        tables = self._tables[key]
+        tables = list(self._tables[key])
         row = held.series[operation.series].host.ctypes.data + step * columns * self._itemsize
         words = [*_place(field), *_place(scale), row, len(tables[0])]
         return _address(function), np.array([*words, *(t.ctypes.data for t in tables)], np.int64)

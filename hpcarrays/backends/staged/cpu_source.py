@@ -36,24 +36,24 @@ def build_driver(dtype: str, compiler: Compiler) -> ctypes.CDLL:
 
 @functools.lru_cache(maxsize=256)
 def build_stage(
-    program: Program, along_rows: tuple[bool, ...], compiler: Compiler
+    program: Program, along_rows: tuple[bool, ...], largest: tuple[bool, ...], compiler: Compiler
 ) -> tuple[Program, Any]:
     """The program as it was rewritten, and its function. `along_rows` says which fields vary so.
 
-    Sums keep the order in which they were written.
+    `largest` has the kind of each total. Sums keep the order in which they were written.
     """
     program = fuse(lower(program), compiler.target.has_fma)
-    source = _write(program, along_rows, compiler.target)
+    source = _write(program, along_rows, largest, compiler.target)
     return program, cache.load(source, identifier(program.name), compiler).stage
 
 
-def _write(program: Program, along_rows: tuple[bool, ...], target: Target) -> str:
+def _write(program: Program, along_rows: tuple[bool, ...], largest: tuple[bool, ...], target: Target) -> str:
     dtype = program.dtypes[0]
     lanes = target.vector_bytes // np.dtype(dtype).itemsize
     names = [f"f{i}_{identifier(name)}" for i, name in enumerate(program.fields)]
     shifted = lanes if target.vector_bytes == 64 else 0
     together = (2, 1) if any(program.footprint().reach[0]) else (1,)
-    loops = [_Loop(program, names, along_rows, shifted, planes) for planes in together]
+    loops = [_Loop(program, names, along_rows, largest, shifted, planes) for planes in together]
     constants = []
     for position, node in enumerate(program.nodes):
         if isinstance(node, Scalar):
@@ -72,6 +72,7 @@ def _write(program: Program, along_rows: tuple[bool, ...], target: Target) -> st
         fields=names,
         constants=constants,
         loops=loops,
+        largest=largest,
     )
 
 
@@ -86,6 +87,7 @@ class _Loop:
         program: Program,
         fields: list[str],
         along_rows: tuple[bool, ...],
+        largest: tuple[bool, ...],
         lanes: int,
         planes: int,
     ) -> None:
@@ -108,6 +110,9 @@ class _Loop:
                 else:
                     names.append(f"c{position}")
             for field, output in enumerate(program.outputs):
+                if largest:
+                    last.append(f"{'RAISE' if largest[field] else 'ADD'}(total{field}, {names[output]});")
+                    continue
                 old = self._read(field, plane, 0, 0)
                 last.append(f"STORE({self._pointer(field, plane, 0)}, {names[output]}, {old});")
             # Rows are too short, and too many, for the processor to see which comes next.

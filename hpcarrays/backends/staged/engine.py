@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from hpcarrays.backends.choice import is_on_device, with_fallback
 from hpcarrays.backends.space import Message
 from hpcarrays.backends.staged.storage import Stored
 from hpcarrays.layout.box import Box
 from hpcarrays.layout.skew import Access
-from hpcarrays.stencils.schemes import Operation, Scheme
+from hpcarrays.stencils.schemes import Operation, Scheme, Total
 
 
 class Work(NamedTuple):
@@ -53,9 +53,16 @@ class Engine(Protocol):
         """The steps in a round that suit a block of that shape, if it exchanges nothing."""
         ...
 
-    def prepare(self, held: Holdings, works: Sequence[Work], threads: int) -> Callable[[], None]:
-        """A call that does the works, as if one after the other. It belongs in a lane."""
+    def prepare(self, held: Holdings, works: Sequence[Work], threads: int) -> Callable[[], Any]:
+        """A call that does the works, as if one after the other. It belongs in a lane.
+
+        If they have totals, it returns an array with those along its last axis, in parts.
+        """
         ...
+
+
+def totals_of(works: Iterable[Work]) -> list[Total]:
+    return [total for work in works for total in getattr(work.operation, "totals", ())]
 
 
 def open_engine(scheme: Scheme, backend: str) -> Engine:

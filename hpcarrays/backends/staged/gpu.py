@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -12,14 +13,15 @@ from hpcarrays.backends.codegen.axes import bounds_on_three_axes, on_three_axes
 from hpcarrays.backends.codegen.fusing import slot_values
 from hpcarrays.backends.gpu.arrays import upload
 from hpcarrays.backends.gpu.device import Device, open_device
-from hpcarrays.backends.staged.engine import Holdings, Work
+from hpcarrays.backends.gpu.space import DeviceMessage
+from hpcarrays.backends.staged.engine import Holdings, Work, totals_of
 from hpcarrays.backends.staged.gpu_source import points_source, prepared, stage_source
-from hpcarrays.backends.staged.points import probes_in, shares_in
+from hpcarrays.backends.staged.points import map_tables, probes_in, shares_in
 from hpcarrays.backends.staged.storage import Stored
 from hpcarrays.errors import UnavailableError
 from hpcarrays.layout.box import Box
 from hpcarrays.stencils.expression import Program
-from hpcarrays.stencils.schemes import Deposit, Operation, Sampling, Scheme, Stage
+from hpcarrays.stencils.schemes import Deposit, Operation, Sampling, Scheme, Stage, Transfer
 
 _GROUPS_PER_UNIT = 16
 _SHORTEST_SEGMENT = 8  # planes; a queue is filled anew for each segment
@@ -31,9 +33,10 @@ class GpuEngine:
     def __init__(self, scheme: Scheme, backend: str) -> None:
         self.name, self._dtype = backend, scheme.dtype
         self._device = device = open_device(backend)
-        if scheme.dtype == "float64" and not device.has_float64:
+        adds_up = any(getattr(each, "totals", ()) for step in scheme.cycle for each in step)
+        if (adds_up or scheme.dtype == "float64") and not device.has_float64:
             raise UnavailableError(
-                f"{device.name} lacks float64. Use float32, another device, or backend='cpu'."
+                f"{device.name} lacks float64, which this needs. Use another device, or backend='cpu'."
             )
         self.alignment = 128 // np.dtype(scheme.dtype).itemsize
         self._threads = min(256, device.group_threads)
@@ -43,24 +46,59 @@ class GpuEngine:
     def round_steps(self, shape: tuple[int, ...]) -> int:
         return 32
 
-    def prepare(self, held: Holdings, works: Sequence[Work], threads: int) -> Callable[[], None]:
-        launches = [
-            self._stage(held, operation, box)
-            if isinstance(operation, Stage)
-            else self._points(held, operation, step, box)
-            for operation, step, _, parts in works
-            for box in parts
-        ]
+    def prepare(self, held: Holdings, works: Sequence[Work], threads: int) -> Callable[[], Any]:
+        device, names = self._device, totals_of(works)
+        launches, adding, rows = [], [], 0
+        for operation, step, _, parts in works:
+            for box in parts:
+                if isinstance(operation, Transfer):
+                    launches.append(self._transfer(held, operation, box))
+                elif not isinstance(operation, Stage):
+                    launches.append(self._points(held, operation, step, box))
+                else:
+                    launches.append(launch := self._stage(held, operation, box))
+                    if operation.totals:
+                        adding.append((launch, rows * len(names) + names.index(operation.totals[0])))
+                        rows += launch[1]
+        totals = DeviceMessage(device, 8 * rows * len(names))
+        if adding:
+            totals.host[:] = 0
+            device.write(totals.memory, 0, totals.host)
+            device.finish()
+        for (*_, args), first in adding:
+            args += [totals.memory, np.int64(first), np.int64(len(names))]
         launches = [launch for launch in launches if launch[1]]
 
-        def run() -> None:
+        def launch_all() -> None:
             for launch in launches:
-                self._device.launch(*launch)
+                device.launch(*launch)
 
-        return self._device.record(run) if launches else run
+        recorded = device.record(launch_all) if launches else launch_all
+
+        def run() -> Any:
+            recorded()
+            if adding:
+                device.read(totals.memory, 0, totals.host)
+                device.finish()
+            return totals.host.view(np.float64).reshape(rows, len(names))
+
+        return run
+
+    def _transfer(self, held: Holdings, transfer: Transfer, box: Box) -> _Launch:
+        if transfer not in self._given:
+            fields, maps = [held.fields[n] for n in transfer.ends], map_tables(transfer, self._dtype)
+            tables = [upload(self._device, table).memory for each in maps for table in each[2:]]
+            numbers = map(np.int64, (*(each.start for each in maps), transfer.down))
+            memory = [field.memory for field in fields]
+            self._given[transfer] = [*memory, self._table(fields), *tables, *numbers], 0
+        rows, threads = transfer.rows(box), min(self._threads, 64)
+        args = [*self._given[transfer][0], *map(np.int64, bounds_on_three_axes(rows))]
+        groups = math.prod(rows.shape[:-1]) * -(-rows.shape[-1] // threads)
+        return _points_kernel(self._device, "transfer", self._dtype, threads), groups, threads, args
 
     def _stage(self, held: Holdings, stage: Stage, box: Box) -> _Launch:
         program, threads = prepared(stage.update.program), self._threads
+        largest = tuple(total.largest for total in stage.totals)
         if stage not in self._given:
             fields = [held.fields[name] for name in stage.fields]
             table = self._table(fields, slot_values(program, stage.update.scalars))
@@ -76,7 +114,7 @@ class GpuEngine:
         segment = max(-(-planes // segments), _SHORTEST_SEGMENT)
         args = [*self._given[stage][0], *map(np.int64, (*bounds, across, *tiles, segment))]
         groups = tiles[0] * tiles[1] * -(-planes // segment)
-        return _stage_kernel(self._device, program, threads), groups, threads, args
+        return _stage_kernel(self._device, program, threads, largest), groups, threads, args
 
     def _points(
         self, held: Holdings, operation: Deposit | Sampling, step: int, box: Box
@@ -107,8 +145,8 @@ class GpuEngine:
 
 
 @functools.lru_cache(maxsize=256)
-def _stage_kernel(device: Device, program: Program, threads: int) -> Any:
-    return device.compile(stage_source(program, device.dialect, threads), "stage")
+def _stage_kernel(device: Device, program: Program, threads: int, largest: tuple[bool, ...]) -> Any:
+    return device.compile(stage_source(program, device.dialect, threads, largest), "stage")
 
 
 @functools.cache

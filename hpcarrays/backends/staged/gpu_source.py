@@ -29,8 +29,8 @@ def points_source(dtype: str, dialect: str, threads: int) -> str:
     )
 
 
-def stage_source(program: Program, dialect: str, threads: int) -> str:
-    """The kernel `stage`, for a `prepared` program."""
+def stage_source(program: Program, dialect: str, threads: int, largest: tuple[bool, ...] = ()) -> str:
+    """The kernel `stage`, for a `prepared` program. `largest` has the kind of each total."""
     fields = [f"f{i}_{identifier(name)}" for i, name in enumerate(program.fields)]
     queued: list[list[int]] = [[] for _ in fields]
     names: list[str] = []
@@ -53,7 +53,13 @@ def stage_source(program: Program, dialect: str, threads: int) -> str:
                 name = f"{field}_z{signed(z)}"
                 queued[node.field].append(z)
         names.append(name)
-    body += [f"*{fields[i]} = {names[output]};" for i, output in enumerate(program.outputs)]
+    for i, result in enumerate(names[output] for output in program.outputs):
+        if not largest:
+            body.append(f"*{fields[i]} = {result};")
+        elif largest[i]:
+            body.append(f"total{i} = fmax(total{i}, (f64){result});")
+        else:
+            body.append(f"total{i} += {result};")
     queues = [range(min(planes), max(planes) + 1) if planes else () for planes in queued]
     return _TEMPLATES.get_template("stage.c").render(
         name=identifier(program.name),
@@ -63,11 +69,12 @@ def stage_source(program: Program, dialect: str, threads: int) -> str:
         fields=[
             {
                 "name": field,
-                "updated": i < len(program.outputs),
+                "updated": not largest and i < len(program.outputs),
                 "queue": [(z, f"{field}_z{signed(z)}") for z in queues[i]],
             }
             for i, field in enumerate(fields)
         ],
         constants=constants,
         body=body,
+        largest=largest,
     )

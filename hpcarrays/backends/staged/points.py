@@ -1,4 +1,4 @@
-"""A block's points as tables that kernels can walk: on three axes, in the order of their cells."""
+"""Points and maps as tables that kernels can walk: on three axes, in the order of their cells."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcarrays.layout.box import Box
-from hpcarrays.stencils.schemes import TAPS, TAPS_AFTER, TAPS_BEFORE, Points
+from hpcarrays.stencils.schemes import TAPS, TAPS_AFTER, TAPS_BEFORE, AxisMap, Points, Transfer
 
 _AT_ONCE = 4096  # points
 
@@ -60,6 +60,20 @@ def probes_in(points: Points, own: Box, dtype: str) -> Probes:
     order = np.lexsort(points.cells[mine].T[::-1])
     weights = _on_three_axes(points.weights[mine[order]], np.arange(TAPS) == TAPS_BEFORE)
     return Probes(_on_three_axes(points.cells[mine[order]], 0), order, weights.astype(dtype))
+
+
+def map_tables(transfer: Transfer, dtype: str) -> list[AxisMap]:
+    """On three axes, with three taps each, and of the types that kernels read."""
+    maps = list(transfer.maps)
+    if len(maps) == 2:
+        maps.insert(1, AxisMap(0, [0], np.zeros((1, 1)), np.ones((1, 1))))
+    tables = []
+    for start, anchors, sources, weights in maps:
+        last = np.minimum(np.arange(3), sources.shape[1] - 1)
+        weights = np.ascontiguousarray(weights[:, last] * (last == np.arange(3)), dtype)
+        sources = np.ascontiguousarray(sources[:, last], np.int64)
+        tables.append(AxisMap(start, np.ascontiguousarray(anchors, np.int64), sources, weights))
+    return tables
 
 
 def _on_three_axes(values: Any, row: Any) -> Any:

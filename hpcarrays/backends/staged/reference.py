@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from hpcarrays.backends.reference import evaluate_update
-from hpcarrays.backends.staged.engine import Holdings, Work
+from hpcarrays.backends.staged.engine import Holdings, Work, totals_of
 from hpcarrays.backends.staged.points import shares_in
 from hpcarrays.backends.staged.storage import rows_of
 from hpcarrays.layout.box import Box
-from hpcarrays.stencils.schemes import TAPS, TAPS_BEFORE, Deposit, Sampling, Scheme, Stage
+from hpcarrays.stencils.schemes import TAPS, TAPS_BEFORE, Deposit, Sampling, Scheme, Stage, Transfer
 
 
 class NumpyEngine:
@@ -25,21 +26,28 @@ class NumpyEngine:
     def round_steps(self, shape: tuple[int, ...]) -> int:
         return 2
 
-    def prepare(self, held: Holdings, works: Sequence[Work], threads: int) -> Callable[[], None]:
+    def prepare(self, held: Holdings, works: Sequence[Work], threads: int) -> Callable[[], Any]:
         calls: list[Callable[[], None]] = []
+        names = totals_of(works)
+        totals = np.zeros(len(names))
         for operation, step, _, parts in works:
             for box in parts:
                 if isinstance(operation, Stage):
-                    calls.append(functools.partial(_run_stage, held, operation, box))
+                    columns = {names.index(total): total.largest for total in operation.totals}
+                    calls.append(functools.partial(_run_stage, held, operation, box, totals, columns))
+                elif isinstance(operation, Transfer):
+                    calls.append(functools.partial(_run_transfer, held, operation, box))
                 elif isinstance(operation, Deposit):
                     calls.append(self._deposit(held, operation, step, box))
                 else:
                     calls.append(self._sampling(held, operation, step, box))
 
-        def run() -> None:
+        def run() -> Any:
+            totals[:] = 0
             with np.errstate(all="ignore"):
                 for call in calls:
                     call()
+            return totals
 
         return run
 
@@ -79,9 +87,23 @@ class NumpyEngine:
         return run
 
 
-def _run_stage(held: Holdings, stage: Stage, box: Box) -> None:
+def _run_stage(held: Holdings, stage: Stage, box: Box, totals: Any, columns: dict[int, bool]) -> None:
     fields = [held.fields[name] for name in stage.fields]
     results = evaluate_update(stage.update, lambda i, offset: fields[i].view(box.shift(offset)))
+    for (column, largest), result in zip(columns.items(), results, strict=False):
+        operation: Any = np.fmax if largest else np.add
+        totals[column] = operation.reduce(result, None, np.float64, initial=totals[column])
     # One result may be a view of a field that another replaces.
-    for field, result in zip(fields, [np.array(result) for result in results], strict=False):
+    for field, result in zip(fields, [] if columns else list(map(np.array, results)), strict=False):
         field.view(box)[...] = result
+
+
+def _run_transfer(held: Holdings, transfer: Transfer, box: Box) -> None:
+    if not (targets := transfer.targets(box)).size:
+        return
+    (target, source), read = (held.fields[name] for name in transfer.ends), transfer.sources(box)
+    values = source.view(read)
+    for axis, (each, span) in enumerate(zip(transfer.maps, transfer.rows(box).spans, strict=True)):
+        taps = np.moveaxis(values, axis, -1)[..., each.sources[slice(*span)] - read.start[axis]]
+        values = np.moveaxis((taps * each.weights[slice(*span)]).sum(-1), -1, axis)
+    target.view(targets)[...] = values if transfer.down else target.view(targets) + values

@@ -29,14 +29,14 @@ class Seat(NamedTuple):
     signal
         The number of a signal that has reached the client or this process, or 0.
     report
-        Tells the client how far the run is. Only block 0's is heard.
+        Tells the client how far the run is, in plain numbers. Only block 0's is heard.
     """
 
     link: Link
     collectives: Collectives
     threads: int
     signal: Callable[[], int]
-    report: Callable[[int], None]
+    report: Callable[[Any], None]
 
 
 @dataclass
@@ -62,7 +62,7 @@ class Job:
     partition: Partition
     backend: str
     trap: Trap | None = None
-    watcher: Callable[[int], None] = lambda step: None
+    watcher: Callable[[Any], None] = lambda step: None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """What the solver takes and gives, and the inputs that break other tools."""
 
+import re
+
 import dask
 import numpy as np
 import pytest
@@ -64,14 +66,47 @@ def test_a_wavelet_of_samples(form):
     assert waves.misfit(result["pressure"].values, 3 * waves.traces(VP, SHOT)).max() < 1e-3
 
 
+@pytest.mark.parametrize("step", [0.0000625, 0.00037, 0.00189])
+def test_a_wavelet_finer_than_dt_does_not_alias(step):
+    time = np.arange(0, 0.25, step)
+    # Picked at each step, this hum would be one of 15 Hz.
+    hum = (
+        0.005
+        * np.sin(2 * np.pi * (1 / 0.0019 - 15) * time)
+        * np.hanning(len(time))
+        * (step < 0.001)
+    )
+    wavelet = xr.DataArray(waves.ricker(time, 15) + hum, {"time": time})
+    found = Solver(wavelet, 0.2, dt=0.0019).forward(VP, SHOT)["pressure"].values
+    assert waves.misfit(found, waves.traces(VP, SHOT, dt=0.0019)).max() < 1e-3
+
+
+@pytest.mark.parametrize("owner", [Solver, lambda wavelet: Shot(SHOT.source, SHOT.source, wavelet)])
+def test_a_wavelet_that_starts_before_time_does(owner):
+    time = np.arange(-25, 70) * 0.004
+    for wavelet in (Ricker(15, 0), xr.DataArray(Ricker(15, 0)(time), {"time": time})):
+        with pytest.warns(UserWarning, match=r"starts at -0\.05\d+ s") as caught:
+            owner(wavelet)
+        assert [warning.filename for warning in caught] == [__file__]
+    owner(Ricker(15, 1 / 15))
+    owner(xr.DataArray(Ricker(15)(time), {"time": time}))
+
+
+def test_a_wavelet_that_starts_after_the_traces_end():
+    with pytest.warns(UserWarning, match=r"shot 1 starts at 99\.9 s, after the traces end"):
+        waves.traces(VP, [SHOT, waves.scattered(VP, wavelet=Ricker(15, 100))])
+
+
 @pytest.mark.parametrize(("order", "courant"), [(2, 0.57735), (4, 0.5), (8, 0.452856)])
 def test_dt_just_within_and_just_past_the_limit(order, courant):
     vp, limit = waves.model((14, 14, 14)), courant * 10 / 2000
     shot = waves.scattered(vp)
     found = abs(waves.traces(vp, shot, 15, 4000 * limit, dt=0.99 * limit, order=order))
     assert found[..., 2000:].max() < 1e-4 * found.max()
-    with pytest.raises(ValueError, match=f"the limit is {limit:.4g}"):
+    with pytest.raises(ValueError, match="the limit is") as caught:
         waves.traces(vp, shot, dt=1.01 * limit, order=order)
+    named = re.search(r"the limit is (\S+) s", str(caught.value))[1]
+    assert float(named) == pytest.approx(limit, rel=1e-5)
 
 
 @pytest.mark.parametrize("off", [0, 1e-7, -1e-7, -0.5])

@@ -100,6 +100,12 @@ def test_water_a_wavelet_file_and_a_dry_run(command, tmp_path):
     assert not (tmp_path / "g.nc").exists()
 
 
+def test_the_default_duration_waits_for_a_late_wavelet(command):
+    flags = ["wave", "vp.nc", "--dry-run", "--sample", 0.01]
+    assert "× 51 samples" in command(*flags).stdout
+    assert "× 341 samples" in command(*flags, "--delay", 3).stdout
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -131,6 +137,9 @@ def test_wavelets_that_could_be_misread(tmp_path, text, message):
         ("vp.nc --receivers x=0:370:10,z=0", "", "receiver 37 is at x = 370"),
         ("vp.nc --source x=1,5,z=2", "", "'1,5' where a number"),
         ("vp.nc --source x=0:100,z=2", "", "FIRST:LAST:STEP"),
+        ("--receivers x=0:900:1e-4,y=0:800:1e-4,z=0:900:1e-4", "", "Give longer steps"),
+        ("vp.nc --source x=0:300:1,z=0:290:1 --receivers x=0:300:.1,z=0:290:.1", "", "fewer shots"),
+        ("--water 1500", "", "for a model's file"),
         ("vp.nc --dt 0.01", "", "the limit is"),
         ("vp.nc --sample 0.0012345 -o g.sgy", "", "microseconds"),
         ("vp.nc -o vp.nc --overwrite", "", "replace an input"),

@@ -1,0 +1,75 @@
+"""Boundary conditions, as users give them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.layout.axes import find_axis
+
+
+@dataclass(frozen=True, eq=False)
+class Dirichlet:
+    """u = g on a side. g is a number, a DataArray, or a function of coordinates by name."""
+
+    g: Any = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Neumann:
+    """The outward derivative of u is g on a side, with g as in `Dirichlet`."""
+
+    g: Any = 0.0
+
+
+Condition = Dirichlet | Neumann | Literal["periodic"]
+
+
+def parse_boundary(boundary: Any, dims: Sequence[Hashable]) -> list[tuple[Condition, Condition]]:
+    """For each axis, the conditions at its first node and at its last."""
+    if not isinstance(boundary, Mapping):
+        return [_parse_pair(boundary, dim) for dim in dims]
+    given = {find_axis(key, dims, "boundary"): value for key, value in boundary.items()}
+    if len(given) < len(boundary):
+        raise BadValueError(f"boundary names an axis twice, in {list(boundary)}.")
+    return [_parse_pair(given.get(axis, Dirichlet()), dim) for axis, dim in enumerate(dims)]
+
+
+def evaluate_on(function: Any, coordinates: Mapping[Any, Any], what: str) -> Any:
+    """Call it with those of the coordinates that it names. They broadcast against each other."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        raise BadTypeError(f"{what} has no names for its arguments. Wrap it in a lambda.") from None
+    takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    for p in parameters:
+        named = p.name in coordinates and p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
+        if not named and p.default is p.empty and p.kind is not p.VAR_KEYWORD:
+            raise BadValueError(
+                f"{what} takes {p}, and is called with the coordinates {list(coordinates)}, by "
+                "name. Name its arguments after them."
+            )
+    names = {p.name for p in parameters}
+    return np.asarray(function(**{n: v for n, v in coordinates.items() if takes_all or n in names}))
+
+
+def _parse_pair(rules: Any, dim: Hashable) -> tuple[Condition, Condition]:
+    pair = list(rules) if isinstance(rules, tuple | list) else [rules] * 2
+    if len(pair) != 2:
+        raise BadValueError(f"The boundary along {dim} has {len(pair)} conditions. Give one or two.")
+    pair = [rule.lower() if isinstance(rule, str) else rule for rule in pair]
+    for rule in pair:
+        if not (isinstance(rule, Dirichlet | Neumann) or (isinstance(rule, str) and rule == "periodic")):
+            kind = BadValueError if isinstance(rule, str) else BadTypeError
+            shown = repr(rule) if np.isscalar(rule) else type(rule).__name__
+            raise kind(
+                f"The boundary along {dim} is {shown}. Use Dirichlet(g), Neumann(g) or 'periodic'."
+            )
+    if pair.count("periodic") == 1:
+        raise BadValueError(f"{dim} is periodic at one end only. Make it so at both, or at neither.")
+    return pair[0], pair[1]

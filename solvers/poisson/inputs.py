@@ -1,0 +1,188 @@
+"""Reading the user's grid and data, and refusing what cannot be solved."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+import dask.array as da
+import numpy as np
+from dask.base import compute
+
+from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.graph.arguments import on_grid
+from hpcarrays.graph.arrays import as_array, require_graphs
+from hpcarrays.io.coordinates import widened
+from hpcarrays.io.labels import is_labelled, unlabelled
+
+from .axes import Axis
+from .boundaries import Dirichlet, evaluate_on, parse_boundary
+from .loading import side_name
+from .system import PRECONDITIONERS, System
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_SHORT_ROW = 24  # nodes
+
+
+class Problem:
+    """All but the source and the guess.
+
+    Attributes
+    ----------
+    grid
+        f's labels, on no memory.
+    order
+        Those of f's axes in the solver's memory. A short one is not last, as short rows are slow.
+    arrays
+        By their names in `Data`, in that order of axes, with sizes of 1 where they broadcast.
+    """
+
+    def __init__(self, f: Any, boundary: Any, coefficient: Any, mask: Any, preconditioner: Any) -> None:
+        require_graphs()
+        self.grid = grid = _parse_grid(f)
+        longest = int(np.argmax(grid.shape)) if grid.shape[-1] < _SHORT_ROW else grid.ndim - 1
+        self.order = [*(axis for axis in range(grid.ndim) if axis != longest), longest]
+        self.arrays: dict[str, Any] = {}
+        masked = self._read_mask(mask)
+        weakest, strongest = self._read_coefficient(coefficient)
+
+        conditions, coordinates = parse_boundary(boundary, grid.dims), _coordinates(grid)
+        gaps = [np.abs(np.diff(values)) for values in coordinates.values()]
+        length, axes = min(float(each.min()) for each in gaps), []
+        for axis, (pair, intervals) in enumerate(zip(conditions, gaps, strict=True)):
+            wraps = pair[0] == "periodic"
+            last = (intervals[0] + intervals[-1]) / 2 * wraps
+            held = isinstance(pair[0], Dirichlet), isinstance(pair[1], Dirichlet)
+            axes.append(Axis.of(np.append(intervals, last) / length, held, wraps))
+            for end, condition in enumerate(pair):
+                if not isinstance(condition, str):
+                    self._read_side(condition.g, coordinates, axis, end)
+        word = preconditioner.lower() if isinstance(preconditioner, str) else preconditioner
+        if not isinstance(word, str | None) or word not in PRECONDITIONERS:
+            raise BadValueError(f"preconditioner is {word!r}. Use 'multigrid', 'jacobi' or None.")
+        in_memory, varies = tuple(axes[axis] for axis in self.order), weakest < strongest
+        self.system = System(in_memory, length, strongest, varies, masked, grid.dtype.name, word)
+
+    def field(self, value: Any, name: str) -> Any:
+        """A source or a guess, which must be finite wherever the mask is true."""
+        array = self._on_grid(value, name)
+        self._check_finite(array, name, self.arrays.get("mask"))
+        return array
+
+    def labelled(self, array: Any) -> xr.DataArray:
+        """From the solver's order of axes."""
+        return self.grid.copy(deep=False, data=array.transpose(np.argsort(self.order).tolist()))
+
+    def _on_grid(self, value: Any, name: str, grid: Any = None, kinds: str = "iuf") -> Any:
+        grid = self.grid if grid is None else grid
+        array = as_array(unlabelled(value, name, grid, "the grid"), name)
+        if isinstance(getattr(array, "_meta", array), np.ma.MaskedArray):
+            raise BadTypeError(f"{name} is a masked array. Fill it, and give mask= instead.")
+        if array.dtype.kind not in kinds:
+            wanted = "booleans" if "b" in kinds else "real numbers"
+            raise BadTypeError(f"{name} holds {array.dtype}. Give {wanted}.")
+        return on_grid(array, grid.shape, name, "the grid there", False).transpose(self.order)
+
+    def _read_mask(self, mask: Any) -> bool:
+        """Returns whether it holds any node."""
+        if mask is None:
+            return False
+        array = self._on_grid(mask, "mask", kinds="biuf")
+        plain, whole = compute(((array == 0) | (array == 1)).all(), array.all())
+        if not plain:
+            raise BadValueError("mask has values besides 0 and 1. Give booleans, as from notnull().")
+        if not whole:
+            self.arrays["mask"] = array != 0
+        return not whole
+
+    def _read_coefficient(self, coefficient: Any) -> tuple[float, float]:
+        array = self._on_grid(1.0 if coefficient is None else coefficient, "coefficient")
+        low, high = map(float, compute(array.min(), array.max()))
+        if not 0 < low <= high < np.inf:
+            found = self._first(array, ~(np.isfinite(array) & (array > 0)))
+            raise BadValueError(f"The coefficient k must be positive and finite, but is {found}.")
+        if high / low > (limit := 1e15 if self.grid.dtype == np.float32 else 1e100):
+            raise BadValueError(
+                f"The coefficient spans {low:g} to {high:g}, past the limit of {limit:g} to 1 in "
+                f"{self.grid.dtype}. Clip it."
+            )
+        if low < high:
+            self.arrays["k"] = array.copy()
+        return low, high
+
+    def _read_side(self, g: Any, coordinates: dict[Hashable, Any], axis: int, end: int) -> None:
+        grid, dim = self.grid, self.grid.dims[axis]
+        name = f"the boundary value at the {('first', 'last')[end]} {dim}"
+        there = slice(-1, None) if end else slice(1)
+        side, shape = grid.isel({dim: there}), np.shape(g) if isinstance(g, np.ndarray) else ()
+        if is_labelled(g):
+            if g.sizes.get(dim, 1) != 1:
+                unlabelled(g, name, grid, "the grid")
+                g = g.isel({dim: there})
+            g = g.drop_vars(dim, errors="ignore")
+        elif callable(g):
+            places = [v[there] if d == dim else v for d, v in coordinates.items()]
+            g = evaluate_on(g, dict(zip(grid.dims, np.ix_(*places), strict=True)), name.capitalize())
+        elif shape == grid.shape:
+            g = g[(*[slice(None)] * axis, there)]
+        elif shape == (*grid.shape[:axis], *grid.shape[axis + 1 :]):
+            g = np.expand_dims(g, axis)
+        array, inner = self._on_grid(g, name, side), self.order.index(axis)
+        mask = self.arrays.get("mask")
+        mask = None if mask is None else mask[(*[slice(None)] * inner, there)]
+        self._check_finite(array, name, mask, side)
+        self.arrays[side_name(inner, end)] = array.copy()
+
+    def _check_finite(self, array: Any, name: str, mask: Any, grid: Any = None) -> None:
+        fine = np.isfinite(array) if mask is None else np.isfinite(array) | ~mask
+        if not fine.all():
+            raise BadValueError(
+                f"{name[0].upper() + name[1:] if ' ' in name else name} is "
+                f"{self._first(array, ~fine, grid)}. Mend it, as with fillna, or mask it out."
+            )
+
+    def _first(self, array: Any, bad: Any, grid: Any = None) -> str:
+        """A bad value, and where it is."""
+        grid = self.grid if grid is None else grid
+        index = tuple(map(int, np.unravel_index(int(da.asarray(bad).argmax()), bad.shape)))
+        value = float(np.broadcast_to(array, bad.shape)[index])
+        dims = [grid.dims[axis] for axis in self.order]
+        place = ", ".join(f"{d} = {float(grid[d][i]):g}" for d, i in zip(dims, index, strict=True))
+        return f"{value:g} at {place}" if bad.size > 1 else f"{value:g}"
+
+
+def _parse_grid(f: Any) -> xr.DataArray:
+    if not is_labelled(f):
+        raise BadTypeError(
+            f"f must be an xarray.DataArray whose coordinates are the nodes, not {type(f).__name__}."
+        )
+    if not 2 <= f.ndim <= 3 or min(f.shape) < 2 or len(set(f.dims)) < f.ndim:
+        raise BadValueError(
+            f"f has the sizes {dict(f.sizes)}. It needs two or three dimensions, with two or more "
+            "nodes each. Select one value along any other."
+        )
+    if f.dtype.kind not in "iuf" or f.dtype.name in ("float16", "float128"):
+        raise BadTypeError(f"f holds {f.dtype}. Give float32 or float64.")
+    dtype = np.float32 if f.dtype.name == "float32" else np.float64
+    grid: xr.DataArray = f.copy(deep=False, data=np.broadcast_to(dtype(0), f.shape))
+    grid.attrs, grid.encoding = {}, {}
+    return grid
+
+
+def _coordinates(grid: xr.DataArray) -> dict[Hashable, Any]:
+    found = {}
+    for dim in grid.dims:
+        if dim not in grid.coords or grid[dim].dtype.kind not in "iuf":
+            raise BadValueError(f"f has no coordinate of numbers along {dim}. Assign the nodes'.")
+        found[dim] = values = widened(grid[dim].to_numpy())
+        with np.errstate(invalid="ignore"):
+            steps = np.diff(values) * np.sign(values[-1] - values[0])
+        if (bad := ~(np.isfinite(steps) & (steps > 0))).any():
+            at = int(bad.argmax())
+            raise BadValueError(
+                f"The coordinate {dim} goes from {values[at]:g} to {values[at + 1]:g} at index {at}. "
+                "It must be finite, and rise or fall throughout: sort it, and drop repeated nodes."
+            )
+    return found

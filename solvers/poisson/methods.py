@@ -1,0 +1,109 @@
+"""Conjugate gradients in two forms, each of which needs one all-reduce in an iteration.
+
+Both work on a residual that is `scale` times the true one, which keeps its squares in range.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple, Protocol
+
+from hpcarrays.resident.sweeping import SweptBlock
+
+from .levels import Level
+
+
+class Progress(NamedTuple):
+    """The residual's norm, and the largest change in the last update."""
+
+    residual: float
+    change: float
+
+
+class Method(Protocol):
+    correction: str
+    """The field that has the preconditioned residual, after `start` and `look(False)`."""
+
+    def start(self, scale: float) -> None:
+        """From the field `r`."""
+        ...
+
+    def step(self) -> bool:
+        """Update the solution, unless rounding has left no direction that descends."""
+        ...
+
+    def look(self, closely: bool) -> Progress:
+        """Unless `closely`, the next step is expected, and its sums travel with these."""
+        ...
+
+
+class OneSweep:
+    """With no preconditioner or Jacobi's, an iteration is one pass over three vectors.
+
+    The next r·z is predicted from this iteration's products, which gives β at once, and is computed
+    anew for the next α (Chen and Carson, 2020).
+    """
+
+    correction = "p"
+
+    def __init__(self, block: SweptBlock) -> None:
+        self._block = block
+
+    def start(self, scale: float) -> None:
+        self._scale, self._change = scale, 0.0
+        self._sweep(0, 0)
+
+    def step(self) -> bool:
+        sums = self._sums
+        if not (sums["rz"] > 0 and sums["pAp"] > 0):
+            return False
+        alpha = sums["rz"] / sums["pAp"]
+        coming = sums["rz"] - 2 * alpha * sums["zAp"] + alpha**2 * sums["ApMAp"]
+        self._change = alpha * sums["top"] / self._scale
+        self._sweep(alpha, max(coming / sums["rz"], 0))
+        return True
+
+    def look(self, closely: bool) -> Progress:
+        return Progress(math.sqrt(self._sums["rr"]) / self._scale, self._change)
+
+    def _sweep(self, alpha: float, beta: float) -> None:
+        self._block.set(alpha=alpha, beta=beta, step=alpha / self._scale)
+        self._sums = self._block.combined(self._block.run("iterate"))
+
+
+class WithMultigrid:
+    """p·Ap comes from z·Az, before p is made (Chronopoulos and Gear, 1989).
+
+    Near the end, a second all-reduce looks at the residual early, and so saves the last cycle.
+    """
+
+    correction = "z"
+
+    def __init__(self, finest: Level) -> None:
+        self._finest, self._block = finest, finest.block
+
+    def start(self, scale: float) -> None:
+        self._scale, self._rz, self._curvature = scale, math.inf, 0.0
+        self._sweep(0, 0)
+
+    def step(self) -> bool:
+        if "rz" not in self._sums:
+            self._sums = self._block.combined(self._finest.finish_cycle())
+        rz = self._sums["rz"]
+        beta = rz / self._rz
+        curvature = self._sums["zAz"] - beta**2 * self._curvature
+        if not (rz > 0 and curvature > 0):
+            return False
+        self._rz, self._curvature = rz, curvature
+        self._sweep(rz / curvature, beta)
+        return True
+
+    def look(self, closely: bool) -> Progress:
+        more = {} if closely else self._finest.finish_cycle()
+        self._sums = sums = self._block.combined(self._own | more)
+        return Progress(math.sqrt(sums["rr"]) / self._scale, self._alpha * sums["top"] / self._scale)
+
+    def _sweep(self, alpha: float, beta: float) -> None:
+        self._block.set(alpha=alpha, beta=beta, step=alpha / self._scale)
+        self._alpha, self._own = alpha, self._block.run("down")
+        self._sums: dict[str, float] = {}

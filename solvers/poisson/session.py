@@ -1,0 +1,76 @@
+"""Running the block program again and again, on blocks that keep their set-up between runs."""
+
+from __future__ import annotations
+
+import functools
+import math
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.backends.choice import check_backend, is_on_device
+from hpcarrays.graph.workers import Workers
+from hpcarrays.layout.partition import Partition
+from hpcarrays.resident.blocks import check_room, parse_blocks
+from hpcarrays.resident.teams.recovery import persevere
+from hpcarrays.resident.teams.team import Job, Placed, Team
+
+from .inputs import Problem
+from .program import Solving
+
+_SMALLEST_BLOCK = 2**14  # nodes; a smaller one waits more than it computes
+
+
+class Session:
+    def __init__(self, problem: Problem, meta: Any, backend: Any, chunks: Any) -> None:
+        self._problem, self._metas, self._backend = problem, [meta], backend
+        check_backend(backend, self._metas, lambda: False)
+        blocks = parse_blocks(chunks, problem.grid.data, problem.grid.dims)
+        self._blocks = blocks and Partition(tuple(blocks.chunks[axis] for axis in problem.order))
+        self._placed: dict[str, Placed] = {}
+        self._where: object = None
+        self._lock = threading.Lock()
+
+    def run(
+        self, arrays: Mapping[str, Any], watcher: Callable[[Any], None] = lambda _: None, **task: Any
+    ) -> tuple[Placed, Any]:
+        """`task` are the last fields of `Solving`."""
+        with self._lock:
+            return persevere(functools.partial(self._attempt, arrays, watcher, task))
+
+    def _attempt(
+        self, arrays: Mapping[str, Any], watcher: Callable[[Any], None], task: Any, team: Team
+    ) -> tuple[Placed, Any]:
+        problem, workers = self._problem, team.workers
+        backend = check_backend(self._backend, self._metas, workers.have_gpus)
+        where = workers.cluster, tuple(workers.memory), backend
+        if where != self._where or not all(map(team.holds, self._placed.values())):
+            self._placed, self._where = {}, None
+            self._partition = self._split(workers, backend)
+            placed = team.place(list(problem.arrays.values()), self._partition)
+            self._placed, self._where = dict(zip(problem.arrays, placed, strict=True)), where
+        inputs = [*self._placed.values(), *team.place(list(arrays.values()), self._partition)]
+        program = Solving(problem.system, backend, self._partition, (*self._placed, *arrays), **task)
+        job = Job(program, self._partition, backend, watcher=watcher)
+        (result, kept), value = team.run(job, inputs)
+        self._placed.setdefault("kept", kept)
+        return result, value
+
+    def _split(self, workers: Workers, backend: str) -> Partition:
+        system = self._problem.system
+        count = min(max(len(workers.memory), 1), math.prod(system.shape) // _SMALLEST_BLOCK + 1)
+        costs = (*[1] * (len(system.shape) - 1), 4)
+        partition = self._blocks or Partition.compact(system.shape, count, costs)
+        # The source and the result, four vectors, and then each level's two more and its matrix.
+        matrix = len(system.shape) * system.varies + system.masked
+        fields = 6 + (1.4 * (matrix + 2) if system.preconditioner == "multigrid" else matrix)
+        size = math.ceil(fields * np.dtype(system.dtype).itemsize)
+        if is_on_device(backend) and workers.local:
+            from hpcarrays.graph.devices import device_memory
+
+            check_room(partition, size, workers, device_memory(backend))
+        else:
+            check_room(partition, size * (not is_on_device(backend)), workers)
+        return partition

@@ -1,0 +1,83 @@
+"""A survey's stores that an earlier release wrote still resume.
+
+Those in `stored/` are never made again: a new format gets a new folder beside them. Format 1's came
+from `survey(folder)` on one thread, stopped by an error once the second shot had its checkpoint of
+step 40.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import runs
+import waves
+import xarray as xr
+from hpcarrays.solvers.acoustic import Ricker, Shot, Solver, shooting
+
+import hpcarrays as ha
+
+STORED = Path(__file__).with_name("stored")
+VP = waves.model((6, 7), 10.0, 2000 + np.arange(42).reshape(6, 7) * 7 % 11 * 50)
+PULSE = xr.DataArray([0, 1, 3, 4, 3, 1, 0, -1, -3, -4, -3, -1, 0], {"time": np.arange(13) / 64})
+SHOTS = [
+    Shot({"x": 12.5, "z": 20}, {"x": [0, 35], "z": 10}),
+    Shot({"x": [40, 45], "z": 32.5}, {"x": [10, 30, 60], "z": 45}, PULSE),
+]
+
+
+def survey(folder, absorb=2, backend="auto", **options):
+    solver = Solver(Ricker(20, 0.0625), 0.14, None, 0.002, 4, absorb, True, backend=backend)
+    checkpoint = ha.Checkpoint(folder / "checkpoint", 40)
+    snapshots = ha.Snapshots(folder / "wavefields", 30)
+    return solver.forward(VP, SHOTS, checkpoint=checkpoint, snapshots=snapshots, **options)
+
+
+def assert_close(found, wanted):
+    """Another processor may have rounded otherwise."""
+    xr.testing.assert_allclose(found, wanted, rtol=0, atol=1e-5 * float(abs(wanted.pressure).max()))
+
+
+@pytest.fixture(params=["format-1"])
+def folder(request, tmp_path):
+    return shutil.copytree(STORED / request.param, tmp_path / "copy")
+
+
+@pytest.mark.parametrize("options", [{}, {"chunks": 4, "backend": "numpy"}])
+def test_both_stores_go_on(folder, tmp_path, monkeypatch, options):
+    wanted, firsts, advance = survey(tmp_path), [], shooting.StagedBlock.advance
+    finished = runs.contents(folder / "checkpoint" / "shot-0")
+    unwritten = xr.open_zarr(folder / "wavefields")["pressure"].isnull().any(["z", "x"])
+    assert unwritten.values.tolist() == [[0, 0, 0], [0, 0, 1]]
+
+    def counted(block, first, *args):
+        firsts.append(first)
+        return advance(block, first, *args)
+
+    monkeypatch.setattr(shooting.StagedBlock, "advance", counted)
+    assert_close(survey(folder, **options), wanted)
+    assert min(firsts) == 40
+    assert runs.contents(folder / "checkpoint" / "shot-0") == finished
+    assert_close(*(xr.open_zarr(each / "wavefields") for each in (folder, tmp_path)))
+
+
+def test_each_store_still_refuses_another_survey(folder):
+    with pytest.raises(ValueError, match="absorb = 2, and here it is 3"):
+        survey(folder, 3)
+    shutil.rmtree(folder / "checkpoint")
+    with pytest.raises(ValueError, match="another model, other shots or other settings"):
+        survey(folder, 3)
+
+
+def test_what_is_written_as_format_1_has_its_record(tmp_path):
+    """Or a release that reads format 1 would take it for damaged, or for another survey."""
+
+    def record(folder):
+        root = json.loads((folder / "checkpoint" / "shot-0" / "zarr.json").read_text())
+        found = root["attributes"]["hpcarrays_checkpoint"]
+        found["sha256"] = found["last"]["group"] = found["last"]["digests"] = "may differ"
+        return found, xr.open_zarr(folder / "wavefields").attrs
+
+    survey(tmp_path)
+    assert record(tmp_path) == record(STORED / "format-1")
