@@ -74,7 +74,11 @@ class RoundPlan:
     """
 
     def __init__(
-        self, rounds: Sequence[Sequence[Access]], boxes: Mapping[str, Box], partition: Partition, periodic: Collection[int] = ()
+        self,
+        rounds: Sequence[Sequence[Access]],
+        boxes: Mapping[str, Box],
+        partition: Partition,
+        periodic: Collection[int] = (),
     ) -> None:
         self.partition, self._boxes, self._periodic = partition, list(boxes.values()), periodic
         self._read: list[list[list[Span]]] = []  # by axis, position and field

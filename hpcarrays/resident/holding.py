@@ -31,7 +31,12 @@ class HeldBlock:
     """It has room for any of `rounds`."""
 
     def __init__(
-        self, seat: Seat, scheme: Scheme, engine: Engine, partition: Partition, rounds: Sequence[Round]
+        self,
+        seat: Seat,
+        scheme: Scheme,
+        engine: Engine,
+        partition: Partition,
+        rounds: Sequence[Round],
     ) -> None:
         self.seat, self.scheme, self.engine, self.partition = seat, scheme, engine, partition
         self.space, index = open_space(engine.name), partition.index(seat.link.rank)
@@ -91,7 +96,9 @@ class HeldBlock:
             stored = self.fields[numbered[field]]
             read = stored.piece.view(plan.room(index, field) & stored.live)
             shifts = skew.images(piece.box, read.box, scheme.shape, scheme.periodic)
-            return [(Piece(piece.box.shift(s), piece.data), read) for s in shifts if itself or any(s)]
+            return [
+                (Piece(piece.box.shift(s), piece.data), read) for s in shifts if itself or any(s)
+            ]
 
         leaving = [(self.fields[numbered[i]].piece, piece) for i, piece in exchange.outgoing]
         for i in dtypes if scheme.periodic else ():

@@ -1,4 +1,4 @@
-"""Copying a field from the blocks that have its cells to those that want them, on any partitions."""
+"""Copying a field from the blocks that have its cells to those that want them."""
 
 from __future__ import annotations
 

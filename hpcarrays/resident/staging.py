@@ -48,7 +48,9 @@ class StagedBlock(HeldBlock):
         self.depth = int(seat.collectives.all_reduce(min(mine, _DEEPEST), np.minimum))
         # A lone block reads in any round what it does in one cycle.
         steps = self.depth if len(partition) > 1 or scheme.periodic else len(phases)
-        super().__init__(seat, scheme, engine, partition, [scheme.operations(n, steps) for n in phases])
+        super().__init__(
+            seat, scheme, engine, partition, [scheme.operations(n, steps) for n in phases]
+        )
 
         self.sampled = {name: p.within(self.box) for name, p in scheme.series(Sampling).items()}
         columns = {name: len(points.cells) for name, points in scheme.series(Deposit).items()}
@@ -95,8 +97,7 @@ def _choose_depth(seat: Seat, scheme: Scheme, engine: Engine, partition: Partiti
     # How much wider the box of a step is than that of the next, along each axis.
     boxes = skew.needed([each.access for _, each in scheme.operations(0, 2)], middle)
     reach = [
-        max(1, *(n - 1 for n in along)) / 2
-        for along in zip(*(b.shape for b in boxes), strict=True)
+        max(1, *(n - 1 for n in along)) / 2 for along in zip(*(b.shape for b in boxes), strict=True)
     ]
     cut = [
         (size, r * min(count - 1, 2))

@@ -28,7 +28,12 @@ class SweptBlock(HeldBlock):
     """It can outlive its run: `reseat` puts it in the next. `scheme.cycle` has the `sweeps`."""
 
     def __init__(
-        self, seat: Seat, scheme: Scheme, backend: str, partition: Partition, sweeps: Mapping[str, Sweep]
+        self,
+        seat: Seat,
+        scheme: Scheme,
+        backend: str,
+        partition: Partition,
+        sweeps: Mapping[str, Sweep],
     ) -> None:
         self._sweeps = sweeps
         self._rounds = {name: [(0, each) for each in s.operations] for name, s in sweeps.items()}
@@ -74,4 +79,6 @@ class SweptBlock(HeldBlock):
 
 def _folded(totals: list[Total], parts: np.ndarray) -> Totals:
     sums, largest = parts.sum(0).tolist(), parts.max(0, initial=0).tolist()
-    return {t: most if t.largest else all_ for t, all_, most in zip(totals, sums, largest, strict=True)}
+    return {
+        t: most if t.largest else all_ for t, all_, most in zip(totals, sums, largest, strict=True)
+    }

@@ -90,7 +90,9 @@ class Stage:
     def access(self) -> Access:
         program = self.update.program
         reads = dict(zip(self.fields, _reaches(program), strict=True))
-        return Access(self.region, reads, () if self.totals else self.fields[: len(program.outputs)])
+        return Access(
+            self.region, reads, () if self.totals else self.fields[: len(program.outputs)]
+        )
 
 
 def stencil_over(function: Callable[[Any], Any], names: Sequence[str]) -> Stencil:
@@ -100,7 +102,10 @@ def stencil_over(function: Callable[[Any], Any], names: Sequence[str]) -> Stenci
         return function(dict(zip(names, args, strict=True)))
 
     parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names]
-    vars(spread)["__signature__"], spread.__name__ = inspect.Signature(parameters), function.__name__
+    vars(spread)["__signature__"], spread.__name__ = (
+        inspect.Signature(parameters),
+        function.__name__,
+    )
     return Stencil(spread)
 
 
@@ -121,9 +126,13 @@ def _bound(
     untyped = program_of(stencil)
     update = bind(untyped, dict.fromkeys(fields, dtype), dict(numbers), range(untyped.ndim))
     program = update.program
-    nodes = (replace(n, field=n.field - totals) if isinstance(n, Read) else n for n in program.nodes)
+    nodes = (
+        replace(n, field=n.field - totals) if isinstance(n, Read) else n for n in program.nodes
+    )
     names, dtypes = program.fields[totals:], program.dtypes[totals:]
-    return replace(update, program=replace(program, nodes=tuple(nodes), fields=names, dtypes=dtypes))
+    return replace(
+        update, program=replace(program, nodes=tuple(nodes), fields=names, dtypes=dtypes)
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,7 +218,9 @@ class Transfer:
         return self.rows(box).shift([each.start for each in self.maps])
 
     def sources(self, box: Box) -> Box:
-        read = (m.sources[slice(*span)] for m, span in zip(self.maps, self.rows(box).spans, strict=True))
+        read = (
+            m.sources[slice(*span)] for m, span in zip(self.maps, self.rows(box).spans, strict=True)
+        )
         return Box.of_spans((int(r.min()), int(r.max()) + 1) if r.size else (0, 0) for r in read)
 
 

@@ -184,10 +184,10 @@ def _warn(plan: Plan) -> None:
     for what in ("source", "receiver") if plan.grid.free_surface else ():
         depths = (getattr(firing, f"{what}s")[:, 0] for firing in plan.firings)
         on_it = (shot for shot, cells in enumerate(depths) if cells.min() < 1e-6)
-        if (shot := next(on_it, None)) is not None:
+        if (number := next(on_it, None)) is not None:
             found.append(
-                f"A {what} of shot {shot} is on the free surface, where the pressure is zero, so "
-                "it gives nothing. Put it below."
+                f"A {what} of shot {number} is on the free surface, where the pressure is zero, "
+                "so it gives nothing. Put it below."
             )
     for message in found:
         warnings.warn(message, stacklevel=_USER)

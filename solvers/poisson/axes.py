@@ -53,7 +53,9 @@ class Axis:
 
     @property
     def conductances(self) -> Any:
-        return np.divide(self.size > 1, self.intervals, np.zeros(self.size), where=self.intervals > 0)
+        return np.divide(
+            self.size > 1, self.intervals, np.zeros(self.size), where=self.intervals > 0
+        )
 
     def on_span(self, values: Any) -> Any:
         return values[np.arange(*self.span) % self.size]
@@ -84,7 +86,9 @@ class Coarsening:
         ends = np.flatnonzero(np.diff(gaps <= longest, prepend=False, append=False))
         for first, stop in ends.reshape(-1, 2):
             # An interval that was left over at one end goes first, or it would stay for ever.
-            going[first + (gaps[stop - 1] < 0.999 * gaps[first] and not (stop - first) % 2) : stop : 2] = True
+            going[
+                first + (gaps[stop - 1] < 0.999 * gaps[first] and not (stop - first) % 2) : stop : 2
+            ] = True
         return cls(fine, np.flatnonzero(~going))
 
     @property
@@ -92,7 +96,9 @@ class Coarsening:
         fine = self.fine
         intervals = np.add.reduceat(fine.intervals, self.kept) * (len(self.kept) > 1)
         taps = (self.kept[:, None] + [-1, 0, 1]) % fine.size
-        return Axis(intervals, (fine.widths[taps] * self._shares()).sum(1), fine.held, fine.periodic)
+        return Axis(
+            intervals, (fine.widths[taps] * self._shares()).sum(1), fine.held, fine.periodic
+        )
 
     def up(self) -> AxisMap:
         """Interpolation."""
@@ -133,7 +139,9 @@ class Coarsening:
 
     def _to_kept(self, weights: Any) -> AxisMap:
         low, high = self.fine.span
-        return AxisMap(0, self.kept, np.clip(self.kept[:, None] + [-1, 0, 1], low, high - 1), weights)
+        return AxisMap(
+            0, self.kept, np.clip(self.kept[:, None] + [-1, 0, 1], low, high - 1), weights
+        )
 
 
 def coarsenings(axes: Sequence[Axis], fewest: int) -> list[list[Coarsening]]:

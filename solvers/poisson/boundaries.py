@@ -61,15 +61,21 @@ def evaluate_on(function: Any, coordinates: Mapping[Any, Any], what: str) -> Any
 def _parse_pair(rules: Any, dim: Hashable) -> tuple[Condition, Condition]:
     pair = list(rules) if isinstance(rules, tuple | list) else [rules] * 2
     if len(pair) != 2:
-        raise BadValueError(f"The boundary along {dim} has {len(pair)} conditions. Give one or two.")
+        raise BadValueError(
+            f"The boundary along {dim} has {len(pair)} conditions. Give one or two."
+        )
     pair = [rule.lower() if isinstance(rule, str) else rule for rule in pair]
     for rule in pair:
-        if not (isinstance(rule, Dirichlet | Neumann) or (isinstance(rule, str) and rule == "periodic")):
+        if not (
+            isinstance(rule, Dirichlet | Neumann) or (isinstance(rule, str) and rule == "periodic")
+        ):
             kind = BadValueError if isinstance(rule, str) else BadTypeError
             shown = repr(rule) if np.isscalar(rule) else type(rule).__name__
             raise kind(
                 f"The boundary along {dim} is {shown}. Use Dirichlet(g), Neumann(g) or 'periodic'."
             )
     if pair.count("periodic") == 1:
-        raise BadValueError(f"{dim} is periodic at one end only. Make it so at both, or at neither.")
+        raise BadValueError(
+            f"{dim} is periodic at one end only. Make it so at both, or at neither."
+        )
     return pair[0], pair[1]

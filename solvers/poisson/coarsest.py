@@ -60,7 +60,9 @@ class Coarsest:
     def _faces(self, along: int) -> Any:
         if self._layout.form.varies:
             return self._read(f"T{along}", self.box)
-        factors = [a.conductances if i == along else a.widths for i, a in enumerate(self._layout.axes)]
+        factors = [
+            a.conductances if i == along else a.widths for i, a in enumerate(self._layout.axes)
+        ]
         return functools.reduce(np.multiply.outer, factors)
 
     def _read(self, name: str, box: Box) -> Any:

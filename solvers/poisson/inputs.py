@@ -39,7 +39,9 @@ class Problem:
         By their names in `Data`, in that order of axes, with sizes of 1 where they broadcast.
     """
 
-    def __init__(self, f: Any, boundary: Any, coefficient: Any, mask: Any, preconditioner: Any) -> None:
+    def __init__(
+        self, f: Any, boundary: Any, coefficient: Any, mask: Any, preconditioner: Any
+    ) -> None:
         require_graphs()
         self.grid = grid = _parse_grid(f)
         longest = int(np.argmax(grid.shape)) if grid.shape[-1] < _SHORT_ROW else grid.ndim - 1
@@ -92,7 +94,9 @@ class Problem:
         array = self._on_grid(mask, "mask", kinds="biuf")
         plain, whole = compute(((array == 0) | (array == 1)).all(), array.all())
         if not plain:
-            raise BadValueError("mask has values besides 0 and 1. Give booleans, as from notnull().")
+            raise BadValueError(
+                "mask has values besides 0 and 1. Give booleans, as from notnull()."
+            )
         if not whole:
             self.arrays["mask"] = array != 0
         return not whole
@@ -124,7 +128,9 @@ class Problem:
             g = g.drop_vars(dim, errors="ignore")
         elif callable(g):
             places = [v[there] if d == dim else v for d, v in coordinates.items()]
-            g = evaluate_on(g, dict(zip(grid.dims, np.ix_(*places), strict=True)), name.capitalize())
+            g = evaluate_on(
+                g, dict(zip(grid.dims, np.ix_(*places), strict=True)), name.capitalize()
+            )
         elif shape == grid.shape:
             g = g[(*[slice(None)] * axis, there)]
         elif shape == (*grid.shape[:axis], *grid.shape[axis + 1 :]):
@@ -156,7 +162,7 @@ class Problem:
 def _parse_grid(f: Any) -> xr.DataArray:
     if not is_labelled(f):
         raise BadTypeError(
-            f"f must be an xarray.DataArray whose coordinates are the nodes, not {type(f).__name__}."
+            f"f must be an xarray.DataArray, with the nodes as coordinates, not {type(f).__name__}."
         )
     if not 2 <= f.ndim <= 3 or min(f.shape) < 2 or len(set(f.dims)) < f.ndim:
         raise BadValueError(
@@ -182,7 +188,8 @@ def _coordinates(grid: xr.DataArray) -> dict[Hashable, Any]:
         if (bad := ~(np.isfinite(steps) & (steps > 0))).any():
             at = int(bad.argmax())
             raise BadValueError(
-                f"The coordinate {dim} goes from {values[at]:g} to {values[at + 1]:g} at index {at}. "
-                "It must be finite, and rise or fall throughout: sort it, and drop repeated nodes."
+                f"The coordinate {dim} goes from {values[at]:g} to {values[at + 1]:g} at index "
+                f"{at}. It must be finite, and rise or fall throughout: sort it, and drop "
+                "repeated nodes."
             )
     return found

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import xarray as xr
 from dask.utils import format_bytes
+from distributed.system import MEMORY_LIMIT
 
 from hpcarrays.cli.options import parse_assignment, parse_dim, parse_sizes
 from hpcarrays.errors import BadValueError, TooLargeError
@@ -64,10 +64,10 @@ def _intervals(text: str | None, ndim: int | None) -> tuple[int, ...]:
 def _reference(intervals: Sequence[int], dtype: str) -> Job:
     """u = ln(1 + p), where p is the product of the coordinates."""
     least = math.prod(n + 1 for n in intervals) * np.dtype(dtype).itemsize * _LEAST_ARRAYS
-    if least > (memory := psutil.virtual_memory().total):
+    if least > MEMORY_LIMIT:
         raise TooLargeError(
             f"{'×'.join(map(str, intervals))} intervals need over {format_bytes(least)}, and this "
-            f"machine has {format_bytes(memory)} of memory. Use fewer --intervals."
+            f"machine has {format_bytes(MEMORY_LIMIT)} of memory. Use fewer --intervals."
         )
     dims = "zyx"[-len(intervals) :]
     nodes = {dim: np.linspace(0, 3, n + 1) for dim, n in zip(dims, intervals, strict=True)}

@@ -33,7 +33,12 @@ class Level:
     """Once its matrix's own cells are written, `descend_to` makes the levels below it."""
 
     def __init__(
-        self, seat: Seat, layout: Layout, backend: str, partition: Partition, sweeps: dict[str, Sweep]
+        self,
+        seat: Seat,
+        layout: Layout,
+        backend: str,
+        partition: Partition,
+        sweeps: dict[str, Sweep],
     ) -> None:
         self.block = SweptBlock(seat, layout.scheme(sweeps), backend, partition, sweeps)
         self.fields, self._layout, self._sweeps = self.block.fields, layout, sweeps
@@ -65,7 +70,9 @@ class Level:
             self._below = Coarsest(below, block.space, block.engine.alignment)
 
         for sweep in ("coarsen", "down", "up"):
-            for operation, box in zip(self._sweeps[sweep].operations, block.boxes(sweep), strict=True):
+            for operation, box in zip(
+                self._sweeps[sweep].operations, block.boxes(sweep), strict=True
+            ):
                 if isinstance(operation, Transfer):
                     self._join(operation, box)
         block.run("coarsen")
@@ -115,6 +122,7 @@ class Level:
         if name in self._ends and name not in self._moves:
             block, below = self.block, self._next
             grid = below.shape, below.periodic, below.dtype
-            self._moves[name] = Regrouping(block.seat, block.space, *self._ends[name], *grid)
+            source, target = self._ends[name]
+            self._moves[name] = Regrouping(block.seat, block.space, source, target, *grid)
         if name in self._moves:
             self._moves[name]()

@@ -53,7 +53,9 @@ class Data:
         """Remove a singular problem's imbalance, and return it."""
         parts = [(self._box, self._part("f", self._box))]
         parts += [(side, self._flux(side, *where)) for side, where in self._sides(held=False)]
-        mine = np.sum([[self._integral(box, g(v)) for g in (np.positive, np.abs)] for box, v in parts], 0)
+        mine = np.sum(
+            [[self._integral(box, g(v)) for g in (np.positive, np.abs)] for box, v in parts], 0
+        )
         net, gross = self._block.seat.collectives.all_reduce(mine, np.add).tolist()
         imbalance = float(abs(net) / (gross or 1))
         if imbalance >= TOLERATED_IMBALANCE and not forced:
@@ -61,8 +63,8 @@ class Data:
             raise BadValueError(
                 f"With no Dirichlet side, the source and the fluxes must add up to zero. They add "
                 f"up to {net * system.length ** len(system.axes):.4g}, an imbalance of "
-                f"{imbalance:.3g}, and {TOLERATED_IMBALANCE:g} is tolerated. Mend the data, or pass "
-                "balance=True to subtract its mean from f."
+                f"{imbalance:.3g}, and {TOLERATED_IMBALANCE:g} is tolerated. Mend the data, or "
+                "pass balance=True to subtract its mean from f."
             )
         self._block.set(shift=net / self._system.volume)
         return imbalance

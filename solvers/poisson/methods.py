@@ -41,7 +41,7 @@ class OneSweep:
     """With no preconditioner or Jacobi's, an iteration is one pass over three vectors.
 
     The next r·z is predicted from this iteration's products, which gives β at once, and is computed
-    anew for the next α (Chen and Carson, 2020).
+    anew for the next step's length.
     """
 
     correction = "p"
@@ -72,7 +72,7 @@ class OneSweep:
 
 
 class WithMultigrid:
-    """p·Ap comes from z·Az, before p is made (Chronopoulos and Gear, 1989).
+    """p·Ap comes from z·Az, before p is made, as in Chronopoulos and Gear's form.
 
     Near the end, a second all-reduce looks at the residual early, and so saves the last cycle.
     """
@@ -81,6 +81,7 @@ class WithMultigrid:
 
     def __init__(self, finest: Level) -> None:
         self._finest, self._block = finest, finest.block
+        self._sums: dict[str, float] = {}
 
     def start(self, scale: float) -> None:
         self._scale, self._rz, self._curvature = scale, math.inf, 0.0
@@ -101,9 +102,11 @@ class WithMultigrid:
     def look(self, closely: bool) -> Progress:
         more = {} if closely else self._finest.finish_cycle()
         self._sums = sums = self._block.combined(self._own | more)
-        return Progress(math.sqrt(sums["rr"]) / self._scale, self._alpha * sums["top"] / self._scale)
+        return Progress(
+            math.sqrt(sums["rr"]) / self._scale, self._alpha * sums["top"] / self._scale
+        )
 
     def _sweep(self, alpha: float, beta: float) -> None:
         self._block.set(alpha=alpha, beta=beta, step=alpha / self._scale)
         self._alpha, self._own = alpha, self._block.run("down")
-        self._sums: dict[str, float] = {}
+        self._sums = {}

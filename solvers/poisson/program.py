@@ -68,10 +68,14 @@ class Solving:
 
     def _set_up(self, seat: Seat, given: dict[str, Any]) -> Level:
         system = self.system
-        below = coarsenings(system.axes, MOST_NODES) if system.preconditioner == "multigrid" else [[]]
+        below = (
+            coarsenings(system.axes, MOST_NODES) if system.preconditioner == "multigrid" else [[]]
+        )
         form = Form(len(system.axes), system.varies, system.masked, finest=True)
         layout = Layout(system.axes, form, system.dtype, below[0])
-        sweeps = layout.finest_sweeps(system.preconditioner == "jacobi", system.singular, 1 / system.k)
+        sweeps = layout.finest_sweeps(
+            system.preconditioner == "jacobi", system.singular, 1 / system.k
+        )
         finest = Level(seat, layout, self.backend, self.partition, sweeps)
         Data(finest.block, system, given).load_matrix()
         finest.descend_to(below[1:])

@@ -34,7 +34,10 @@ class Session:
         self._lock = threading.Lock()
 
     def run(
-        self, arrays: Mapping[str, Any], watcher: Callable[[Any], None] = lambda _: None, **task: Any
+        self,
+        arrays: Mapping[str, Any],
+        watcher: Callable[[Any], None] = lambda _: None,
+        **task: Any,
     ) -> tuple[Placed, Any]:
         """`task` are the last fields of `Solving`."""
         with self._lock:
@@ -52,7 +55,9 @@ class Session:
             placed = team.place(list(problem.arrays.values()), self._partition)
             self._placed, self._where = dict(zip(problem.arrays, placed, strict=True)), where
         inputs = [*self._placed.values(), *team.place(list(arrays.values()), self._partition)]
-        program = Solving(problem.system, backend, self._partition, (*self._placed, *arrays), **task)
+        program = Solving(
+            problem.system, backend, self._partition, (*self._placed, *arrays), **task
+        )
         job = Job(program, self._partition, backend, watcher=watcher)
         (result, kept), value = team.run(job, inputs)
         self._placed.setdefault("kept", kept)

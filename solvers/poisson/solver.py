@@ -131,7 +131,11 @@ class Solver:
             placed, ((residuals, failure), imbalance) = self._session.run(arrays, watcher, **task)
         u = placed.lazy() if placed.homes or isinstance(arrays["f"], da.Array) else _whole(placed)
         if not isinstance(self._meta, np.ndarray):
-            u = da.map_blocks(_to_gpu, u, meta=self._meta) if isinstance(u, da.Array) else _to_gpu(u)
+            u = (
+                da.map_blocks(_to_gpu, u, meta=self._meta)
+                if isinstance(u, da.Array)
+                else _to_gpu(u)
+            )
         history = xr.DataArray(residuals, {"iteration": np.arange(len(residuals))})
         result = xr.Dataset({"u": problem.labelled(u), "residual": history})
         result.attrs["iterations"] = len(residuals) - 1
@@ -143,7 +147,7 @@ class Solver:
 
     @property
     def operator(self) -> LinearOperator:
-        """A, for SciPy, on vectors that are ravelled as `f` is. At held nodes it is the identity."""
+        """A, for SciPy, on vectors ravelled as `f` is. At held nodes it is the identity."""
         return self._as_operator("apply")
 
     @property
@@ -178,7 +182,7 @@ class Solver:
         for name, value in (("rtol", rtol), ("step_tol", 1 if step_tol is None else step_tol)):
             if isinstance(value, bool) or not isinstance(value, numbers.Real):
                 raise BadTypeError(f"{name} must be a number, not {value!r}.")
-            if not 0 < value < math.inf and (name, value) != ("rtol", 0):
+            if not 0 < float(value) < math.inf and (name, float(value)) != ("rtol", 0):
                 raise BadValueError(f"{name} must be positive and finite, not {value}.")
         system = self._problem.system
         usual = 500 if system.preconditioner == "multigrid" else 2000 + 100 * sum(system.shape)

@@ -20,7 +20,7 @@ from hpcarrays.stencils.schemes import stencil_over
 from hpcarrays.stencils.stencil import Stencil
 
 _SATURATION = 2.0
-"""A sink is at most a node's conductances over this. A stronger one would pin a whole coarse cell."""
+"""A sink is at most a node's conductances over this. A stronger one would pin a coarse cell."""
 
 
 def _stencil(*names: str, matrix: bool = True) -> Callable[[Any], Callable[..., Stencil]]:

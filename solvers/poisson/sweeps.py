@@ -19,6 +19,7 @@ from .stencils import Form, chebyshev_weights
 BELOW = "below_"
 """Before a field's name, that field of the next level."""
 
+_SMOOTHINGS = 2  # An even number, so that they end in z.
 _NUMBERS = ("source", "shift", "scale", "alpha", "beta", "step", "mean")
 _TOTALS = {name: Total(name) for name in ("rr", "rz", "pAp", "zAp", "ApMAp", "zAz", "sum")}
 _TOTALS["top"] = Total("top", largest=True)
@@ -72,7 +73,7 @@ class Layout:
         if not self.coarsening:
             steps = form.descend(), form.move_and_turn(jacobi), form.products(jacobi)
             return sweeps | {"iterate": Sweep(tuple(map(stage, steps)), ("p", "r"))}
-        # An iteration's updates share a sweep with the cycle's first half, and its products the second.
+        # An iteration's updates go with the cycle's first half, and its products with the second.
         cycle = self.cycle_sweeps()
         updates = map(stage, (form.turn_and_move(), form.descend(), form.sizes()))
         cycle["down"] = Sweep((*updates, *cycle["down"].operations), ("p", "z", "r"))
@@ -81,8 +82,10 @@ class Layout:
 
     def cycle_sweeps(self) -> dict[str, Sweep]:
         form, stage = self.form, self._stage
-        omegas = chebyshev_weights(form.ndim, DEGREE[not form.finest])
-        turns = [{"new": "tz"[i % 2], "old": "zt"[i % 2], "omega": w} for i, w in enumerate(omegas)]
+        omegas = chebyshev_weights(form.ndim, _SMOOTHINGS)
+        turns: list[dict[str, Any]] = [
+            {"new": "tz"[i % 2], "old": "zt"[i % 2], "omega": w} for i, w in enumerate(omegas)
+        ]
         smoothing = [stage(form.smoothing(), **turn) for turn in turns]
         down = [each.down() for each in self.coarsening]
         first = stage(form.first_smoothing(), **turns[0])
@@ -111,7 +114,3 @@ class Layout:
     def _transfer(self, field: str, other: str, maps: Sequence[AxisMap]) -> Transfer:
         region = (all_nodes if field[0] == "T" else unknown_nodes)(self.axes)
         return Transfer(field, BELOW + other, tuple(maps), region, down=field != "z")
-
-
-import os
-DEGREE = eval(os.environ.get("DEG", "2, 2"))

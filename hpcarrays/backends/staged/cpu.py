@@ -94,7 +94,10 @@ class CpuEngine:
 
     def _cuts(self, works: Sequence[Work], threads: int) -> list[Any]:
         """For planes, rows and cells: where each work's tiles start, and the last one's end."""
-        accesses, whole = [work.access for work in works], hull(work.box for work in works if work.box.size)
+        accesses, whole = (
+            [work.access for work in works],
+            hull(work.box for work in works if work.box.size),
+        )
         tables = []
         for axis, size in enumerate(tile_shape_for(whole.shape, self._itemsize, threads)):
             (start, stop), last = whole.spans[axis], axis == len(whole.start) - 1

@@ -47,7 +47,9 @@ def build_stage(
     return program, cache.load(source, identifier(program.name), compiler).stage
 
 
-def _write(program: Program, along_rows: tuple[bool, ...], largest: tuple[bool, ...], target: Target) -> str:
+def _write(
+    program: Program, along_rows: tuple[bool, ...], largest: tuple[bool, ...], target: Target
+) -> str:
     dtype = program.dtypes[0]
     lanes = target.vector_bytes // np.dtype(dtype).itemsize
     names = [f"f{i}_{identifier(name)}" for i, name in enumerate(program.fields)]
@@ -111,7 +113,9 @@ class _Loop:
                     names.append(f"c{position}")
             for field, output in enumerate(program.outputs):
                 if largest:
-                    last.append(f"{'RAISE' if largest[field] else 'ADD'}(total{field}, {names[output]});")
+                    last.append(
+                        f"{'RAISE' if largest[field] else 'ADD'}(total{field}, {names[output]});"
+                    )
                     continue
                 old = self._read(field, plane, 0, 0)
                 last.append(f"STORE({self._pointer(field, plane, 0)}, {names[output]}, {old});")

@@ -36,7 +36,7 @@ class GpuEngine:
         adds_up = any(getattr(each, "totals", ()) for step in scheme.cycle for each in step)
         if (adds_up or scheme.dtype == "float64") and not device.has_float64:
             raise UnavailableError(
-                f"{device.name} lacks float64, which this needs. Use another device, or backend='cpu'."
+                f"{device.name} lacks float64, which this needs. Use another, or backend='cpu'."
             )
         self.alignment = 128 // np.dtype(scheme.dtype).itemsize
         self._threads = min(256, device.group_threads)
@@ -58,7 +58,9 @@ class GpuEngine:
                 else:
                     launches.append(launch := self._stage(held, operation, box))
                     if operation.totals:
-                        adding.append((launch, rows * len(names) + names.index(operation.totals[0])))
+                        adding.append(
+                            (launch, rows * len(names) + names.index(operation.totals[0]))
+                        )
                         rows += launch[1]
         totals = DeviceMessage(device, 8 * rows * len(names))
         if adding:
@@ -86,7 +88,10 @@ class GpuEngine:
 
     def _transfer(self, held: Holdings, transfer: Transfer, box: Box) -> _Launch:
         if transfer not in self._given:
-            fields, maps = [held.fields[n] for n in transfer.ends], map_tables(transfer, self._dtype)
+            fields, maps = (
+                [held.fields[n] for n in transfer.ends],
+                map_tables(transfer, self._dtype),
+            )
             tables = [upload(self._device, table).memory for each in maps for table in each[2:]]
             numbers = map(np.int64, (*(each.start for each in maps), transfer.down))
             memory = [field.memory for field in fields]

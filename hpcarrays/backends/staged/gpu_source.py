@@ -29,7 +29,9 @@ def points_source(dtype: str, dialect: str, threads: int) -> str:
     )
 
 
-def stage_source(program: Program, dialect: str, threads: int, largest: tuple[bool, ...] = ()) -> str:
+def stage_source(
+    program: Program, dialect: str, threads: int, largest: tuple[bool, ...] = ()
+) -> str:
     """The kernel `stage`, for a `prepared` program. `largest` has the kind of each total."""
     fields = [f"f{i}_{identifier(name)}" for i, name in enumerate(program.fields)]
     queued: list[list[int]] = [[] for _ in fields]

@@ -34,7 +34,9 @@ class NumpyEngine:
             for box in parts:
                 if isinstance(operation, Stage):
                     columns = {names.index(total): total.largest for total in operation.totals}
-                    calls.append(functools.partial(_run_stage, held, operation, box, totals, columns))
+                    calls.append(
+                        functools.partial(_run_stage, held, operation, box, totals, columns)
+                    )
                 elif isinstance(operation, Transfer):
                     calls.append(functools.partial(_run_transfer, held, operation, box))
                 elif isinstance(operation, Deposit):
@@ -87,7 +89,9 @@ class NumpyEngine:
         return run
 
 
-def _run_stage(held: Holdings, stage: Stage, box: Box, totals: Any, columns: dict[int, bool]) -> None:
+def _run_stage(
+    held: Holdings, stage: Stage, box: Box, totals: Any, columns: dict[int, bool]
+) -> None:
     fields = [held.fields[name] for name in stage.fields]
     results = evaluate_update(stage.update, lambda i, offset: fields[i].view(box.shift(offset)))
     for (column, largest), result in zip(columns.items(), results, strict=False):
