@@ -6,6 +6,7 @@ stretched grids become more even from level to level, and a point smoother is en
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ class Axis:
 
     @classmethod
     def of(cls, intervals: Any, held: tuple[bool, bool], periodic: bool) -> Axis:
-        return cls(intervals, (intervals + np.roll(intervals, 1)) / 2, held, periodic)
+        return cls(intervals, (intervals + _before(intervals)) / 2, held, periodic)
 
     @property
     def size(self) -> int:
@@ -57,12 +58,21 @@ class Axis:
             self.size > 1, self.intervals, np.zeros(self.size), where=self.intervals > 0
         )
 
+    @property
+    def is_even(self) -> bool:
+        """Whether all unknown nodes have the same width, and the same interval on both sides."""
+        first, last = self.unknown
+        if last <= first or not (self.periodic or all(self.held)):
+            return False
+        inner = slice(None) if self.periodic else slice(1, -1)
+        return not (np.ptp(self.intervals[: inner.stop]) or np.ptp(self.widths[inner]))
+
     def on_span(self, values: Any) -> Any:
         return values[np.arange(*self.span) % self.size]
 
     def gaps(self) -> Any:
         """The interval that each node would leave if it went, or infinity if it must stay."""
-        gaps = self.intervals + np.roll(self.intervals, 1)
+        gaps = self.intervals + _before(self.intervals)
         if self.size == 2 and not any(self.held):
             # Both nodes become one, or their tie would hide all other axes from the smoother.
             return np.array([math.inf, 2 * self.intervals[0]])
@@ -91,47 +101,47 @@ class Coarsening:
             ] = True
         return cls(fine, np.flatnonzero(~going))
 
-    @property
+    @functools.cached_property
     def coarse(self) -> Axis:
         fine = self.fine
         intervals = np.add.reduceat(fine.intervals, self.kept) * (len(self.kept) > 1)
         taps = (self.kept[:, None] + [-1, 0, 1]) % fine.size
-        return Axis(
-            intervals, (fine.widths[taps] * self._shares()).sum(1), fine.held, fine.periodic
-        )
+        return Axis(intervals, (fine.widths[taps] * self._shares).sum(1), fine.held, fine.periodic)
 
     def up(self) -> AxisMap:
         """Interpolation."""
         nodes, count = np.arange(*self.fine.span), len(self.kept)
         periods, places = np.divmod(nodes, self.fine.size)
         before = np.searchsorted(self.kept, places, "right") - 1 + periods * count
-        ahead = self._ahead()[places]
+        ahead = self._ahead[places]
         sources = np.stack([before, before + (ahead > 0)], 1)
         return AxisMap(int(nodes[0]), nodes, sources, np.stack([1 - ahead, ahead], 1))
 
     def down(self) -> AxisMap:
         """Its transpose."""
-        return self._to_kept(self._shares())
+        return self._to_kept(self._shares)
 
     def faces_down(self) -> AxisMap:
         """For conductances along this axis: a linear function keeps its energy."""
         fine, kept = self.fine, self.kept
         after = np.append(np.diff(kept), fine.size - kept[-1]) > 1
-        first = np.where(after, self._ahead()[(kept + 1) % fine.size], 1)
+        first = np.where(after, self._ahead[(kept + 1) % fine.size], 1)
         squares = np.stack([0 * first, first**2, (1 - first) ** 2], 1)
         return self._to_kept(squares * (len(kept) > 1))
 
+    @functools.cached_property
     def _ahead(self) -> Any:
         """Each node's share of the next kept one."""
         intervals = self.fine.intervals
-        before = np.roll(intervals, 1)
+        before = _before(intervals)
         ahead = before / np.maximum(before + intervals, np.finfo(float).tiny)
         ahead[self.kept] = 0
         return ahead * (len(self.kept) > 1)
 
+    @functools.cached_property
     def _shares(self) -> Any:
         """Each kept node's share in the node before it, in itself and in the one after."""
-        size, ahead = self.fine.size, self._ahead()
+        size, ahead = self.fine.size, self._ahead
         gone = np.ones(size, bool)
         gone[self.kept] = False
         before, after = (self.kept - 1) % size, (self.kept + 1) % size
@@ -162,3 +172,7 @@ def all_nodes(axes: Sequence[Axis]) -> Box:
 
 def unknown_nodes(axes: Sequence[Axis]) -> Box:
     return Box.of_spans(axis.unknown for axis in axes)
+
+
+def _before(values: Any) -> Any:
+    return np.concatenate([values[-1:], values[:-1]])

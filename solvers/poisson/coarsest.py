@@ -15,7 +15,8 @@ from hpcarrays.stencils.schemes import Field
 from .axes import unknown_nodes
 from .sweeps import Layout
 
-MOST_NODES = 300
+MOST_NODES = 99
+"""OpenBLAS inverts a larger matrix on threads, which then spin for 0.1 s beside the kernels."""
 
 
 class Coarsest:

@@ -51,7 +51,7 @@ class Problem:
         weakest, strongest = self._read_coefficient(coefficient)
 
         conditions, coordinates = parse_boundary(boundary, grid.dims), _coordinates(grid)
-        gaps = [np.abs(np.diff(values)) for values in coordinates.values()]
+        gaps = [_intervals(values) for values in coordinates.values()]
         length, axes = min(float(each.min()) for each in gaps), []
         for axis, (pair, intervals) in enumerate(zip(conditions, gaps, strict=True)):
             wraps = pair[0] == "periodic"
@@ -175,6 +175,13 @@ def _parse_grid(f: Any) -> xr.DataArray:
     grid: xr.DataArray = f.copy(deep=False, data=np.broadcast_to(dtype(0), f.shape))
     grid.attrs, grid.encoding = {}, {}
     return grid
+
+
+def _intervals(nodes: Any) -> Any:
+    """Those that differ only by the nodes' rounding become equal."""
+    intervals = np.abs(np.diff(nodes))
+    rounding = min(4 * np.spacing(np.abs(nodes).max()), 1e-6 * intervals.min())
+    return np.full_like(intervals, intervals.mean()) if np.ptp(intervals) <= rounding else intervals
 
 
 def _coordinates(grid: xr.DataArray) -> dict[Hashable, Any]:

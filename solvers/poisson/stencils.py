@@ -81,7 +81,7 @@ class Form:
     @_stencil("p", "x", "r", "beta", "step")
     def move_and_turn(self, f: Any, jacobi: bool) -> Any:
         o = self.here
-        z = f["r"][o] / self._diagonal(f) if jacobi else f["r"][o]
+        z = f["r"][o] * (1 / self._diagonal(f)) if jacobi else f["r"][o]
         return z + f["beta"][o] * f["p"][o], f["x"][o] + f["step"][o] * f["p"][o]
 
     @_stencil("rr", "rz", "pAp", "zAp", "ApMAp", "top", "r", "p")
@@ -117,12 +117,12 @@ class Form:
 
     @_stencil("new", "r", "omega")
     def first_smoothing(self, f: Any) -> Any:
-        return f["omega"] * f["r"][self.here] / self._diagonal(f)
+        return f["r"][self.here] * (f["omega"] / self._diagonal(f))
 
     @_stencil("new", "old", "r", "omega")
     def smoothing(self, f: Any) -> Any:
         defect = f["r"][self.here] - self._apply(f, "old")
-        return f["old"][self.here] + f["omega"] * defect / self._diagonal(f)
+        return f["old"][self.here] + defect * (f["omega"] / self._diagonal(f))
 
     @_stencil("t", "z", "r")
     def defect(self, f: Any) -> Any:

@@ -54,7 +54,10 @@ class Layout:
         for number, axis in enumerate(self.axes):
             shape = [-1 if each == number else 1 for each in range(ndim)]
             for kind, values in (("g", axis.conductances), ("w", axis.widths)):
-                fields[f"{kind}{number}"] = Field(whole, axis.on_span(values).reshape(shape))
+                # What is the same along a row is worked out once for it, divisions too.
+                even = number == ndim - 1 and axis.is_even and not self.form.varies
+                values = values[1 % axis.size] if even else axis.on_span(values)
+                fields[f"{kind}{number}"] = Field(whole, values.reshape(shape))
         for name in _NUMBERS if self.form.finest else ():
             fields[name] = Field(whole, np.zeros((1,) * ndim))
         cycle = tuple(sweep.operations for sweep in sweeps.values())

@@ -7,6 +7,9 @@ import properties
 import pytest
 from hpcarrays.solvers.acoustic.scheme import Grid
 from hpcarrays.solvers.catalog import STENCILS
+from hpcarrays.solvers.poisson.axes import Axis, coarsenings
+from hpcarrays.solvers.poisson.stencils import Form
+from hpcarrays.solvers.poisson.sweeps import Layout
 
 from hpcarrays.backends.gpu.block import prepared
 from hpcarrays.backends.gpu.shapes import launch_shapes
@@ -82,11 +85,30 @@ def test_wave_stages_do_not_spill(order, dtype, architecture):
             assert is_in_registers(text), (ndim, program.name, text)
 
 
+@pytest.mark.parametrize(
+    ("ndim", "hard", "dtype", "architecture"),
+    [(2, False, "float32", "sm_80"), (3, False, "float64", "sm_90"), (3, True, "float64", "sm_80")],
+)
+def test_poisson_stages_do_not_spill(ndim, hard, dtype, architecture):
+    axes = [Axis.of(np.ones(8), (False, False), True)] * ndim
+    form = Form(ndim, varies=hard, masked=hard, finest=True)
+    sweeps = [
+        *Layout(axes, form, dtype, coarsenings(axes, 9)[0]).finest_sweeps(False, True, 1).values(),
+        *Layout(axes, form, dtype, ()).finest_sweeps(True, False, 1).values(),
+    ]
+    stages = [each for sweep in sweeps for each in sweep.operations if isinstance(each, Stage)]
+    kinds = {(s.update.program, tuple(total.largest for total in s.totals)) for s in stages}
+    assert len(kinds) >= 13
+    for program, largest in kinds:
+        source = gpu_source.stage_source(gpu_source.prepared(program), "cuda", 256, largest)
+        assert is_in_registers(text := report(source, architecture)), (program.name, text)
+
+
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_points_kernels_do_not_spill(dtype, architecture):
     text = report(gpu_source.points_source(dtype, "cuda", 64), architecture)
-    assert set(re.findall(r"\.entry (\w+)", text)) >= {"deposit", "sample"}
+    assert set(re.findall(r"\.entry (\w+)", text)) >= {"deposit", "sample", "transfer"}
     assert is_in_registers(text), text
 
 

@@ -18,15 +18,16 @@ from hpcarrays.backends.cpu.threads import CORES
 from hpcarrays.backends.cpu.tiling import cache_bytes
 from hpcarrays.backends.staged.cpu_source import build_driver, build_stage
 from hpcarrays.backends.staged.engine import Holdings, Work, totals_of
-from hpcarrays.backends.staged.points import map_tables, probes_in, shares_in
+from hpcarrays.backends.staged.points import map_tables, probes_in, shares_in, steady_runs
 from hpcarrays.backends.staged.storage import Stored, varying_axes
 from hpcarrays.layout import skew
 from hpcarrays.layout.box import hull
 from hpcarrays.stencils.schemes import Deposit, Operation, Sampling, Scheme, Stage, Transfer
 
 _ENDLESS = 2**60
-_WORK_PER_THREAD = 2**21  # cells times operations; less is done before another thread has woken
+_WORK_PER_THREAD = 2**20  # cells times operations; less is done before another thread has woken
 _LINE = 8  # words in a cache line
+_SEEN: set[tuple[Any, ...]] = set()  # Builds that are done, and so not worth waking threads for.
 
 
 class CpuEngine:
@@ -45,9 +46,12 @@ class CpuEngine:
             )
             for stage in stages
         }
-        builds: list[Callable[[], object]] = [lambda: build_driver(scheme.dtype, compiler)]
-        builds += [functools.partial(build_stage, *kind, compiler) for kind in {*kinds.values()}]
-        CORES.run(builds, min(os.cpu_count() or 1, 4))
+        builds = {(build_driver, scheme.dtype), *((build_stage, *kind) for kind in kinds.values())}
+        if new := builds - _SEEN:
+            CORES.run(
+                [functools.partial(*build, compiler) for build in new], min(os.cpu_count() or 1, 4)
+            )
+            _SEEN.update(new)
         self._driver = build_driver(scheme.dtype, compiler)
         self._built = {stage: build_stage(*kind, compiler) for stage, kind in kinds.items()}
         self._calls: dict[tuple[Operation, int], tuple[int, int, Any]] = {}
@@ -126,11 +130,14 @@ class CpuEngine:
             places = [word for name in operation.fields for word in _place(held.fields[name])]
             return _address(function), np.array([*places, *scalars.tolist()], np.int64)
         if isinstance(operation, Transfer):
-            maps = self._tables[operation] = tuple(map_tables(operation, dtype))
+            maps = map_tables(operation, dtype)
+            in_rows = steady_runs(maps[2], operation.down), maps[2].weights.T.copy()
+            self._tables[operation] = maps, in_rows
             words = [word for name in operation.ends for word in _place(held.fields[name])]
             for start, *tables in maps:
                 words += [start, len(tables[0]), *(table.ctypes.data for table in tables)]
-            return _address(self._driver.transfer), np.array([*words, operation.down], np.int64)
+            words += [*(table.ctypes.data for table in in_rows), operation.down]
+            return _address(self._driver.transfer), np.array(words, np.int64)
         field, key = held.fields[operation.field], (type(operation), operation.series)
         if isinstance(operation, Deposit):
             if key not in self._tables:
@@ -152,7 +159,7 @@ def tile_shape_for(shape: tuple[int, ...], itemsize: int, threads: int) -> tuple
     if threads == 1 and 4 * math.prod(shape) * itemsize <= cache_bytes():
         return shape
     if len(shape) == 2:
-        return 16, max(min(-(-shape[1] // threads), 8192 // itemsize), 512)
+        return 16, max(min(-(-shape[1] // threads) + 64, 8192 // itemsize), 512)
     cells = shape[2] if shape[2] * itemsize <= 4096 else 2048 // itemsize
     rows = min(cache_bytes() // (20 * cells * itemsize), -(-shape[1] // threads))
     return 4, max(rows, 8), cells

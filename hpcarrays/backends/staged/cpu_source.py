@@ -81,6 +81,7 @@ def _write(
 class _Loop:
     """The statements for a vector in each of `planes` planes, which share their loads.
 
+    Those in `head` are the same all along a row, and those in `body` are not.
     With `lanes`, a cell's neighbours in its row are shifted out of aligned vectors of that length.
     """
 
@@ -95,6 +96,7 @@ class _Loop:
     ) -> None:
         self._fields, self._along_rows, self._lanes = fields, along_rows, lanes
         self._defined: dict[str, str] = {}
+        self._moving: set[str] = set()
         copies, last = Builder(), []
         for plane in range(planes):
             moved: list[int] = []
@@ -107,8 +109,10 @@ class _Loop:
                 if isinstance(node, Read):
                     names.append(self._read(node.field, *node.offset))
                 elif isinstance(node, Apply):
-                    value = vector_operation(node, [names[arg] for arg in node.args])
-                    names.append(self._define(f"t{moved[-1]}", value, f"v{type_name(node.dtype)}"))
+                    args = [names[arg] for arg in node.args]
+                    value, kind = vector_operation(node, args), f"v{type_name(node.dtype)}"
+                    moves = not self._moving.isdisjoint(args)
+                    names.append(self._define(f"t{moved[-1]}", value, moves, kind))
                 else:
                     names.append(f"c{position}")
             for field, output in enumerate(program.outputs):
@@ -124,7 +128,9 @@ class _Loop:
                 if program.ndim == 3 and along_rows[field]:
                     front = self._pointer(field, plane + program.footprint(field).reach[0][1], 0)
                     last.append(f"__builtin_prefetch((char *){front} + {name}.row);")
-        self.planes, self.body = planes, [*self._defined.values(), *last]
+        self.planes = planes
+        self.head = [line for name, line in self._defined.items() if name not in self._moving]
+        self.body = [line for name, line in self._defined.items() if name in self._moving] + last
 
     def _pointer(self, field: int, z: int, y: int) -> str:
         place = self._fields[field]
@@ -134,18 +140,21 @@ class _Loop:
             value = f"MOVED({nearer}, {'-' * (sign < 0)}{place}.{'row' if y else 'plane'})"
         else:
             value = f"MOVED(row_{place}, {'x * sizeof(real)' if self._along_rows[field] else 0})"
-        return self._define(f"{place}_z{signed(z)}_y{signed(y)}", value, "pointer")
+        name = f"{place}_z{signed(z)}_y{signed(y)}"
+        return self._define(name, value, self._along_rows[field], "pointer")
 
     def _read(self, field: int, z: int, y: int, x: int) -> str:
         pointer = self._pointer(field, z, y)
         if not self._along_rows[field]:
-            return self._define(f"{pointer}_all", f"EACH_LANE(vector, *{pointer})")
+            return self._define(f"{pointer}_all", f"EACH_LANE(vector, *{pointer})", False)
         value = f"LOAD({pointer}, {x})"
         if self._lanes and (rest := x % self._lanes):
             low, high = (self._read(field, z, y, x - rest + more) for more in (0, self._lanes))
             value = f"SHIFTED({low}, {high}, {rest})"
-        return self._define(f"{pointer}_x{signed(x)}", value)
+        return self._define(f"{pointer}_x{signed(x)}", value, True)
 
-    def _define(self, name: str, value: str, kind: str = "vector") -> str:
+    def _define(self, name: str, value: str, moves: bool, kind: str = "vector") -> str:
+        if moves:
+            self._moving.add(name)
         self._defined.setdefault(name, f"const {kind} {name} = {value};")
         return name

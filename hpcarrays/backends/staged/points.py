@@ -76,6 +76,27 @@ def map_tables(transfer: Transfer, dtype: str) -> list[AxisMap]:
     return tables
 
 
+def steady_runs(along: AxisMap, down: bool) -> Any:
+    """For each row of a map from `map_tables`, where its run of steady rows ends, or else itself.
+
+    Going down, a steady row takes three cells in a line, two further on than the row before it.
+    Going up, steady rows come in pairs, which take a cell, and then that and the next.
+    """
+    first, count = along.sources[:, 0], len(along.sources)
+    shape, period = along.sources - first[:, None], 1 if down else 2
+    if down:
+        steady = (shape == [0, 1, 2]).all(1)
+    else:
+        steady = ~shape.any(1) & np.append((shape[1:, 1] == 1) & (first[1:] == first[:-1]), False)
+    ends = np.arange(count)
+    for phase in range(period):
+        rows, fits = ends[phase::period].copy(), steady[phase::period]
+        goes_on = fits & np.append(fits[1:] & (np.diff(first[rows]) == 1 + down), False)
+        last = np.minimum.accumulate(np.where(goes_on, count, rows)[::-1])[::-1]
+        ends[phase::period] = last + period * fits
+    return ends
+
+
 def _on_three_axes(values: Any, row: Any) -> Any:
     """In two dimensions a plane is a single row."""
     return np.ascontiguousarray(np.insert(values, 1, row, 1) if values.shape[1] == 2 else values)

@@ -55,6 +55,9 @@ void stage(const i64 start[3], const i64 stop[3], const Given *given, f64 *total
     {% for field in fields %}
             char *const row_{{ field }} = {{ field }}.origin + z * {{ field }}.plane + y * {{ field }}.row;
     {% endfor %}
+    {% for line in each.head %}
+            {{ line }}
+    {% endfor %}
             indices at = lanes;
             for (i64 x = first; x < end; x += LANES, at += LANES) {
                 const indices inside = (vu{{ widths[0] }})at < width;

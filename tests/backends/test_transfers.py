@@ -1,0 +1,87 @@
+"""Transfers between two grids, and totals, against dense matrices in NumPy."""
+
+import numpy as np
+import pytest
+from hpcarrays.solvers.poisson.axes import Axis, Coarsening
+
+import hpcarrays as ha
+from hpcarrays.backends.gpu.device import open_device
+from hpcarrays.backends.staged import cpu
+from hpcarrays.backends.staged.storage import Stored
+from hpcarrays.graph.workers import Workers
+from hpcarrays.layout.box import Box
+from hpcarrays.layout.partition import Partition
+from hpcarrays.resident.sweeping import Sweep, SweptBlock
+from hpcarrays.resident.teams.team import Job, Result
+from hpcarrays.resident.teams.threads import ThreadTeam
+from hpcarrays.stencils.schemes import Field, Scheme, Stage, Total, Transfer
+
+TOTALS = {"total": Total("total"), "top": Total("top", largest=True)}
+
+
+def coarsening(rng, size):
+    """Long runs in which every other node goes, between others in which none does."""
+    intervals = rng.uniform(0.8, 1.2, size) * np.where(rng.random(size) < 0.03, 9, 1)
+    intervals[-1] = 0
+    return Coarsening.within(Axis.of(intervals, (False, False), False), 3)
+
+
+def interpolation(each):
+    nodes = np.append(0, np.cumsum(each.fine.intervals[:-1]))
+    return np.transpose([np.interp(nodes, nodes[each.kept], u) for u in np.eye(len(each.kept))])
+
+
+def times(matrices, array):
+    for matrix in matrices:
+        array = np.tensordot(array, matrix, (0, 1))
+    return array
+
+
+@pytest.mark.parametrize("backend", ["cpu", "numpy", "opencl", "cuda"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("shape", [(9, 77), (5, 2301), (6, 11, 130)], ids=str)
+def test_down_and_up_and_totals(monkeypatch, shape, dtype, backend):
+    if backend in ("opencl", "cuda"):
+        try:
+            open_device(backend)
+        except ha.HpcArraysError as error:
+            pytest.skip(str(error))
+    monkeypatch.setattr(cpu, "_WORK_PER_THREAD", 1)
+    rng, grid, here = np.random.default_rng(len(shape)), Box.of_shape(shape), (0,) * len(shape)
+    along = [coarsening(rng, size) for size in shape]
+    coarse, start = Box.of_shape([len(each.kept) for each in along]), rng.normal(size=shape)
+
+    @ha.stencil
+    def sizes(total, top, u):
+        return u[here] ** 2, abs(u[here])
+
+    sweeps = {
+        "down": Sweep((Transfer("u", "below", tuple(c.down() for c in along), grid, True),)),
+        "up": Sweep(
+            (
+                Transfer("u", "below", tuple(c.up() for c in along), grid, False),
+                Stage.of(sizes, TOTALS | {"u": "u"}, grid, dtype),
+            )
+        ),
+    }
+    scheme = Scheme(shape, dtype, {"u": Field(grid)}, tuple(s.operations for s in sweeps.values()))
+    partition = Partition.whole(shape)
+
+    def program(seat, _):
+        block = SweptBlock(seat._replace(threads=2), scheme, backend, partition, sweeps)
+        with block.space.lane(True):
+            below = block.fields["below"] = Stored.allocate(
+                block.space, Field(coarse), coarse, dtype, block.engine.alignment, 0
+            )
+        block.write("u", grid, start)
+        block.run("down")
+        totals = block.combined(block.run("up"))
+        views = below.view(coarse), block.own("u").data
+        return Result([], (*(np.array(block.space.to_host(view)) for view in views), totals))
+
+    _, (below, u, totals) = ThreadTeam(Workers.current()).run(Job(program, partition, backend), [])
+    matrices, close = list(map(interpolation, along)), 500 * np.finfo(dtype).eps
+    wanted = times([matrix.T for matrix in matrices], start)
+    np.testing.assert_allclose(below, wanted, rtol=0, atol=20 * close)
+    np.testing.assert_allclose(u, start + times(matrices, wanted), rtol=0, atol=20 * close)
+    assert totals == pytest.approx({"total": (u**2).sum(dtype=float), "top": abs(u).max()}, 1e-12)
