@@ -1,14 +1,15 @@
-"""Stencils and waves on a GPU, against the card's copy bandwidth, CuPy slicing and Numba CUDA.
+"""Stencils and solvers on a GPU, against the card's copy bandwidth, CuPy slicing and Numba CUDA.
 
 python benchmarks/gpu.py
 """
 
+import contextlib
 import functools
 import importlib.util
 
 import cupy
 import numpy as np
-from hpcarrays.solvers import acoustic
+from hpcarrays.solvers import acoustic, poisson
 from hpcarrays.solvers.catalog import STENCILS
 from peers import numpy_step
 from timing import header, row, side_by_side
@@ -135,9 +136,43 @@ def measure_wave(side=488, steps=1000, backend="cuda"):
     row("a wave shot", "`forward`", f"{rate / 1e9:.0f}", f"{rate / bound:.2f}×", "")
 
 
+def measure_poisson(side=8193, count=500, backend="cuda"):
+    """In float64. A plain iteration reads and writes three vectors."""
+    if not importlib.util.find_spec("xarray"):
+        row("Poisson", "`solve`", "skipped: xarray is not installed", "", "")
+        return
+    import xarray as xr
+
+    nodes = np.linspace(0, 1, side)
+    exact = xr.DataArray(np.outer(*[nodes * (1 - nodes)] * 2), dict.fromkeys("yx", nodes))
+    f = 2 * (exact.y * (1 - exact.y) + exact.x * (1 - exact.x))
+    solvers = [poisson.Solver(f, preconditioner=p, backend=backend) for p in ("multigrid", None)]
+    field, spare = cupy.zeros(f.size), cupy.zeros(f.size)
+
+    def copies():
+        for _ in range(3 * PEER_STEPS):
+            spare.data.copy_from_device_async(field.data, field.nbytes)
+
+    def whole():
+        return solvers[0].solve(f, rtol=1e-7, progress=False)
+
+    def plain():
+        with contextlib.suppress(poisson.ConvergenceError):
+            solvers[1].solve(f, maxiter=count, progress=False)
+
+    assert abs(whole()["u"] - exact).max() < 1e-7
+    plain()
+    seconds = side_by_side({run: waited(run) for run in (copies, plain, whole)}, REPEATS)
+    bound, rate = f.size * PEER_STEPS / seconds[copies], f.size * count / seconds[plain]
+    row("Poisson", "three copies, as one iteration", f"{bound / 1e9:.0f}", "1.00×", "")
+    row("Poisson", "plain CG", f"{rate / 1e9:.0f}", f"{rate / bound:.2f}×", "")
+    row("Poisson", "a whole solve by multigrid", f"{f.size / seconds[whole] / 1e9:.2f}", "", "")
+
+
 if __name__ == "__main__":
     header("stencil", "how", "GCell/s", "of the one-step bound", "aim")
     for name, case in CASES.items():
         measure(name, *case)
     cupy.get_default_memory_pool().free_all_blocks()
     measure_wave()
+    measure_poisson()

@@ -22,11 +22,13 @@ PYTEST = [sys.executable, "-m", "pytest", "-q", "-rsf", "--tb=short", "-p", "no:
 ON_CUDA = [
     *(f"tests/gpu/test_{name}.py" for name in ("kernels", "cupy", "resident", "waves")),
     "tests/backends/test_schemes.py",
+    "tests/backends/test_transfers.py",
+    *["tests/solvers/poisson/test_against_direct.py"] * bool(importlib.util.find_spec("xarray")),
     "-m",
     "",
     "-k",
 ]
-CHECKED = "cuda and (launch_shape or high_order or staging or cupy_in or cube)"
+CHECKED = "cuda and (launch_shape or high_order or staging or cupy_in or cube or totals)"
 OPTIONAL = ("pytest", "cuda", "dask_cuda", "xarray", "zarr")
 SANITIZER = ["compute-sanitizer", "--error-exitcode", "1", "--tool"]
 
@@ -41,10 +43,10 @@ PARTS = [
     ("Tests", ["GPU", "pytest"], 230, [*PYTEST, *ON_CUDA, "cuda"]),
     ("Benchmarks", ["GPU"], 150, [sys.executable, "benchmarks/gpu.py"]),
     (
-        "Wave kernels in NVRTC",
+        "Solver kernels in NVRTC",
         ["pytest", "cuda"],
         40,
-        [*PYTEST, "tests/gpu/test_nvrtc.py", "-k", "wave or points"],
+        [*PYTEST, "tests/gpu/test_nvrtc.py", "-k", "wave or poisson or points"],
     ),
     (
         "Resident runs over NCCL",

@@ -23,6 +23,7 @@ def blocks(page, language):
         "docs/simulations.md",
         "docs/solvers.md",
         "docs/waves.md",
+        "docs/poisson.md",
     ],
 )
 def test_examples_print_what_the_page_shows(page, capsys, monkeypatch, tmp_path):

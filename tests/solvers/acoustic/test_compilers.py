@@ -10,7 +10,7 @@ import scripts
 pytestmark = pytest.mark.slow
 
 SCRIPT = """
-    import numpy as np, waves
+    import numpy as np, poisson_cases, waves
     vp = waves.rough((9, 11, 37))
     shot = waves.scattered(vp)
     for dtype in ("float32", "float64"):
@@ -20,6 +20,11 @@ SCRIPT = """
         np.testing.assert_allclose(found, wanted, rtol=0, atol=scale)
         split = waves.traces(vp, shot, chunks={"x": 13}, backend="cpu", **settings)
         np.testing.assert_array_equal(split, found)
+
+    case = poisson_cases.random_case(0, (35, 70), ["DN", "periodic"], False, False, False)
+    result = case.solve(backend="cpu")
+    case.check(result)
+    assert result.attrs["iterations"] == case.solve(backend="numpy").attrs["iterations"]
 """
 
 
@@ -29,14 +34,14 @@ def check(folder, *compiler):
     assert list(folder.glob("kernels/*.so"))
 
 
-def test_waves_built_by_ziglang(tmp_path):
+def test_solvers_built_by_ziglang(tmp_path):
     pytest.importorskip("ziglang")
     check(tmp_path, sys.executable, "-m", "ziglang", "cc")
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="names x86 processors")
 @pytest.mark.parametrize("flag", ["-mno-avx512f", "-march=x86-64"])
-def test_waves_on_narrower_vectors(tmp_path, flag):
+def test_solvers_on_narrower_vectors(tmp_path, flag):
     (wrapper := tmp_path / "cc").write_text(f'#!/bin/sh\nexec cc "$@" {flag}\n')
     wrapper.chmod(0o700)
     check(tmp_path, wrapper)
