@@ -10,7 +10,9 @@ from distributed import Client, LocalCluster
 def kernel_cache(tmp_path_factory):
     """Every run builds its kernels anew, and leaves the user's cache alone."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HPCARRAYS_CACHE", str(tmp_path_factory.mktemp("kernels")))
+        own = tmp_path_factory.getbasetemp()
+        shared = own.parent if own.name.startswith("popen-gw") else own  # as xdist names it
+        patch.setenv("HPCARRAYS_CACHE", str(shared / "kernels"))
         yield
 
 

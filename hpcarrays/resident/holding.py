@@ -20,7 +20,7 @@ from hpcarrays.layout.box import Box
 from hpcarrays.layout.partition import Partition
 from hpcarrays.resident.exchange import Exchange
 from hpcarrays.resident.teams.team import Seat
-from hpcarrays.stencils.schemes import Operation, Scheme
+from hpcarrays.stencils.schemes import Operation, Scheme, Transfer
 
 Call = Callable[[], Any]
 Round = Sequence[tuple[int, Operation]]
@@ -120,10 +120,12 @@ class HeldBlock:
         """Each operation, where this block must do it. That may be nowhere."""
         accesses = [each.access for _, each in operations]
         boxes = [a.region for a in accesses] if self.alone else skew.needed(accesses, self.box)
-        return [
-            Work(each, step, box, [box] * bool(box.size))
-            for (step, each), box in zip(operations, boxes, strict=True)
-        ]
+        works = []
+        for (step, each), box in zip(operations, boxes, strict=True):
+            if isinstance(each, Transfer) and not each.targets(box).size:
+                box = Box(box.start, box.start)  # A thin block may hold no node of a coarser grid.
+            works.append(Work(each, step, box, [box] * bool(box.size)))
+        return works
 
     def prepare(self, works: Sequence[Work], exchanged: Collection[str]) -> list[Call]:
         """The work that needs no halo, and then the rest if there can be any."""

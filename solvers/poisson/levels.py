@@ -108,7 +108,7 @@ class Level:
             return
         near = transfer.targets(box) if transfer.down else transfer.sources(box)
         copy = own = None
-        if near.size and box.size:
+        if box.size:
             with block.space.lane(True):
                 dtype, alignment = self._layout.dtype, block.engine.alignment
                 stored = Stored.allocate(block.space, Field(near), near, dtype, alignment, 0)

@@ -64,7 +64,7 @@ class Data:
                 f"With no Dirichlet side, the source and the fluxes must add up to zero. They add "
                 f"up to {net * system.length ** len(system.axes):.4g}, an imbalance of "
                 f"{imbalance:.3g}, and {TOLERATED_IMBALANCE:g} is tolerated. Mend the data, or "
-                "pass balance=True to subtract its mean from f."
+                "pass balance=True (--balance) to subtract its mean from f."
             )
         self._block.set(shift=net / self._system.volume)
         return imbalance

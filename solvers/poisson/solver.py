@@ -231,6 +231,8 @@ def _to_gpu(array: Any) -> Any:
 @contextlib.contextmanager
 def _watching(progress: _Progress, goal: Goal) -> Iterator[Callable[[Any], None]]:
     """The bar counts the residual's decades."""
+    if not (callable(progress) or isinstance(progress, bool | None)):
+        raise BadTypeError(f"progress must be True, False, None or a function, not {progress!r}.")
     if callable(progress):
         yield lambda report: progress(*report)
         return

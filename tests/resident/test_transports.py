@@ -20,6 +20,7 @@ from distributed import Client, LocalCluster, Security
 import hpcarrays as ha
 
 ADDRESSES = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+ADDRESSES["worker_dashboard_address"] = "127.0.0.1:0"
 KINDS = ["mpi"] if "PMI_SIZE" in os.environ else ["threads", "tcp", "tls", "inproc", "nccl"]
 
 

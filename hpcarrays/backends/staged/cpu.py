@@ -46,7 +46,8 @@ class CpuEngine:
             )
             for stage in stages
         }
-        builds = {(build_driver, scheme.dtype), *((build_stage, *kind) for kind in kinds.values())}
+        builds: set[tuple[Any, ...]] = {(build_stage, *kind) for kind in kinds.values()}
+        builds.add((build_driver, scheme.dtype))
         if new := builds - _SEEN:
             CORES.run(
                 [functools.partial(*build, compiler) for build in new], min(os.cpu_count() or 1, 4)

@@ -204,7 +204,7 @@ def test_stores_of_another_survey_are_refused(tmp_path, steps, message, vp, shot
 def test_a_damaged_checkpoint_is_refused(tmp_path, steps, array):
     checkpoint = ha.Checkpoint(tmp_path, 64)
     steps += ["stop", 1]
-    with pytest.raises(InterruptedError):
+    with pytest.raises(InterruptedError), dask.config.set({"hpcarrays.steps-per-exchange": 64}):
         SOLVER.forward(VP, SHOTS[0], checkpoint=checkpoint)
     shutil.rmtree(next(tmp_path.glob(f"shot-0/step-64-*/{array}/c")))
     with pytest.raises(OSError, match=f"damaged: {array} is not what was written"):

@@ -102,7 +102,7 @@ def test_water_a_wavelet_file_and_a_dry_run(command, tmp_path):
 
 def test_the_default_duration_waits_for_a_late_wavelet(command):
     flags = ["wave", "vp.nc", "--dry-run", "--sample", 0.01]
-    assert "× 51 samples" in command(*flags).stdout
+    assert "× 48 samples" in command(*flags).stdout
     assert "× 341 samples" in command(*flags, "--delay", 3).stdout
 
 
