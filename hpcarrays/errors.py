@@ -50,3 +50,9 @@ class NonFiniteError(HpcArraysError, FloatingPointError):
 
 class Interrupted(HpcArraysError, RuntimeError):
     """A run that a signal stopped, once its checkpoint was written."""
+
+
+class OutOfTime(Interrupted):
+    """The signal was a batch system's warning. A job that ends with `STATUS` is to be requeued."""
+
+    STATUS = 75  # EX_TEMPFAIL

@@ -89,6 +89,12 @@ class Script:
             pytest.fail(f"The script hangs:\n{self.output}")
 
 
+def need(present, what):
+    """A user's machine may lack it. CI's must not."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"This needs {what}.")
+
+
 def run(folder, source, *args, ok=True, **options):
     with Script(folder, source, *args, **options) as script:
         assert (script.end() == 0) == ok, script.output

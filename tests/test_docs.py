@@ -37,7 +37,8 @@ def test_examples_print_what_the_page_shows(page, capsys, monkeypatch, tmp_path)
 @pytest.mark.parametrize("ranks", [0, 2])
 def test_the_cluster_script_prints_what_the_page_shows(tmp_path, ranks):
     (script,), (shown,) = (blocks("docs/clusters.md", kind) for kind in ("python", "text"))
-    assert scripts.run(tmp_path, script, ranks=ranks) == shown
+    dashboard, output = scripts.run(tmp_path, script, ranks=ranks).split("\n", 1)
+    assert (dashboard.partition(":")[0], output) == ("Dashboard", shown)
 
 
 def test_the_wave_job_runs(command, tmp_path):

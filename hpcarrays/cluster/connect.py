@@ -5,20 +5,28 @@ from __future__ import annotations
 import faulthandler
 import importlib
 import os
-from typing import TYPE_CHECKING
+import sys
+from typing import TYPE_CHECKING, Any
 
-from hpcarrays.errors import BadTypeError, BadValueError, DeadlineError, UnavailableError
+import dask
+
+from hpcarrays.cluster.allocation import is_in_slurm, launched_ranks, local_rank
+from hpcarrays.errors import BadValueError, OutOfTime, UnavailableError
 from hpcarrays.layout.axes import whole_number
+from hpcarrays.resident.signals import remember_time_warning
 
 if TYPE_CHECKING:
     from distributed import Client
+    from distributed.deploy import Cluster
 
 _MOST_LOCAL_WORKERS = 1024
-_LAUNCHER_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
 
 
 def connect(
-    address: str | None = None, workers: int | None = None, threads: int | None = None
+    address: str | os.PathLike[str] | Cluster | None = None,
+    workers: int | None = None,
+    threads: int | None = None,
+    gpus: int | bool | None = None,
 ) -> Client:
     """A `distributed.Client`, which becomes the default. Closing it ends what it started.
 
@@ -29,44 +37,71 @@ def connect(
     Parameters
     ----------
     address
-        Of a scheduler that is running already.
+        Of a scheduler that is running already; or its file; or a cluster object, such as
+        dask-jobqueue's. By default, the setting `hpcarrays.address`.
     workers
-        How many processes to start; by default one, with all cores. With an address, how many to
-        wait for.
+        How many processes to start; by default one for each GPU, or else one with all cores. With
+        an address, how many to wait for.
     threads
         For each worker. By default the cores are shared out.
+    gpus
+        How many of each node's to use, or True for all. By default all, if CuPy is installed.
     """
+    workers = dask.config.get("hpcarrays.workers", None) if workers is None else workers
     if workers is not None:
         workers = whole_number(workers, "workers", 1)
     if threads is not None:
         threads = whole_number(threads, "threads", 1)
+    if gpus is not None and not isinstance(gpus, bool):
+        gpus = whole_number(gpus, "gpus")
+    address = address_setting() if address is None else address
+    if is_in_slurm():
+        _prepare_for_the_time_limit()
+
     if address is not None:
-        return _join(address, workers, threads)
-    if ranks := _launched_ranks():
-        if workers not in (None, ranks):
-            raise BadValueError(
-                f"workers is {workers}, but the launcher started {ranks} ranks, and each is a "
-                "worker. Leave workers out."
-            )
-        _wait_for_every_rank_to_reach_connect()
-        from hpcarrays.cluster.mpi import start_under_mpi
-
-        return start_under_mpi(ranks, threads)
-    if (workers or 1) > _MOST_LOCAL_WORKERS:
+        client = _join(address, workers, threads, gpus)
+    elif ranks := launched_ranks():
+        client = _on_ranks(ranks, workers, threads, gpus)
+    elif (workers or 1) > _MOST_LOCAL_WORKERS:
         raise BadValueError(f"workers is {workers:,}, past the limit of 1,024 on one machine.")
-    from hpcarrays.cluster.local import start_locally
+    else:
+        from hpcarrays.cluster.local import start_locally
 
-    return start_locally(workers or 1, threads)
+        client = start_locally(workers, threads, gpus)
+    from hpcarrays.cluster.dashboard import open_page
+
+    open_page(client)
+    return client
 
 
-def _launched_ranks() -> int:
-    """How many processes a launcher says that it started, or 0 without one."""
-    for name in _LAUNCHER_SIZES:
-        if name in os.environ:
-            return int(os.environ[name])
-    # A shell or a batch script is a step of one task too.
-    tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", 0))
-    return tasks if tasks > 1 else 0
+def address_setting() -> Any:
+    """Dask's own is what `dask_mpi.initialize` leaves."""
+    return dask.config.get("hpcarrays.address", None) or dask.config.get("scheduler-address", None)
+
+
+def _join(address: Any, workers: int | None, threads: int | None, gpus: int | None) -> Client:
+    from hpcarrays.cluster.joining import join
+
+    for name in ["threads"] * bool(threads) + ["gpus"] * (gpus is not None):
+        raise BadValueError(f"The workers at an address have their {name}. Leave {name} out.")
+    return join(address, workers)
+
+
+def _on_ranks(ranks: int, workers: int | None, threads: int | None, gpus: int | None) -> Client:
+    from hpcarrays.cluster.gpus import choose_gpus, take_gpu
+
+    if workers not in (None, ranks):
+        raise BadValueError(
+            f"workers is {workers}, but the launcher started {ranks} ranks, and each is a worker. "
+            "Leave workers out."
+        )
+    # Before MPI starts, since a library that knows CUDA reads the list of devices then.
+    devices = choose_gpus(gpus, ["cupy"])
+    device = take_gpu(devices, local_rank()) if devices else None
+    _wait_for_every_rank_to_reach_connect()
+    from hpcarrays.cluster.mpi import start_under_mpi
+
+    return start_under_mpi(ranks, threads, device, devices)
 
 
 def _wait_for_every_rank_to_reach_connect() -> None:
@@ -87,29 +122,19 @@ def _wait_for_every_rank_to_reach_connect() -> None:
         ) from None
     finally:
         faulthandler.cancel_dump_traceback_later()
+    if is_in_slurm():
+        remember_time_warning()  # MPICH has just taken that signal for itself.
 
 
-def _join(address: object, workers: int | None, threads: int | None) -> Client:
-    from distributed import Client
+def _prepare_for_the_time_limit() -> None:
+    """A script that stops at its checkpoint ends with the status that asks for a requeue."""
+    show = sys.excepthook
 
-    from hpcarrays.resident.teams.cluster import start_timeout
+    def end(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+        if isinstance(error, OutOfTime):
+            print(error, file=sys.stderr, flush=True)
+            sys.exit(OutOfTime.STATUS)
+        show(kind, error, traceback)
 
-    if not isinstance(address, str):
-        raise BadTypeError(f"address must be text, such as 'tcp://host:8786', not {address!r}.")
-    if threads:
-        raise BadValueError("The workers at an address have their threads. Leave threads out.")
-    try:
-        client = Client(address)
-    except (OSError, ValueError) as error:
-        raise UnavailableError(f"No scheduler answers at {address!r}: {error}") from None
-    try:
-        if workers:
-            client.wait_for_workers(workers, start_timeout())
-    except TimeoutError:
-        count = len(client.nthreads())
-        client.close()
-        raise DeadlineError(
-            f"{count} of {workers} workers came to {address} in {start_timeout():g} s. Look at "
-            "their logs, or raise hpcarrays.start-timeout."
-        ) from None
-    return client
+    sys.excepthook = end
+    remember_time_warning()

@@ -6,14 +6,16 @@ import logging
 import multiprocessing
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any
 
-from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 
-from hpcarrays.errors import UnavailableError
-from hpcarrays.resident.teams.worker import Hosting
+from hpcarrays.cluster.allocation import Place
+from hpcarrays.cluster.gpus import choose_gpus
+from hpcarrays.errors import BadValueError, UnavailableError
+from hpcarrays.resident.teams.cluster import start_timeout
 
 LOOPBACK = "127.0.0.1"
 
@@ -34,23 +36,52 @@ class OwningClient(Client):
                 end()
 
 
-def start_locally(workers: int, threads: int | None) -> Client:
+def start_locally(workers: int | None, threads: int | None, gpus: int | None) -> Client:
     if getattr(multiprocessing.current_process(), "_inheriting", False):
         # This is a worker, which has got here by importing the script. Its parent says so.
         sys.stdout.flush()
         os._exit(1)
+    devices, place = _devices(workers, gpus), Place.current()
+    count = workers or len(devices) or 1
+    options: dict[str, Any] = {
+        "n_workers": count,
+        "threads_per_worker": threads or max(place.allowed // count, 1),
+        "memory_limit": place.memory // count,
+        "host": LOOPBACK,
+        "dashboard_address": f"{LOOPBACK}:0",
+        "silence_logs": logging.ERROR,
+        "death_timeout": start_timeout(),
+    }
     try:
-        cluster = LocalCluster(
-            n_workers=workers,
-            threads_per_worker=threads or max(CPU_COUNT // workers, 1),
-            host=LOOPBACK,
-            dashboard_address=f"{LOOPBACK}:0",
-            silence_logs=logging.ERROR,
-            plugins=[Hosting()],
-        )
-    except RuntimeError as error:
+        cluster = _on_gpus(devices, options) if devices else LocalCluster(**options)
+    except (RuntimeError, TimeoutError) as error:
         raise UnavailableError(
             "The workers did not start. Each imports the script, so put connect() under "
             f'`if __name__ == "__main__":`. ({error})'
         ) from None
     return OwningClient(cluster, cluster.close)
+
+
+def _devices(workers: int | None, gpus: int | None) -> list[str]:
+    devices = choose_gpus(gpus, ["cupy", "dask_cuda"])
+    if not devices or (workers or 0) <= len(devices):
+        return devices[:workers]
+    problem = f"workers is {workers}, but each needs a GPU, and there are {len(devices)}."
+    if gpus:
+        raise BadValueError(f"{problem} Leave workers out.")
+    warnings.warn(f"{problem} They run on the processor. gpus=0 says so.", stacklevel=4)
+    return []
+
+
+def _on_gpus(devices: list[str], options: dict[str, Any]) -> Any:
+    try:
+        from dask_cuda import LocalCUDACluster
+
+        return LocalCUDACluster(",".join(devices), **options)
+    except (RuntimeError, TimeoutError):
+        raise
+    except Exception as error:  # NVML's errors have no base of their own that is always there.
+        raise UnavailableError(
+            f"dask-cuda cannot start on the GPUs {', '.join(devices)}: {error!r}. Check "
+            "nvidia-smi, or give gpus=0."
+        ) from None

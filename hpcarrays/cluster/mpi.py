@@ -11,28 +11,35 @@ import contextlib
 import logging
 import os
 import signal
-import socket
 import sys
 import threading
 import time
+import warnings
+from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any, NoReturn
 
-from dask.system import CPU_COUNT
+import dask
 from distributed import Client, Scheduler, SchedulerPlugin, Security, Worker
-from distributed.system import MEMORY_LIMIT
-from distributed.utils import get_ip
+from distributed.utils import get_ip, get_ip_interface
 from mpi4py import MPI
 
+from hpcarrays.cluster.allocation import Place, share_of
+from hpcarrays.cluster.gpus import OnGpu
+from hpcarrays.cluster.joining import await_workers
 from hpcarrays.cluster.local import LOOPBACK, OwningClient
 from hpcarrays.errors import UnavailableError
 from hpcarrays.resident.teams.cluster import start_timeout
+from hpcarrays.resident.teams.worker import Hosting
 
 _ENDING = 20.0  # seconds
 _used = threading.Event()
 
 
-def start_under_mpi(ranks: int, threads: int | None) -> Client:
+def start_under_mpi(
+    ranks: int, threads: int | None, gpu: str | None, gpus: Sequence[str]
+) -> Client:
+    """This rank has taken `gpu`, of the `gpus` that it sees."""
     world = MPI.COMM_WORLD
     if _used.is_set():
         raise UnavailableError(
@@ -47,26 +54,38 @@ def start_under_mpi(ranks: int, threads: int | None) -> Client:
     logging.getLogger("distributed").setLevel(logging.WARNING)
     if not _meet(start_timeout()):
         _abort(f"Not every rank reached connect() in {start_timeout():g} s.")
-    hosts, options = _share_out(threads)
+    host, options = _settle(threads, gpu, gpus)
     # The scheduler runs whatever it is sent, so only the job's ranks get these credentials.
     security = world.bcast(None if world.rank else Security.temporary())
     options |= {"security": security, "protocol": "tls", "dashboard_address": f"{LOOPBACK}:0"}
     if world.rank:
         _serve(options)
-    return _Leader(LOOPBACK if hosts == 1 else get_ip(), options).client
+    return _Leader(host, options).client
 
 
-def _share_out(threads: int | None) -> tuple[int, dict[str, Any]]:
-    """How many machines there are, and this rank's share of its own."""
-    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(CPU_COUNT))
-    places = MPI.COMM_WORLD.allgather((socket.gethostname(), cores))
-    here = [theirs for host, theirs in places if host == socket.gethostname()]
-    rivals = sum(not cores.isdisjoint(theirs) for theirs in here)
-    return len({host for host, _ in places}), {
-        "name": MPI.COMM_WORLD.rank,
-        "nthreads": threads or max(CPU_COUNT // rivals, 1),
-        "memory_limit": MEMORY_LIMIT // len(here),
-    }
+def _settle(
+    threads: int | None, gpu: str | None, gpus: Sequence[str]
+) -> tuple[str, dict[str, Any]]:
+    """Take this rank's share of its node. Returns where to listen, and the worker's options."""
+    world = MPI.COMM_WORLD
+    places, taken, seen = zip(*world.allgather((Place.current(), gpu, gpus)), strict=True)
+    share = share_of(world.rank, places, threads)
+    if share.cores:
+        os.sched_setaffinity(0, share.cores)
+    there = {(place.node, each) for place, some in zip(places, seen, strict=True) for each in some}
+    idle = there - {(place.node, each) for place, each in zip(places, taken, strict=True)}
+    if idle and not world.rank:
+        warnings.warn(f"{len(idle)} GPU(s) stay idle. Start a rank for each.", stacklevel=5)
+    options: dict[str, Any] = {"name": world.rank, "nthreads": share.threads}
+    options["memory_limit"] = share.memory
+    options["plugins"] = [Hosting(), *[OnGpu()] * bool(gpu)]
+    if interface := dask.config.get("hpcarrays.interface", None):
+        try:
+            options["host"] = get_ip_interface(interface)
+        except ValueError as error:
+            _abort(f"hpcarrays.interface cannot be used on {places[world.rank].host}: {error}")
+    alone = len({place.host for place in places}) == 1
+    return options.get("host") or (LOOPBACK if alone else get_ip()), options
 
 
 def _serve(options: dict[str, Any]) -> NoReturn:
@@ -76,7 +95,7 @@ def _serve(options: dict[str, Any]) -> NoReturn:
         async with Worker(address, death_timeout=start_timeout(), **options) as worker:
             await worker.finished()
 
-    address = MPI.COMM_WORLD.bcast(None)
+    address = _spread(None)
     # These reach every rank, and are for the script to answer.
     for number in (signal.SIGINT, signal.SIGUSR1):
         signal.signal(number, signal.SIG_IGN)
@@ -101,9 +120,9 @@ class _Leader(SchedulerPlugin):
         )
         self._thread.start()
         try:
-            address = MPI.COMM_WORLD.bcast(started.result())
+            address = _spread(started.result(start_timeout()))
             self.client = OwningClient(address, self._end, security=options["security"])
-            self.client.wait_for_workers(MPI.COMM_WORLD.size, start_timeout())
+            await_workers(self.client, MPI.COMM_WORLD.size, "the job's output")
         except Exception as error:
             _abort(f"The cluster did not start: {error!r}")
         atexit.register(self._at_exit)
@@ -117,7 +136,7 @@ class _Leader(SchedulerPlugin):
         shared = {key: options[key] for key in ("security", "protocol", "dashboard_address")}
         self._loop, self._over = asyncio.get_running_loop(), asyncio.Event()
         try:
-            async with Scheduler(host=host, port=0, dashboard=False, **shared) as scheduler:
+            async with Scheduler(host=host, port=0, dashboard=True, **shared) as scheduler:
                 scheduler.add_plugin(self)
                 async with Worker(scheduler.address, **options):
                     started.set_result(scheduler.address)
@@ -139,6 +158,14 @@ class _Leader(SchedulerPlugin):
     def _at_exit(self) -> None:
         self.client.close()
         _meet(_ENDING)
+
+
+def _spread(address: str | None) -> Any:
+    """Some libraries move a message only while its sender calls MPI. So rank 0 stays for it."""
+    address = MPI.COMM_WORLD.bcast(address)
+    if not _meet(start_timeout()):
+        _abort(f"Not every rank got the scheduler's address in {start_timeout():g} s.")
+    return address
 
 
 def _meet(seconds: float) -> bool:

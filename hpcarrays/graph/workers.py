@@ -21,6 +21,9 @@ from hpcarrays.layout.domain import Domain
 from hpcarrays.layout.partition import Index, Partition
 from hpcarrays.layout.placement import place
 
+GPU_MARK = "hpcarrays-gpu"
+"""The name of a plugin that says that its worker has a GPU."""
+
 _is_gpu_worker: weakref.WeakKeyDictionary[Any, dict[str, bool]] = weakref.WeakKeyDictionary()
 """Per client, what each of its workers has answered."""
 
@@ -76,12 +79,12 @@ class Workers:
         return self.cluster is None
 
     def have_gpus(self) -> bool:
-        """Whether all the workers are dask-cuda's. A GPU nearby is not enough."""
+        """Whether dask-cuda or `connect` gave each worker one. A GPU nearby is not enough."""
         if not self.memory:
             return False
         known = _is_gpu_worker.setdefault(self.cluster, {})
         if new := [address for address in self.memory if address not in known]:
-            known.update(self.cluster.run(_is_dask_cuda, workers=new, on_error="ignore"))
+            known.update(self.cluster.run(_has_gpu, workers=new, on_error="ignore"))
         return all(known.get(address, False) for address in self.memory)
 
     def split(self, domain: Domain) -> Partition:
@@ -134,8 +137,9 @@ def thread_count() -> int:
     return int(dask.config.get("num_workers", None) or CPU_COUNT)
 
 
-def _is_dask_cuda(dask_worker: Any) -> bool:
-    return any(type(p).__module__.startswith("dask_cuda") for p in dask_worker.plugins.values())
+def _has_gpu(dask_worker: Any) -> bool:
+    modules = (type(plugin).__module__ for plugin in dask_worker.plugins.values())
+    return GPU_MARK in dask_worker.plugins or any(name.startswith("dask_cuda") for name in modules)
 
 
 def _busiest(homes: dict[Index, Any]) -> int:

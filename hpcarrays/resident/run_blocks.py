@@ -25,7 +25,7 @@ from hpcarrays.layout.partition import Partition
 from hpcarrays.resident.blocks import check_room, parse_blocks
 from hpcarrays.resident.handle import Block, check_finished, own_part, padded
 from hpcarrays.resident.teams.recovery import persevere
-from hpcarrays.resident.teams.team import Job, Result, Seat, Team
+from hpcarrays.resident.teams.team import Job, Outline, Result, Seat, Team
 
 
 def run_blocks(
@@ -98,7 +98,9 @@ def run_blocks(
         cell_bytes = 2 * sum(a.dtype.itemsize for a in arrays) * np.prod(np.divide(wide, shape))
         check_room(partition, int(cell_bytes) * (backend != "cuda"), team.workers)
         each = _EachBlock(program, others, slots, kwargs, backend, domain, partition, edges_for)
-        return team.run(Job(each, partition, backend), team.place(arrays, partition))
+        outline = Outline(str(getattr(program, "__name__", "blocks")))
+        job = Job(each, partition, backend, outline=outline)
+        return team.run(job, team.place(arrays, partition))
 
     placed, (values, where, is_tuple) = persevere(attempt)
     for position, array in zip(where, placed, strict=True):

@@ -6,9 +6,12 @@ import signal
 import threading
 from typing import Any
 
+from hpcarrays.errors import Interrupted, OutOfTime
+
 _listening: list[Trap] = []
 _replaced: dict[int, Any] = {}
 _setting: list[Trap] = []
+_unheard: list[int] = []
 
 
 class Trap:
@@ -28,6 +31,8 @@ class Trap:
             _setting.append(self)
             for number in {signal.SIGTERM, signal.SIGUSR1} - _replaced.keys():
                 _replaced[number] = signal.signal(number, _hear)
+            while _unheard:
+                self.caught = _unheard.pop()
 
     def disarm(self) -> None:
         _listening.remove(self)
@@ -36,6 +41,24 @@ class Trap:
             while _replaced and not _setting:
                 number, handler = _replaced.popitem()
                 signal.signal(number, handler or signal.SIG_DFL)
+
+
+def remember_time_warning() -> None:
+    """Slurm sends SIGUSR1 once. If it comes between two runs, it is kept for the next."""
+    ours = signal.getsignal(signal.SIGUSR1) in (signal.SIG_DFL, None, _remember)
+    if ours and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGUSR1, _remember)
+
+
+def interruption(number: int, state: str) -> Interrupted:
+    """`state` names the checkpoint, and says what it holds."""
+    kind = OutOfTime if number == signal.SIGUSR1 else Interrupted
+    name = signal.Signals(number).name
+    return kind(f"{name} stopped the run. The checkpoint {state}: run again to go on.")
+
+
+def _remember(number: int, frame: object) -> None:
+    _unheard.append(number)
 
 
 def _hear(number: int, frame: object) -> None:

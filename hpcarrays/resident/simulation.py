@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import numbers
-import signal
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hpcarrays.backends.choice import check_backend, is_on_device, make_kernel
-from hpcarrays.errors import BadTypeError, BadValueError, Interrupted
+from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.graph.arguments import parse_arguments
 from hpcarrays.graph.arrays import is_in_memory, require_graphs
 from hpcarrays.graph.rounds import set_steps
@@ -22,7 +21,7 @@ from hpcarrays.layout.partition import Partition
 from hpcarrays.progress import bar
 from hpcarrays.resident.blocks import check_room, parse_blocks
 from hpcarrays.resident.course import Course, Ending, Goal, Position
-from hpcarrays.resident.signals import Trap
+from hpcarrays.resident.signals import Trap, interruption
 from hpcarrays.resident.storage.checkpoint import Checkpoint, last_saved, open_checkpoint
 from hpcarrays.resident.storage.identity import identify
 from hpcarrays.resident.storage.snapshots import (
@@ -32,7 +31,7 @@ from hpcarrays.resident.storage.snapshots import (
     stored_steps,
 )
 from hpcarrays.resident.teams.recovery import persevere
-from hpcarrays.resident.teams.team import Job, Placed, Team
+from hpcarrays.resident.teams.team import Job, Outline, Placed, Team
 from hpcarrays.stencils.stencil import Stencil, program_of
 from hpcarrays.stencils.stencil import stencil as as_stencil
 
@@ -196,7 +195,9 @@ class Simulation:
                 restores,
                 on_host=isinstance(self._metas[0], np.ndarray),
             )
-            results, ending = team.run(Job(course, partition, backend, trap, show), inputs)
+            name, cells = problem.update.program.name, problem.domain.box.size
+            outline = Outline(name, cells, self.step, goal.step)
+            results, ending = team.run(Job(course, partition, backend, trap, show, outline), inputs)
         self._placed = [*results, *inputs[self._updated * (not restores) :]]
         self._at, self._ending = ending.position, ending
 
@@ -236,10 +237,7 @@ class Simulation:
 
     def _stop_if(self, number: int) -> None:
         if number and self._checkpoint:
-            raise Interrupted(
-                f"{signal.Signals(number).name} stopped the run. The checkpoint "
-                f"{self._checkpoint.path} is at step {self.step:,}: run again to go on."
-            )
+            raise interruption(number, f"{self._checkpoint.path} is at step {self.step:,}")
 
     def _labelled(self, arrays: Sequence[Any]) -> xr.Dataset:
         return as_dataset(dict(zip(self._names, arrays, strict=False)), self._given.given)

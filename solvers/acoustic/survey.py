@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import signal
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,16 +12,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from hpcarrays.backends.choice import check_backend
-from hpcarrays.errors import Interrupted
 from hpcarrays.graph.rounds import steps_setting
 from hpcarrays.layout.box import Box
 from hpcarrays.layout.partition import Partition
 from hpcarrays.progress import bar
-from hpcarrays.resident.signals import Trap
+from hpcarrays.resident.signals import Trap, interruption
 from hpcarrays.resident.storage.checkpoint import Checkpoint
 from hpcarrays.resident.storage.snapshots import Snapshots, check_stores
 from hpcarrays.resident.teams.recovery import persevere
-from hpcarrays.resident.teams.team import Job, Placed, Team
+from hpcarrays.resident.teams.team import Job, Outline, Placed, Team
 
 from .labelling import as_gathers
 from .ledger import Ledger
@@ -126,7 +125,12 @@ class _Survey:
                 plan.grid, plan.steps, backend, partition, steps_setting(), assignments
             )
             batch = Partition(((1,) * len(shots), *blocks.chunks))
-            job = Job(program, batch, backend, self.trap, lambda at: show(done + len(shots) * at))
+            numbers = f"shot {shots[0] + 1:,}" + f" to {shots[-1] + 1:,}" * (len(shots) > 1)
+            title, cells = f"waves, {numbers} of {len(plan.shots):,}", math.prod(plan.grid.shape)
+            outline = Outline(title, len(shots) * cells, firsts[0], plan.steps)
+            job = Job(
+                program, batch, backend, self.trap, lambda at: show(done + len(shots) * at), outline
+            )
             results, name = team.run(job, [model])
             traces, endings = (placed.fetch()[: len(shots)] for placed in results)
         steps, signals, seconds = np.transpose(endings)
@@ -145,8 +149,8 @@ class _Survey:
     def _stop_if(self, number: int) -> None:
         if number and self._checkpoint:
             shots = len(self._plan.shots)
-            raise Interrupted(
-                f"{signal.Signals(number).name} stopped the run. The checkpoint "
+            raise interruption(
+                number,
                 f"{self._checkpoint.path} has {self.steps_done():,} of the "
-                f"{shots * self._plan.steps:,} steps of {shots:,} shot(s): run again to go on."
+                f"{shots * self._plan.steps:,} steps of {shots:,} shot(s)",
             )

@@ -15,7 +15,7 @@ from hpcarrays.graph.workers import Workers
 from hpcarrays.layout.partition import Partition
 from hpcarrays.resident.blocks import check_room, parse_blocks
 from hpcarrays.resident.teams.recovery import persevere
-from hpcarrays.resident.teams.team import Job, Placed, Team
+from hpcarrays.resident.teams.team import Job, Outline, Placed, Team
 
 from .inputs import Problem
 from .program import Solving
@@ -58,7 +58,10 @@ class Session:
         program = Solving(
             problem.system, backend, self._partition, (*self._placed, *arrays), **task
         )
-        job = Job(program, self._partition, backend, watcher=watcher)
+        goal, cells = program.goal, math.prod(problem.system.shape)
+        tolerance = goal.rtol if goal and goal.step_tol is None else None
+        outline = Outline(f"Poisson, {program.task}", cells, tolerance=tolerance)
+        job = Job(program, self._partition, backend, watcher=watcher, outline=outline)
         (result, kept), value = team.run(job, inputs)
         self._placed.setdefault("kept", kept)
         return result, value

@@ -1,4 +1,6 @@
+import json
 import socket
+import threading
 
 import dask
 import psutil
@@ -30,6 +32,18 @@ def test_an_address_is_joined_and_left_running(cluster):
         ha.connect(cluster.scheduler_address, workers=3)
 
 
+def test_a_scheduler_file_is_waited_for(cluster, tmp_path):
+    path, text = tmp_path / "scheduler.json", json.dumps({"address": cluster.scheduler_address})
+    with dask.config.set({"hpcarrays.start-timeout": "0.2s"}):
+        with pytest.raises(TimeoutError, match="for a scheduler to write"):
+            ha.connect(path)
+        with pytest.raises(ValueError, match="is not what"):
+            ha.connect(__file__)
+    threading.Timer(0.2, path.write_text, [text]).start()
+    with dask.config.set({"hpcarrays.address": str(path)}), ha.connect() as client:
+        assert client.scheduler.address == cluster.scheduler_address
+
+
 def test_an_address_where_nothing_answers():
     with socket.socket() as mine, dask.config.set({"distributed.comm.timeouts.connect": "0.3s"}):
         mine.bind(("127.0.0.1", 0))
@@ -43,6 +57,8 @@ def test_an_address_where_nothing_answers():
         ({"workers": 0}, "workers"),
         ({"workers": 10**6}, "limit"),
         ({"threads": "two"}, "threads"),
+        ({"gpus": -1}, "gpus"),
+        ({"address": "tcp://127.0.0.1:0", "gpus": 2}, "Leave gpus out"),
         ({"address": 8786}, "must be text"),
         ({"address": "tcp://127.0.0.1:0", "threads": 2}, "Leave threads out"),
     ],

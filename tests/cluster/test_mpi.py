@@ -4,6 +4,7 @@ import re
 import signal
 from pathlib import Path
 
+import everywhere
 import psutil
 import pytest
 import runs
@@ -24,21 +25,31 @@ def test_the_transport_suite(tmp_path):
     assert re.search(r"^\d\d passed(, \d+ warnings?)? in", output, re.MULTILINE), output
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("ranks", [1, 2, 4])
 def test_every_rank_works_and_one_runs_the_script(tmp_path, ranks):
     source = """
-        import sys, dask, runs, hpcarrays as ha
-        from distributed import Client
+        import sys, dask, psutil, runs, hpcarrays as ha
+        from distributed import Client, Security
         sys.stdout.write("before\\n")
         with ha.connect() as client:
-            print("workers", len(client.nthreads()))
+            print("workers", ha.run_blocks(lambda b, u: int(b.all_reduce(1)), runs.U))
+            ports = {c.laddr.port: c.laddr.ip for c in psutil.net_connections() if not c.raddr}
+            print("dashboard on", ports[client.scheduler_info()["services"]["dashboard"]])
             for name in ("auto", "dask"):
                 with dask.config.set({"hpcarrays.transport": name}):
                     print("over", ha.run_blocks(lambda b, u: b._seat.link.name, runs.U))
-            try:
-                Client(client.scheduler.address.replace("tls", "tcp"), timeout=1)
-            except OSError:
-                print("no entry without credentials")
+            print("quiet until here")
+            address, ours = client.scheduler.address, client.security.tls_ca_file
+            stranger = Security.temporary()
+            stranger.tls_ca_file = ours
+            for place, security in (
+                (address.replace("tls", "tcp"), None),
+                (address, stranger),
+            ):
+                try:
+                    Client(place, security=security, timeout=1)
+                except OSError:
+                    print("no entry")
         try:
             ha.connect()
         except ha.HpcArraysError as error:
@@ -46,8 +57,10 @@ def test_every_rank_works_and_one_runs_the_script(tmp_path, ranks):
     """
     output = scripts.run(tmp_path, source, ranks=ranks)
     assert output.count("before") == ranks
-    for words in (f"workers {ranks}", "over mpi", "over dask", "no entry", "works once"):
+    for words in (f"workers {ranks}", "over mpi", "over dask", "on 127.0.0.1", "works once"):
         assert output.count(words) == 1, output
+    assert output.count("no entry") == 2
+    assert output.partition("quiet")[0].count("\n") == ranks + 5, output
     assert "Traceback" not in output
 
 
@@ -56,6 +69,7 @@ def test_every_rank_works_and_one_runs_the_script(tmp_path, ranks):
     [
         ("with ha.connect():\n    raise KeyError('mine')", "KeyError: 'mine'"),
         ("ha.connect()\nraise KeyError('mine')", "KeyError: 'mine'"),
+        ("import sys\nwith ha.connect():\n    sys.exit('mine')", "mine"),
         ("ha.connect(workers=5)", "started 2 ranks"),
     ],
 )
@@ -119,17 +133,31 @@ def test_a_signal_writes_a_checkpoint_and_stops(tmp_path, number, ranks):
     runs.assert_at(runs.simulation(checkpoint=ha.Checkpoint(tmp_path / "c")).run_to(step), step)
 
 
-def test_workers_that_dask_mpi_started(tmp_path):
-    pytest.importorskip("dask_mpi")
+def test_the_solvers_after_dask_mpi_initialize(tmp_path):
     source = """
-        import dask_mpi, runs, hpcarrays as ha
-        from distributed import Client
+        import dask_mpi, everywhere, runs, hpcarrays as ha
         options = {"interface": "lo", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
         if dask_mpi.initialize(exit=False, **options):
-            client = Client()
-            client.wait_for_workers(2)
+            client = ha.connect(workers=2)
             print("over", ha.run_blocks(lambda b, u: b._seat.link.name, runs.U))
-            runs.assert_at(runs.simulation().run_to(99), 99)
+            everywhere.save()
             client.shutdown()
     """
     assert "over mpi" in scripts.run(tmp_path, source, ranks=4)
+    everywhere.assert_as_here(tmp_path)
+
+
+def test_the_solvers_on_the_dask_mpi_command(tmp_path):
+    source = """
+        import subprocess, sys, everywhere, scripts, hpcarrays as ha
+        if __name__ == "__main__":
+            words = [scripts.MPIEXEC, "-n", "3", scripts.MPIEXEC.with_name("dask-mpi")]
+            words += ["--scheduler-file", "s.json", "--interface", "lo"]
+            words += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+            with subprocess.Popen(words):
+                client = ha.connect("s.json", workers=2)
+                everywhere.save()
+                client.shutdown()
+    """
+    scripts.run(tmp_path, source, alone=True)
+    everywhere.assert_as_here(tmp_path)

@@ -84,7 +84,8 @@ class ClusterTeam:
     def run(self, job: Job, inputs: Sequence[Placed]) -> tuple[list[Placed], Any]:
         homes, indices = self._homes(job.partition), list(job.partition)
         name = f"resident-block-{uuid.uuid4().hex}"
-        run = Run(name, job.program, homes, wanted_transport(job.backend), bool(job.trap))
+        transport = wanted_transport(job.backend)
+        run = Run(name, job.program, homes, transport, bool(job.trap), job.outline)
         calls = {
             run.key(rank): (
                 Call(worker.run_block, run, rank, worker=homes[rank]),

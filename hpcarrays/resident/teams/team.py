@@ -29,7 +29,7 @@ class Seat(NamedTuple):
     signal
         The number of a signal that has reached the client or this process, or 0.
     report
-        Tells the client how far the run is, in plain numbers. Only block 0's is heard.
+        Tells the client the step, or a pair of that and the residual. Only block 0's is heard.
     """
 
     link: Link
@@ -54,6 +54,19 @@ Program = Callable[[Seat, Sequence[Any]], Result]
 """It takes the block's part of each input, which it must not change."""
 
 
+class Outline(NamedTuple):
+    """A run, as those who watch it see it. A step does `cells`.
+
+    It goes from the step `first` to `last`, or until its residual is down to `tolerance`.
+    """
+
+    title: str = "run"
+    cells: int = 0
+    first: int = 0
+    last: int | None = None
+    tolerance: float | None = None
+
+
 @dataclass(frozen=True)
 class Job:
     """`trap` is the client's, if signals are to stop the program. `watcher` hears its reports."""
@@ -63,6 +76,7 @@ class Job:
     backend: str
     trap: Trap | None = None
     watcher: Callable[[Any], None] = lambda step: None
+    outline: Outline = Outline()  # noqa: RUF009
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,8 @@ class ThreadTeam:
 
         def run_block(rank: int) -> Result:
             link = ThreadLink(rank, mailboxes, lambda: not cancelled.is_set())
-            seat = Seat(link, Collectives(link), threads, signal, job.watcher)
+            report = (lambda step: None) if rank else job.watcher
+            seat = Seat(link, Collectives(link), threads, signal, report)
             try:
                 return play(job.program, seat, [placed.part(indices[rank]) for placed in inputs])
             finally:
@@ -85,8 +86,7 @@ def alone(seat: Seat) -> Seat:
         return True
 
     link = ThreadLink(0, [Mailbox()], wanted)
-    report = (lambda step: None) if seat.link.rank else seat.report
-    return seat._replace(link=link, collectives=Collectives(link), report=report)
+    return seat._replace(link=link, collectives=Collectives(link))
 
 
 def _place(array: Any, partition: Partition) -> Placed:

@@ -19,7 +19,8 @@ from distributed.utils import sync
 
 from hpcarrays.errors import WorkerLostError
 from hpcarrays.resident.signals import Trap
-from hpcarrays.resident.teams.team import Program, Result, Seat, play
+from hpcarrays.resident.teams.gauges import METRIC, Gauge, GaugedLink, Panel
+from hpcarrays.resident.teams.team import Outline, Program, Result, Seat, play
 from hpcarrays.resident.transports.choice import agree_on_link
 from hpcarrays.resident.transports.collectives import Collectives
 from hpcarrays.resident.transports.comms import CommLink, accept_messages
@@ -40,6 +41,7 @@ class Run:
     homes: tuple[str, ...]
     transport: str
     traps_signals: bool
+    outline: Outline
 
     def key(self, rank: int) -> Key:
         return self.name, rank
@@ -63,9 +65,24 @@ class Hosting(WorkerPlugin):
 
     def setup(self, worker: Worker) -> None:
         accept_messages(worker)
+        if METRIC not in worker.metrics:
+            worker.metrics[METRIC] = Panel()
         if worker.nanny and threading.current_thread() is threading.main_thread():
             # Ctrl-C reaches every process of a local cluster. Its nanny still ends this one.
             signal.signal(signal.SIGINT, signal.SIG_IGN)
+            # So does Slurm's warning, which is for the script to answer.
+            if signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL:
+                signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+
+    def teardown(self, worker: Worker) -> None:
+        if isinstance(panel := worker.metrics.pop(METRIC, None), Panel):
+            panel.close()
+
+
+def panel_of(worker: Worker) -> Panel:
+    panel = worker.metrics[METRIC]
+    assert isinstance(panel, Panel)
+    return panel
 
 
 def run_block(run: Run, rank: int, *chunks: Any) -> Result | Failure | Halted:
@@ -97,22 +114,31 @@ def _run(worker: Worker, run: Run, rank: int, trap: Trap, chunks: tuple[Any, ...
         """Dask does not stop a task that is cancelled, or whose client has gone. It marks it."""
         return task.state in ("executing", "long-running") and worker.status in _ALIVE
 
-    def report(step: int | None) -> None:
+    def report(step: Any) -> None:
+        if gauge:
+            gauge.hear(step)
         if not rank:
             worker.log_event(TOPIC, {"run": run.name, "transport": link.name, "step": step})
 
     link: Link = CommLink(worker, run.name, rank, run.homes, wanted)
-    clean = False
+    gauge, state = None, "failed"
     try:
         link = agree_on_link(link, run.transport)
         report(None)
+        panel_of(worker).show(gauge := Gauge(run.name, rank, run.outline, link.name))
+        link = GaugedLink(link, gauge)
         threads = max(worker.state.nthreads // Counter(run.homes)[run.homes[rank]], 1)
         seat = Seat(link, Collectives(link), threads, lambda: trap.caught, report)
         result = play(run.program, seat, chunks)
-        clean = True
+        state = "finished"
         return result
+    except Stopped:
+        state = "stopped"
+        raise
     finally:
-        link.close(clean)
+        if gauge:
+            gauge.end(state)
+        link.close(state == "finished")
 
 
 def take(key: Key, position: int | None) -> Any:

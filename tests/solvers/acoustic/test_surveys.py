@@ -105,7 +105,7 @@ def test_over_mpi(tmp_path):
                 xr.testing.assert_identical(found, wanted)
         print("the same")
     """
-    assert scripts.run(tmp_path, source, ranks=3) == "the same\n"
+    assert scripts.run(tmp_path, source, ranks=3).splitlines()[1:] == ["the same"]
 
 
 @pytest.mark.parametrize(("before", "after"), [(None, 9), ({"x": 8}, None)])

@@ -1,0 +1,71 @@
+"""Which GPUs the workers get. Nothing here creates a CUDA context."""
+
+from __future__ import annotations
+
+import importlib.util
+import itertools
+import os
+import re
+import warnings
+from collections.abc import Sequence
+
+from distributed import WorkerPlugin
+from distributed.diagnostics import nvml
+
+from hpcarrays.cluster.allocation import is_in_slurm
+from hpcarrays.errors import BadValueError, UnavailableError
+from hpcarrays.graph.workers import GPU_MARK
+
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+_FIX = "Install this package's 'cuda12' or 'cuda13' extra"
+
+
+class OnGpu(WorkerPlugin):
+    """Marks a worker that has a GPU of its own, without being dask-cuda's."""
+
+    name = GPU_MARK
+
+
+def visible_gpus() -> list[str]:
+    """Numbers or UUIDs. As in CUDA, the list ends at the first entry that is neither."""
+    if _VISIBLE not in os.environ:
+        return [str(number) for number in range(nvml.device_get_count())]
+    entries = (entry.strip() for entry in os.environ[_VISIBLE].split(","))
+    return list(itertools.takewhile(re.compile(r"\d+|(GPU|MIG)-.+").fullmatch, entries))
+
+
+def choose_gpus(wanted: int | bool | None, packages: Sequence[str]) -> list[str]:
+    """`wanted` is how many, or True for all, or None for all if they can be used."""
+    if wanted is not None and not wanted:
+        return []
+    visible = visible_gpus()
+    missing = [name for name in packages if not importlib.util.find_spec(name)]
+    if wanted is None:
+        if visible and missing and is_in_slurm():
+            warnings.warn(f"The job's GPUs stay idle without {missing[0]}. {_FIX}.", stacklevel=4)
+        return [] if missing else visible
+    if missing:
+        raise UnavailableError(f"Workers on GPUs need {missing[0]}. {_FIX}.")
+    if wanted > len(visible):
+        shown = (
+            f"{_VISIBLE} is {os.environ[_VISIBLE]!r}"
+            if _VISIBLE in os.environ
+            else "see nvidia-smi"
+        )
+        raise UnavailableError(
+            f"gpus is {wanted}, but this process sees {len(visible)} ({shown}). Ask for fewer, or "
+            "give the job more."
+        )
+    return visible if wanted is True else visible[:wanted]
+
+
+def take_gpu(devices: Sequence[str], turn: int) -> str:
+    """Make one this process's first. The others stay visible, for copies between GPUs."""
+    turn %= len(devices)
+    if devices[turn] != visible_gpus()[0] and nvml.has_cuda_context().has_context:
+        raise BadValueError(
+            "This rank has used a GPU already, so it cannot move to its own. Call connect() before "
+            "making any CuPy array."
+        )
+    os.environ[_VISIBLE] = ",".join([*devices[turn:], *devices[:turn]])
+    return devices[turn]

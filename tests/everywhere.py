@@ -1,0 +1,29 @@
+"""A stencil, a Poisson solve and a shot, to compare between clusters and this process."""
+
+import numpy as np
+import poisson_cases
+import runs
+import waves
+from hpcarrays.solvers import poisson
+
+
+def solve_all():
+    """Each is in two blocks, so Poisson too gives the same bits anywhere."""
+    vp, f = waves.rough((30, 40)), poisson_cases.noise(40, 33)
+    (stencil, *_) = runs.simulation().run_to(40).values()
+    return {
+        "stencil": stencil.values,
+        "poisson": poisson.solve(f, chunks=(20, 33))["u"].values,
+        "shot": waves.traces(vp, waves.scattered(vp), chunks=(15, 40)),
+    }
+
+
+def save():
+    np.savez("results.npz", **solve_all())
+
+
+def assert_as_here(folder):
+    found = np.load(folder / "results.npz")
+    for name, wanted in solve_all().items():
+        assert wanted.any()
+        np.testing.assert_array_equal(found[name], wanted, err_msg=name)
