@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from hpcarrays.errors import HpcArraysError
+from hpcarrays.errors import HpcArraysError, OutOfTime
 
 
 def _show_version(wanted: bool) -> None:
@@ -31,12 +31,16 @@ def main() -> None:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_root)
     for entry in metadata.entry_points(group="hpcarrays.commands"):
-        app.command(entry.name)(entry.load())
+        command = entry.load()
+        app.command(entry.name, context_settings=vars(command).get("context_settings"))(command)
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     # A job that is ended from outside clears up as it does after Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app()
+        app(prog_name="hpcarrays")
+    except OutOfTime as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.STATUS)
     except HpcArraysError as error:
         sys.exit(f"Error: {error}")
     except MemoryError as error:

@@ -1,12 +1,17 @@
-"""A progress bar for the kernels of this process, and their speed."""
+"""A progress bar for a lazy run's kernels, in this process or on workers, and their speed."""
 
 from __future__ import annotations
 
 import contextlib
 import threading
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Any
 
+from hpcarrays.graph.workers import Workers
 from hpcarrays.progress import Report, bar, listen
+
+_POLL = 1.0  # seconds
 
 
 class Meter:
@@ -30,9 +35,38 @@ class Meter:
         self.backend = report.backend
         self._spans.append((report.began, report.ended))
 
+    def watching(self, title: str, total: int) -> AbstractContextManager[None]:
+        if (workers := Workers.current()).local:
+            return self._watching_here(title, total)
+        return self._watching_workers(workers.cluster, title, total)
+
     @contextlib.contextmanager
-    def watching(self, title: str, total: int) -> Iterator[None]:
-        """Show the bar. After Ctrl-C, kernels stop at the end of their sweep."""
+    def _watching_workers(self, client: Any, title: str, total: int) -> Iterator[None]:
+        """The seconds are those of the busiest."""
+        before, over = client.run(_totals), threading.Event()
+
+        def since(totals: dict[str, Any], key: str) -> list[float]:
+            return [now[key] - before.get(at, {key: 0})[key] for at, now in totals.items()]
+
+        def poll() -> None:
+            with contextlib.suppress(OSError):
+                while not over.wait(_POLL):
+                    show(int(sum(since(client.run(_totals, on_error="ignore"), "cell_steps"))))
+
+        with bar(title, total) as show:
+            threading.Thread(target=poll, daemon=True).start()
+            try:
+                yield
+            finally:
+                over.set()
+        after = client.run(_totals, on_error="ignore")
+        if done := int(sum(since(after, "cell_steps"))):
+            backend = max(after.values(), key=lambda totals: totals["cell_steps"])["backend"]
+            self.add(Report(backend, done, 0, max(since(after, "seconds"))))
+
+    @contextlib.contextmanager
+    def _watching_here(self, title: str, total: int) -> Iterator[None]:
+        """After Ctrl-C, kernels stop at the end of their sweep."""
         lock, over = threading.Lock(), threading.Event()
 
         def advance(report: Report) -> None:
@@ -52,3 +86,9 @@ class Meter:
         finally:
             if not over.is_set():
                 stop_listening()
+
+
+def _totals(dask_worker: Any) -> Any:
+    from hpcarrays.resident.teams.worker import panel_of
+
+    return panel_of(dask_worker).lazy

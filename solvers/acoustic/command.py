@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from hpcarrays.cli.groups import on_cluster
+
 
 def _option(panel: str, text: str, *names: str) -> Any:
     return typer.Option(*names, help=text, rich_help_panel=panel, show_default=False)
@@ -20,6 +22,7 @@ _FILE, _SHOTS, _SOLVER, _OUT = "The model's file", "Shots", "Solver", "Results"
 _EVERY = "Steps between two of them. By default, a tenth of a shot's."
 
 
+@on_cluster
 def wave(
     model: Annotated[
         _Path,

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 from dask.base import compute
 
+from hpcarrays.cli.groups import on_cluster
 from hpcarrays.cli.options import parse_assignment, parse_boundaries
 from hpcarrays.cli.plots import PICTURE_SUFFIXES, draw_panels, preview
 from hpcarrays.cli.stores import parse_stores
@@ -29,6 +30,7 @@ _Count = int | None
 _EVERY = "Steps between two of them. By default, a tenth of --steps."
 
 
+@on_cluster
 def stencil(
     name: Annotated[
         str, typer.Argument(help=f"One of {', '.join(STENCILS)}; or FILE.py, or FILE.py:FUNCTION.")

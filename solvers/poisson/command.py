@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from hpcarrays.cli.groups import on_cluster
+
 
 def _option(panel: str, text: str, *names: str) -> Any:
     return typer.Option(*names, help=text, rich_help_panel=panel, show_default=False)
@@ -18,6 +20,7 @@ _CASE, _SOLVER, _OUT = "The reference case", "Solver", "Results"
 _FILE = "Your own problem. A VALUE is a number, a variable beside f, FILE or FILE:VARIABLE"
 
 
+@on_cluster
 def poisson(
     file: Annotated[
         _Path,

@@ -1,0 +1,108 @@
+"""Options that several commands share: those for a cluster, and those for a Slurm job."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hpcarrays.cli.options import parse_assignment
+from hpcarrays.cluster.allocation import launched_ranks
+from hpcarrays.cluster.connect import address_setting, connect
+from hpcarrays.cluster.slurm import Request, parse_time
+
+_Command = Callable[..., None]
+_Text = str | None
+_Texts = list[str] | None
+_Count = int | None
+
+
+def on_cluster(command: _Command) -> _Command:
+    """It runs in this process, unless an option, a setting or a launcher asks for workers."""
+
+    def run(cluster: dict[str, Any], **options: Any) -> None:
+        if any(v is not None for v in cluster.values()) or launched_ranks() or address_setting():
+            with connect(**cluster):
+                command(**options)
+        else:
+            command(**options)
+
+    return _with_group(command, run, "cluster", _cluster_options)
+
+
+def with_slurm_options(command: _Command) -> _Command:
+    """They reach the command as its argument `request`."""
+    return _with_group(command, command, "request", _slurm_options)
+
+
+def _cluster(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="Cluster", show_default=False)
+
+
+def _cluster_options(
+    address: Annotated[_Text, _cluster("Of a running scheduler, or its file.")] = None,
+    workers: Annotated[_Count, _cluster("Processes to start here, or to wait for.")] = None,
+    threads: Annotated[_Count, _cluster("For each worker. By default, its share.")] = None,
+    gpus: Annotated[_Count, _cluster("Of each node, with a worker for each; or 0.")] = None,
+) -> dict[str, Any]:
+    return dict(locals())
+
+
+def _slurm(text: str, *names: str) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel="Slurm", show_default=False)
+
+
+def _slurm_options(
+    tasks_per_node: Annotated[_Count, _slurm("Workers: one for each GPU, or else 1.")] = None,
+    cpus_per_task: Annotated[_Count, _slurm("By default, nodes are taken whole.")] = None,
+    gpus_per_node: Annotated[_Count, _slurm("By default, none.")] = None,
+    time: Annotated[str, _slurm("The limit: 1:00:00. Or as in 90m, 2h, 1-12.")] = "1:00:00",
+    mem: Annotated[_Text, _slurm("For each node, as in 64G. On whole nodes, all.")] = None,
+    partition: Annotated[_Text, _slurm("By default, the site's.")] = None,
+    account: Annotated[_Text, _slurm("By default, the site's.")] = None,
+    mpi: Annotated[_Text, _slurm("srun's plugin, as in pmix or pmi2.")] = None,
+    directive: Annotated[_Texts, _slurm("Any other of sbatch's: NAME or NAME=VALUE.")] = None,
+    drop: Annotated[_Texts, _slurm("A directive to leave out, as in mem.")] = None,
+    module: Annotated[_Texts, _slurm("An environment module to load first.")] = None,
+    source: Annotated[list[Path] | None, _slurm("A shell file to read first.")] = None,
+    env: Annotated[_Texts, _slurm("NAME=VALUE, a variable to set.")] = None,
+) -> Request:
+    return Request(
+        tasks_per_node=(gpus_per_node or 1) if tasks_per_node is None else tasks_per_node,
+        cpus_per_task=cpus_per_task,
+        gpus_per_node=gpus_per_node,
+        seconds=parse_time(time, "--time"),
+        mem=mem,
+        partition=partition,
+        account=account,
+        mpi=mpi,
+        directives=tuple(directive or ()),
+        dropped=tuple(drop or ()),
+        modules=tuple(module or ()),
+        sources=tuple(source or ()),
+        variables=tuple(parse_assignment(text, "--env") for text in env or ()),
+    )
+
+
+def own_command(*words: object) -> list[str]:
+    """-P keeps the files of the current folder from standing in for modules."""
+    return [sys.executable, "-P", "-u", "-m", "hpcarrays", *map(str, words)]
+
+
+def _with_group(command: _Command, run: _Command, name: str, group: Callable[..., Any]) -> _Command:
+    """Typer sees the options of both `command` and `group`, whose result `run` gets as `name`."""
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != name]
+    shared = inspect.signature(group).parameters
+
+    @functools.wraps(command)
+    def both(**options: Any) -> None:
+        result = group(**{key: options.pop(key) for key in shared if key in options})
+        run(**{name: result}, **options)
+
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *shared.values())]
+    vars(both)["__signature__"] = inspect.Signature(parameters)
+    both.__annotations__ = {p.name: p.annotation for p in parameters}
+    return both

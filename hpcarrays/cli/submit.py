@@ -1,0 +1,86 @@
+"""`hpcarrays submit`: a script or a solver command as a Slurm job."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hpcarrays.cli.groups import own_command, with_slurm_options
+from hpcarrays.cluster import slurm
+from hpcarrays.errors import BadValueError, MissingFileError
+from hpcarrays.io.writing import check_target, replacing
+from hpcarrays.layout.axes import whole_number
+
+_USUAL_WARNING = 300  # seconds
+
+
+@with_slurm_options
+def submit(
+    context: typer.Context,
+    request: slurm.Request,
+    what: Annotated[
+        list[str],
+        typer.Argument(
+            help="A Python script or a solver's command, and its own arguments. This goes last.",
+            metavar="SCRIPT.py|COMMAND [ARGUMENTS]...",
+        ),
+    ],
+    nodes: Annotated[int, typer.Option("--nodes", "-N", help="How many.")] = 1,
+    name: Annotated[str | None, typer.Option(help="The job's. By default, the script's.")] = None,
+    log: Annotated[str, typer.Option(help="Its output; %j is its id.")] = "hpcarrays-%j.out",
+    warning: Annotated[
+        str | None,
+        typer.Option(help="Checkpoint so long before the limit: 5m, or a quarter of --time."),
+    ] = None,
+    requeues: Annotated[int, typer.Option(help="How often it may go on in another run.")] = 20,
+    save: Annotated[Path | None, typer.Option(help="Keep the batch script here.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print it, and stop.")] = False,
+) -> None:
+    """Run a script or a solver on Slurm's nodes, with a worker on each task."""
+    usual = min(_USUAL_WARNING, request.seconds // 4)
+    script = slurm.Job(
+        request,
+        _command(context, what),
+        name or Path(what[0]).stem,
+        log,
+        whole_number(nodes, "--nodes", 1) * request.tasks_per_node,
+        usual if warning is None else slurm.parse_time(warning, "--warning"),
+        whole_number(requeues, "--requeues"),
+    ).script()
+    if "%" not in str(folder := Path(log).parent) and not folder.is_dir():
+        raise MissingFileError(f"--log is in {folder}, which Slurm would not make. Make it first.")
+    if save:
+        check_target(save, (".sbatch", ".sh", ".slurm"), overwrite)
+        with replacing(save, overwrite) as new:
+            new.write_text(script, errors="surrogateescape")
+    if dry_run:
+        print(script, end="")
+        return
+    number = slurm.submit(script)
+    print(f"Submitted job {number}. Its output goes to {log.replace('%j', number)}")
+
+
+vars(submit)["context_settings"] = {"allow_interspersed_args": False}
+
+
+def _command(context: Any, words: Sequence[str]) -> list[str]:
+    """A mistake is found now, and not after the wait in the queue."""
+    first, *rest = words
+    commands = context.parent.command.commands
+    solvers = [name for name, c in commands.items() if any(p.name == "address" for p in c.params)]
+    if first in solvers:
+        given = commands[first].make_context(first, list(rest), context.parent).params
+        if not given.get("checkpoint", True) and not str(given.get("model")).endswith(".toml"):
+            warnings.warn("Without --checkpoint, the time limit loses the run.", stacklevel=1)
+        return own_command(*words)
+    if not (path := Path(first)).is_file():
+        raise MissingFileError(f"{first} is not a file, or one of {', '.join(solvers)}.")
+    if path.suffix.lower() != ".py":
+        raise BadValueError(f"{first} is not a Python script. Give a batch script to sbatch.")
+    if b"connect" not in path.read_bytes():
+        warnings.warn(f"{first} needs ha.connect(), or each task runs all of it.", stacklevel=1)
+    return [sys.executable, "-u", str(path.absolute()), *rest]
