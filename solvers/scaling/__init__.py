@@ -1,0 +1,1 @@
+"""Scaling studies, and a model that carries them on to sizes that were not run."""

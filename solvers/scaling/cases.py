@@ -1,0 +1,180 @@
+"""What is timed. Each case has an answer that is known at any size, and checked on the workers."""
+
+from __future__ import annotations
+
+import functools
+import math
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+
+from hpcarrays.errors import BadValueError
+from hpcarrays.graph.iterate import iterate
+from hpcarrays.layout.partition import Partition
+from hpcarrays.resident.simulation import Simulation
+
+from ..catalog import STENCILS
+from ..catalog.starts import default_dtype
+
+NAMES = (*STENCILS, "poisson", "wave")
+
+_USUAL_SIZES = {1: 2**24, 2: 4096, 3: 256}
+_LONGEST_PERIODS = {1: 2**16, 2: 256, 3: 48}
+_SHORTEST_PERIOD = 4
+_SPACING, _VELOCITY, _DT, _OFFSET = 10.0, 2000.0, 0.001, 8  # m, m/s, s and cells
+_FEWEST_WAVE_STEPS = 300
+
+
+class Timing(NamedTuple):
+    seconds: float
+    work: int
+    error: float
+    tolerance: float
+
+
+def usual_shape(case: str) -> tuple[int, ...]:
+    ndim = len(STENCILS[case].reach) if case in STENCILS else {"poisson": 2, "wave": 3}[case]
+    return (_USUAL_SIZES[ndim] // (1 + (case not in STENCILS)),) * ndim
+
+
+def check_size(case: str, shape: tuple[int, ...], steps: int | None) -> int | None:
+    """Returns the steps to take."""
+    if len(shape) not in (ndims := [len(usual_shape(case))] if case in STENCILS else [2, 3]):
+        raise BadValueError(
+            f"--shape has {len(shape)} sizes. {case} takes {' or '.join(map(str, ndims))}."
+        )
+    if math.prod(shape) > 2**48:
+        raise BadValueError(f"--shape {shape} is past the limit of 2**48 cells.")
+    if case in STENCILS and min(_periods(shape)) < _SHORTEST_PERIOD:
+        raise BadValueError(
+            f"--shape is {shape}. To check the answer, each size needs a divisor from "
+            f"{_SHORTEST_PERIOD} to {_LONGEST_PERIODS[len(shape)]}. Round it to a multiple of 10."
+        )
+    if case not in STENCILS and min(shape) < 4 * _OFFSET:
+        raise BadValueError(f"--shape is {shape}. {case} needs {4 * _OFFSET} or more on each axis.")
+    if case == "poisson":
+        if steps is not None:
+            raise BadValueError("poisson iterates until it has converged. Leave --steps out.")
+        return None
+    least = _FEWEST_WAVE_STEPS if case == "wave" else 1
+    if steps is not None and not least <= steps <= 10**6:
+        raise BadValueError(f"--steps is {steps:,}. {case} takes {least} to 1,000,000.")
+    return steps or max(least, 256)
+
+
+def prepare(
+    case: str, shape: tuple[int, ...], blocks: Partition, steps: Any
+) -> Callable[[], Timing]:
+    """`shape` is the study's, of which that of the `blocks` is a multiple."""
+    if case in STENCILS:
+        return _stencil(case, _periods(shape), blocks, steps)
+    return _poisson(blocks) if case == "poisson" else _wave(blocks, steps)
+
+
+def _periods(shape: tuple[int, ...]) -> list[int]:
+    most = _LONGEST_PERIODS[len(shape)]
+    return [next(n for n in range(min(size, most), 0, -1) if not size % n) for size in shape]
+
+
+def _stencil(name: str, periods: list[int], blocks: Partition, steps: int) -> Callable[[], Timing]:
+    """On a periodic grid, a random tile that is repeated stays so. NumPy advances just the tile."""
+    stencil, noise = STENCILS[name], np.random.default_rng(0).random(periods)
+    tile = (noise < 0.35 if name == "life" else noise).astype(default_dtype(stencil))
+    small = iterate(stencil, tile, steps=steps, boundary="periodic", backend="numpy", chunks=-1)
+    start, wanted = (_repeated(each, blocks) for each in (tile, small.compute()))
+
+    def run() -> Timing:
+        simulation = Simulation(stencil, start, boundary="periodic", chunks=blocks.chunks)
+        simulation.run_to(0, progress=False)  # The blocks are on their workers from here on.
+        seconds, result = _timed(functools.partial(simulation.run_to, steps, progress=False))
+        (found,) = (array.data.astype(np.float32) for array in result.values())
+        error = float(abs(found - wanted).max())
+        return Timing(
+            seconds, start.size * steps, error, 0 if name == "life" else 2e-6 + 1e-7 * steps
+        )
+
+    return run
+
+
+def _repeated(tile: Any, blocks: Partition) -> Any:
+    def block(block_info: Any = None) -> Any:
+        spans = zip(block_info[None]["array-location"], tile.shape, strict=True)
+        return tile[np.ix_(*(np.arange(*span) % period for span, period in spans))]
+
+    return da.map_blocks(block, chunks=blocks.chunks, meta=np.empty(0, tile.dtype))
+
+
+def _poisson(blocks: Partition) -> Callable[[], Timing]:
+    """A product of parabolas, for which the differences are exact."""
+    import xarray as xr
+
+    from .. import poisson
+
+    dims, parabolas, curvatures = "zyx"[-len(blocks.shape) :], [], []
+    for dim, sizes, size in zip(dims, blocks.chunks, blocks.shape, strict=True):
+        at = np.linspace(0, 1, size)
+        parabolas.append(
+            xr.DataArray(4 * at * (1 - at), {dim: np.arange(size)}).chunk({dim: sizes})
+        )
+        curvatures.append(8 / (size - 1) ** 2)
+    exact: Any = math.prod(parabolas)
+    terms = (c * math.prod(parabolas[:i] + parabolas[i + 1 :]) for i, c in enumerate(curvatures))
+    source: Any = sum(terms)
+    f = source.transpose(*dims).persist()
+    solver = poisson.Solver(f, chunks=blocks.chunks)
+    # Rounding leaves a residual that grows with the square of the size.
+    rtol = max(1e-8, 1e-15 * max(blocks.shape) ** 2)
+
+    def run() -> Timing:
+        seconds, result = _timed(functools.partial(solver.solve, f, rtol=rtol, progress=False))
+        error = float(abs(result["u"] - exact).max().compute())
+        return Timing(seconds, f.size * result.attrs["iterations"], error, 10 * rtol)
+
+    return run
+
+
+def _wave(blocks: Partition, steps: int) -> Callable[[], Timing]:
+    """One shot in the middle of a uniform model, where the cuts meet, heard on every side."""
+    import xarray as xr
+    from scipy.special import hankel2
+
+    from .. import acoustic
+
+    dims, shape, wavelet = (
+        "zyx" if len(blocks.shape) == 3 else "zx",
+        blocks.shape,
+        acoustic.Ricker(10.0),
+    )
+    axes = {dim: np.arange(size) * _SPACING for dim, size in zip(dims, shape, strict=True)}
+    vp = xr.DataArray(da.full(shape, _VELOCITY, dtype=np.float32, chunks=blocks.chunks), axes)
+    middle, around = np.array(shape) // 2, np.kron(np.eye(len(shape)), [-_OFFSET, _OFFSET])
+    places = (middle * _SPACING, (middle[:, None] + around) * _SPACING)
+    shot = acoustic.Shot(*(dict(zip(dims, each, strict=True)) for each in places))
+    solver = acoustic.Solver(wavelet, (steps - 1) * _DT, dt=_DT)
+
+    times, distance = np.arange(16 * steps) * _DT, _OFFSET * _SPACING
+    phase = 2 * np.pi * np.fft.rfftfreq(len(times), _DT)[1:] * distance / _VELOCITY
+    green = (
+        np.exp(-1j * phase) / (4 * np.pi * distance)
+        if len(shape) == 3
+        else -0.25j * hankel2(0, phase)
+    )
+    exact = np.fft.irfft(np.append(0, green) * np.fft.rfft(wavelet(times)))[:steps]
+    cells = math.prod(size + 2 * 12 for size in shape)
+
+    def run() -> Timing:
+        forward = functools.partial(solver.forward, vp, shot, chunks=blocks.chunks, progress=False)
+        seconds, result = _timed(forward)
+        error = np.linalg.norm(result["pressure"][0] - exact, axis=1).max() / np.linalg.norm(exact)
+        return Timing(seconds, cells * steps, float(error), 0.01)
+
+    return run
+
+
+def _timed(call: Callable[[], Any]) -> tuple[float, Any]:
+    began = time.perf_counter()
+    result = call()
+    return time.perf_counter() - began, result

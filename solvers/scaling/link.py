@@ -1,0 +1,54 @@
+"""Measuring the latency and the bandwidth of an exchange between the current workers."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcarrays.backends.space import Message
+from hpcarrays.graph.workers import Workers
+from hpcarrays.layout.partition import Partition
+from hpcarrays.resident.teams.recovery import persevere
+from hpcarrays.resident.teams.team import Job, Outline, Result, Seat
+
+_SMALL, _LARGE = 64, 2**22  # bytes
+_TRIALS = 15
+
+
+class Link(NamedTuple):
+    """Seconds, and the bytes that a worker receives in a second while it sends as many."""
+
+    transport: str
+    latency: float | None
+    bandwidth: float | None
+
+
+def measure_link() -> Link:
+    partition = Partition(((1,) * len(Workers.current().memory),))
+    job = Job(_exchanges, partition, "cpu", outline=Outline("measuring the link"))
+    found: Link = persevere(lambda team: team.run(job, []))[1]
+    return found
+
+
+def _exchanges(seat: Seat, chunks: object) -> Result:
+    """Around a ring, from host memory. The slowest worker counts."""
+    link, seconds = seat.link, []
+    if link.size == 1:
+        return Result([], Link(link.name, None, None))
+    peers = {(link.rank + step) % link.size for step in (-1, 1)}
+    for size in (_SMALL, _LARGE):
+        channel, trials = link.channel(*({p: Message(size) for p in peers} for _ in range(2))), []
+        for _ in range(_TRIALS):
+            began = time.perf_counter()
+            # Two in a row, since a worker that is late finds its message there at once.
+            for _ in range(2):
+                channel.start()
+                channel.finish()
+            trials.append((time.perf_counter() - began) / 2)
+        seconds.append(statistics.median(trials))
+    small, large = seat.collectives.all_reduce(seconds, np.maximum).tolist()
+    bandwidth = len(peers) * _LARGE / max(large - small, large / 10)
+    return Result([], Link(link.name, small, bandwidth))

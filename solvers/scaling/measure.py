@@ -1,0 +1,49 @@
+"""The process that gets workers and measures one point's missing repeats.
+
+python -m hpcarrays.solvers.scaling.measure FOLDER MODE WORKERS REPEATS
+"""
+
+from __future__ import annotations
+
+import sys
+import time
+from pathlib import Path
+
+from hpcarrays.cluster.connect import connect
+from hpcarrays.errors import BadValueError, HpcArraysError
+
+from .cases import Timing, prepare
+from .link import measure_link
+from .study import Point, Run, Study, blocks_for
+
+
+def measure(study: Study, point: Point, repeats: int) -> None:
+    settings, began = study.settings, time.perf_counter()
+    with connect(None, point.workers, settings.threads, settings.gpus) as client:
+        start_up, threads = time.perf_counter() - began, max(client.nthreads().values())
+        blocks, link = blocks_for(settings.shape, point), measure_link()
+        run = prepare(settings.case, settings.shape, blocks, settings.steps)
+        began = time.perf_counter()
+        _checked(run())
+        rest = start_up, time.perf_counter() - began, threads, *link
+        for repeat in study.gaps(point, repeats):
+            seconds, work, error, _ = _checked(run())
+            shape = list(blocks.shape)
+            study.add(Run(*point, repeat, shape, seconds, work, error, *rest))
+
+
+def _checked(timing: Timing) -> Timing:
+    if not timing.error <= timing.tolerance:
+        raise BadValueError(
+            f"The answer is wrong by {timing.error:.3g}, where {timing.tolerance:.3g} is allowed, "
+            "so its time is not kept."
+        )
+    return timing
+
+
+if __name__ == "__main__":
+    folder, mode, workers, repeats = sys.argv[1:]
+    try:
+        measure(Study(Path(folder)), Point(mode, int(workers)), int(repeats))
+    except HpcArraysError as error:
+        sys.exit(f"Error: {error}")

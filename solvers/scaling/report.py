@@ -1,0 +1,147 @@
+"""A study's table, its CSV files and its picture."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import statistics
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hpcarrays.io.writing import replacing
+
+from .study import MODES, Run, Study
+
+COLOURS = dict(zip(MODES, ("#1f6fb2", "#d9730d"), strict=True))
+
+
+class Row(NamedTuple):
+    """`seconds` is the median. Efficiency is against the fewest workers that were measured."""
+
+    mode: str
+    workers: int
+    shape: str
+    repeats: int
+    seconds: float
+    fastest: float
+    slowest: float
+    gcells_per_second: float
+    efficiency: float
+    start_up: float
+    warm_up: float
+    error: float
+
+
+def summarise(runs: Sequence[Run]) -> list[Row]:
+    rows: list[Row] = []
+    for (mode, workers), group in itertools.groupby(sorted(runs), lambda run: run[:2]):
+        found = list(group)
+        times = [run.seconds for run in found]
+        seconds = statistics.median(times)
+        base = next(((r.workers, r.seconds) for r in rows if r.mode == mode), (workers, seconds))
+        row = Row(
+            *(mode, workers, _shape(found[0]), len(found), seconds, min(times), max(times)),
+            statistics.median(run.work / run.seconds for run in found) / 1e9,
+            efficiency(mode, base[0], base[1], workers, seconds),
+            statistics.median(run.start_up for run in found),
+            statistics.median(run.warm_up for run in found),
+            max(run.error for run in found),
+        )
+        rows.append(row)
+    return rows
+
+
+def efficiency(mode: str, fewest: int, their_seconds: float, workers: int, seconds: float) -> float:
+    return their_seconds / seconds * (fewest / workers if mode == "strong" else 1)
+
+
+def report(study: Study) -> None:
+    if not (runs := study.runs()):
+        return
+    rows = summarise(runs)
+    write_csv(study.folder / "runs.csv", [run._replace(shape=_shape(run)) for run in runs])  # type: ignore[arg-type]
+    write_csv(study.folder / "summary.csv", rows)
+    _draw(study, rows)
+    print_table(
+        [
+            "mode",
+            "workers",
+            "grid",
+            "seconds",
+            "range",
+            "GCell/s",
+            "efficiency",
+            "start-up",
+            "error",
+        ],
+        (
+            [
+                *(row.mode, f"{row.workers:,}", row.shape, f"{row.seconds:.3g}"),
+                *(f"{row.fastest:.3g} to {row.slowest:.3g}", f"{row.gcells_per_second:.3g}"),
+                *(f"{row.efficiency:.0%}", f"{row.start_up:.1f} s", f"{row.error:.0e}"),
+            ]
+            for row in rows
+        ),
+    )
+    print(f"Wrote runs.csv, summary.csv and scaling.png in {study.folder}")
+
+
+def print_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    lines = [titles, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.rjust, line, widths)).rstrip())
+
+
+def write_csv(path: Path, rows: Sequence[Any], overwrite: bool = True) -> None:
+    with replacing(path, overwrite) as new, new.open("w", newline="") as file:
+        csv.writer(file).writerows([rows[0]._fields, *rows])
+
+
+def new_figure(title: str, workers: Iterable[int], label: str) -> tuple[Any, Any, Any]:
+    """With axes for the time and for the efficiency."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import FormatStrFormatter, NullLocator, PercentFormatter
+
+    figure = Figure(figsize=(10, 4.4), layout="constrained")
+    figure.suptitle(title)
+    time, share = figure.subplots(1, 2)
+    time.set(ylabel="seconds", yscale="log")
+    time.yaxis.set_major_formatter(FormatStrFormatter("%g"))
+    share.set(ylabel="efficiency")
+    share.yaxis.set_major_formatter(PercentFormatter(1))
+    share.update_datalim([(1, 0), (1, 1.05)], updatex=False)
+    ticks = sorted(set(workers))
+    for axes in (time, share):
+        axes.set(xlabel=label, xscale="log")
+        axes.set_xticks(ticks, map(str, ticks), fontsize="small")
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.grid(alpha=0.3)
+    return figure, time, share
+
+
+def _draw(study: Study, rows: Sequence[Row]) -> None:
+    settings = study.settings
+    title = f"{settings.case}, {'×'.join(map(str, settings.shape))}: medians, and their ranges"
+    figure, time, share = new_figure(title, (row.workers for row in rows), "workers")
+    for mode, group in itertools.groupby(rows, lambda row: row.mode):
+        own, style = list(group), {"color": COLOURS[mode], "marker": "o", "label": mode}
+        workers, spread = [r.workers for r in own], {"color": COLOURS[mode], "alpha": 0.2}
+        time.plot(workers, [r.seconds for r in own], **style)
+        time.fill_between(workers, [r.fastest for r in own], [r.slowest for r in own], **spread)
+        ideal = [r.seconds * r.efficiency for r in own]
+        time.plot(workers, ideal, ":", color=COLOURS[mode], label=f"{mode}, ideal")
+        share.plot(workers, [r.efficiency for r in own], **style)
+        ends = (
+            [t / getattr(r, end) for t, r in zip(ideal, own, strict=True)]
+            for end in ("fastest", "slowest")
+        )
+        share.fill_between(workers, *ends, **spread)
+    time.legend()
+    with replacing(study.folder / "scaling.png", True) as new:
+        figure.savefig(new, dpi=110)
+
+
+def _shape(run: Run) -> str:
+    return "x".join(map(str, run.shape))

@@ -1,0 +1,156 @@
+"""A study's settings, and the folder that keeps each of its measurements in a file of its own.
+
+study.json                  the format, and all that the times depend on
+runs/MODE-WORKERS-N.json    one repeat, written whole or not at all
+logs/MODE-WORKERS.log       the output of the processes that measured them
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hpcarrays.errors import BadValueError, ExistingFileError, MissingFileError, StorageError
+from hpcarrays.io.writing import replacing
+from hpcarrays.layout.partition import Partition
+
+FORMAT = 1
+MODES = ("strong", "weak")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`shape` is the whole grid's in strong scaling, and each worker's in weak scaling."""
+
+    case: str
+    shape: tuple[int, ...]
+    steps: int | None
+    launcher: str
+    threads: int | None
+    gpus: bool
+    tasks_per_node: int | None = None
+    cpus_per_task: int | None = None
+    partition: str | None = None
+
+
+class Point(NamedTuple):
+    mode: str
+    workers: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.mode}-{self.workers}"
+
+
+class Run(NamedTuple):
+    """One repeat. `work` is cells times steps or iterations, and `error` is against the answer.
+
+    `start_up` is the seconds to get the workers, and `warm_up` those of a run that compiles.
+    `latency` and `bandwidth` are those of an exchange between the workers.
+    """
+
+    mode: str
+    workers: int
+    repeat: int
+    shape: list[int]
+    seconds: float
+    work: int
+    error: float
+    start_up: float
+    warm_up: float
+    threads: int
+    transport: str
+    latency: float | None
+    bandwidth: float | None
+
+
+def blocks_for(shape: tuple[int, ...], point: Point) -> Partition:
+    """A block for each worker. Short rows are slow, so the last axis is the last to be cut."""
+    blocks = Partition.compact(shape, point.workers, (*[1] * (len(shape) - 1), 4))
+    if len(blocks) < point.workers:
+        raise BadValueError(
+            f"{shape} cannot be split for {point.workers:,} workers. Raise --shape."
+        )
+    if point.mode == "strong":
+        return blocks
+    return Partition(tuple((size,) * n for size, n in zip(shape, blocks.counts, strict=True)))
+
+
+class Study:
+    """With `settings`, the folder may be new. Otherwise it must hold a study, and just that one."""
+
+    def __init__(self, folder: Path, settings: Settings | None = None) -> None:
+        self.folder, path = folder.absolute(), folder / "study.json"
+        if path.is_file():
+            self.settings = _stored_settings(path)
+        elif not settings:
+            raise MissingFileError(
+                f"{folder} is no catalog stencil, and no folder that scale wrote."
+            )
+        elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise ExistingFileError(f"{folder} exists, and is no study. Choose another --output.")
+        else:
+            self.settings = settings
+        for name, theirs in dataclasses.asdict(self.settings).items():
+            if theirs != (ours := getattr(settings, name, theirs)):
+                raise BadValueError(
+                    f"{folder} is a study whose {name} is {theirs}, not {ours}. Choose another "
+                    "--output."
+                )
+
+    def make_folder(self) -> None:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            if not (path := self.folder / "study.json").exists():
+                _write(path, {"format": FORMAT, **dataclasses.asdict(self.settings)})
+            for part in ("runs", "logs"):
+                (self.folder / part).mkdir(exist_ok=True)
+        except OSError as error:
+            raise StorageError(f"{self.folder} cannot be made: {error}") from None
+
+    def gaps(self, point: Point, repeats: int) -> list[int]:
+        return [n for n in range(1, repeats + 1) if not self._path(point, n).exists()]
+
+    def add(self, run: Run) -> None:
+        _write(self._path(Point(run.mode, run.workers), run.repeat), run._asdict())
+
+    def runs(self) -> list[Run]:
+        found = []
+        for path in (self.folder / "runs").glob("*.json"):
+            try:
+                found.append(Run(**_read(path)))
+            except TypeError as error:
+                raise StorageError(f"{path} is damaged: {error}. Delete it.") from None
+        return sorted(found)
+
+    def log(self, point: Point) -> Path:
+        return self.folder / "logs" / f"{point.name}.log"
+
+    def _path(self, point: Point, repeat: int) -> Path:
+        return self.folder / "runs" / f"{point.name}-{repeat}.json"
+
+
+def _stored_settings(path: Path) -> Settings:
+    stored = _read(path)
+    if (version := stored.pop("format", None)) != FORMAT:
+        raise StorageError(f"{path} is of format {version}, not {FORMAT}. Upgrade hpcarrays.")
+    try:
+        stored["shape"] = tuple(stored["shape"])
+        return Settings(**stored)
+    except (TypeError, KeyError) as error:
+        raise StorageError(f"{path} is damaged: {error}.") from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise StorageError(f"{path} cannot be read: {error}. Delete it, or mend it.") from None
+
+
+def _write(path: Path, values: dict[str, Any]) -> None:
+    with replacing(path, True) as new:
+        new.write_text(json.dumps(values, indent=1) + "\n")
