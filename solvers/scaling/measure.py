@@ -8,6 +8,7 @@ from __future__ import annotations
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 from hpcarrays.cluster.connect import connect
 from hpcarrays.errors import BadValueError, HpcArraysError
@@ -25,11 +26,11 @@ def measure(study: Study, point: Point, repeats: int) -> None:
         run = prepare(settings.case, settings.shape, blocks, settings.steps)
         began = time.perf_counter()
         _checked(run())
-        rest = start_up, time.perf_counter() - began, threads, *link
+        shared: dict[str, Any] = {"start_up": start_up, "warm_up": time.perf_counter() - began}
+        shared |= {"shape": list(blocks.shape), "threads": threads, **link._asdict()}
         for repeat in study.gaps(point, repeats):
             seconds, work, error, _ = _checked(run())
-            shape = list(blocks.shape)
-            study.add(Run(*point, repeat, shape, seconds, work, error, *rest))
+            study.add(Run(*point, repeat, seconds=seconds, work=work, error=error, **shared))
 
 
 def _checked(timing: Timing) -> Timing:

@@ -49,9 +49,8 @@ class CpuEngine:
         builds: set[tuple[Any, ...]] = {(build_stage, *kind) for kind in kinds.values()}
         builds.add((build_driver, scheme.dtype))
         if new := builds - _SEEN:
-            CORES.run(
-                [functools.partial(*build, compiler) for build in new], min(os.cpu_count() or 1, 4)
-            )
+            jobs = [functools.partial(build, *args, compiler) for build, *args in new]
+            CORES.run(jobs, min(os.cpu_count() or 1, 4))
             _SEEN.update(new)
         self._driver = build_driver(scheme.dtype, compiler)
         self._built = {stage: build_stage(*kind, compiler) for stage, kind in kinds.items()}
