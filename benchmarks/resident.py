@@ -178,7 +178,7 @@ def recovery(client):
 
 
 if __name__ == "__main__":
-    with ha.connect(workers=2, threads=1) as client:
+    with ha.connect(workers=2, threads=1, gpus=0) as client:
         print("Transport:", ha.run_blocks(lambda block, u: block._seat.link.name, np.zeros(9)))
         for part in sys.argv[1:] or ("scaling", "latency", "slow_link", "flat", "recovery"):
             globals()[part](client)

@@ -2,7 +2,7 @@
 #
 #     conda env create --file deploy/environment.yml
 #     conda activate hpcarrays
-#     pip install --no-deps .
+#     pip install .    # It adds segyio.
 #
 # For GPUs, end with `pip install ".[cuda12]"` or `".[cuda13]"` instead.
 # This MPICH does not know your site's network. Across nodes, see docs/slurm.md.
@@ -27,7 +27,6 @@ dependencies:
   - platformdirs>=4
   - rich>=13
   - scipy>=1.13
-  - segyio>=1.9.13
   - typer>=0.16
   - xarray>=2025.7
   - zarr>=3.1.6

@@ -99,7 +99,7 @@ class Job:
         request, whole = self.request, self.request.cpus_per_task is None
         if self.tasks > _MOST_TASKS:
             raise BadValueError(f"{self.tasks:,} tasks are past the limit of {_MOST_TASKS:,}.")
-        if not 0 <= self.warning < min(request.seconds, _EARLIEST_WARNING):
+        if self.warning and self.warning >= min(request.seconds, _EARLIEST_WARNING):
             raise BadValueError(
                 f"--warning is {self.warning} s. It must be under --time, and under 18 hours."
             )

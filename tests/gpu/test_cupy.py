@@ -135,3 +135,12 @@ def test_on_a_local_cuda_cluster(backend):
         np.testing.assert_array_equal(from_host, expected)
         pytest.importorskip("numba.cuda", reason="distributed needs numba-cuda to send CuPy arrays")
         np.testing.assert_array_equal(from_device.compute().get(), expected)
+
+
+def test_connect_gives_a_worker_its_gpu(backend):
+    pytest.importorskip("dask_cuda", exc_type=ImportError)
+    expected = ha.iterate(STENCILS["heat"], U, U[0], backend=backend, **OPTIONS).compute()
+    with ha.connect(gpus=1):
+        lazy = ha.iterate(STENCILS["heat"], U, U[0], **OPTIONS)
+        assert "cuda back end" in ha.explain(lazy)
+        np.testing.assert_array_equal(lazy, expected)
