@@ -98,7 +98,8 @@ def _with_group(command: _Command, run: _Command, name: str, group: Callable[...
     shared = inspect.signature(group).parameters
 
     @functools.wraps(command)
-    def both(**options: Any) -> None:
+    def both(*args: Any, **options: Any) -> None:
+        options |= zip((p.name for p in own), args, strict=False)
         result = group(**{key: options.pop(key) for key in shared if key in options})
         run(**{name: result}, **options)
 

@@ -39,7 +39,7 @@ def main() -> None:
     try:
         app(prog_name="hpcarrays")
     except OutOfTime as error:
-        print(error, file=sys.stderr)
+        print(f"Error: {error}", file=sys.stderr)
         sys.exit(error.STATUS)
     except HpcArraysError as error:
         sys.exit(f"Error: {error}")

@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster
 
 from hpcarrays.cluster.allocation import Place
 from hpcarrays.cluster.gpus import choose_gpus
-from hpcarrays.errors import BadValueError, UnavailableError
+from hpcarrays.errors import BadValueError, HpcArraysError, UnavailableError
 from hpcarrays.resident.teams.cluster import start_timeout
 
 LOOPBACK = "127.0.0.1"
@@ -54,6 +54,8 @@ def start_locally(workers: int | None, threads: int | None, gpus: int | None) ->
     }
     try:
         cluster = _on_gpus(devices, options) if devices else LocalCluster(**options)
+    except HpcArraysError:
+        raise
     except (RuntimeError, TimeoutError) as error:
         raise UnavailableError(
             "The workers did not start. Each imports the script, so put connect() under "
