@@ -1,5 +1,8 @@
 """The refusals that any part of the package may raise."""
 
+OUT_OF_TIME = 75
+"""The exit status of a run that a batch system's warning stopped. Its job is to be requeued."""
+
 
 class HpcArraysError(Exception):
     """A refusal. Its message says what was wrong and what to do.
@@ -51,8 +54,4 @@ class NonFiniteError(HpcArraysError, FloatingPointError):
 class Interrupted(HpcArraysError, RuntimeError):
     """A run that a signal stopped, once its checkpoint was written."""
 
-
-class OutOfTime(Interrupted):
-    """The signal was a batch system's warning. A job that ends with `STATUS` is to be requeued."""
-
-    STATUS = 75  # EX_TEMPFAIL
+    exit_status = 1

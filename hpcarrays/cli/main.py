@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from hpcarrays.errors import HpcArraysError, OutOfTime
+from hpcarrays.errors import HpcArraysError, Interrupted
 
 
 def _show_version(wanted: bool) -> None:
@@ -38,9 +38,9 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="hpcarrays")
-    except OutOfTime as error:
+    except Interrupted as error:
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(error.STATUS)
+        sys.exit(error.exit_status)
     except HpcArraysError as error:
         sys.exit(f"Error: {error}")
     except MemoryError as error:

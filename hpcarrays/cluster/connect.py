@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import dask
 
 from hpcarrays.cluster.allocation import is_in_slurm, launched_ranks, local_rank
-from hpcarrays.errors import BadValueError, OutOfTime, UnavailableError
+from hpcarrays.errors import BadValueError, Interrupted, UnavailableError
 from hpcarrays.layout.axes import whole_number
 from hpcarrays.resident.signals import remember_time_warning
 
@@ -131,9 +131,9 @@ def _prepare_for_the_time_limit() -> None:
     show = sys.excepthook
 
     def end(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
-        if isinstance(error, OutOfTime):
+        if isinstance(error, Interrupted):
             print(error, file=sys.stderr, flush=True)
-            sys.exit(OutOfTime.STATUS)
+            sys.exit(error.exit_status)
         show(kind, error, traceback)
 
     sys.excepthook = end

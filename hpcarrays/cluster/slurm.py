@@ -15,11 +15,11 @@ from pathlib import Path
 from dask.utils import parse_timedelta
 
 from hpcarrays.errors import (
+    OUT_OF_TIME,
     BadValueError,
     DeadlineError,
     HpcArraysError,
     MissingFileError,
-    OutOfTime,
     UnavailableError,
 )
 from hpcarrays.layout.axes import whole_number
@@ -91,7 +91,7 @@ class Job:
             launcher=shlex.join(launcher),
             command=shlex.join(self.command),
             requeues=self.requeues,
-            out_of_time=OutOfTime.STATUS,
+            out_of_time=OUT_OF_TIME,
         )
 
     def _directives(self) -> dict[str, object]:

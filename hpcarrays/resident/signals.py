@@ -6,7 +6,7 @@ import signal
 import threading
 from typing import Any
 
-from hpcarrays.errors import Interrupted, OutOfTime
+from hpcarrays.errors import OUT_OF_TIME, Interrupted
 
 _listening: list[Trap] = []
 _replaced: dict[int, Any] = {}
@@ -52,9 +52,11 @@ def remember_time_warning() -> None:
 
 def interruption(number: int, state: str) -> Interrupted:
     """`state` names the checkpoint, and says what it holds."""
-    kind = OutOfTime if number == signal.SIGUSR1 else Interrupted
     name = signal.Signals(number).name
-    return kind(f"{name} stopped the run. The checkpoint {state}: run again to go on.")
+    error = Interrupted(f"{name} stopped the run. The checkpoint {state}: run again to go on.")
+    if number == signal.SIGUSR1:
+        error.exit_status = OUT_OF_TIME
+    return error
 
 
 def _remember(number: int, frame: object) -> None:

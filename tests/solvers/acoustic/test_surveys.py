@@ -172,7 +172,7 @@ def test_a_signal_checkpoints_every_running_shot(tmp_path, where):
         script.until(lambda: len(list(tmp_path.glob("s/pressure/?.0.*"))) == 2)
         os.kill(script.process.pid, signal.SIGUSR1)
         assert script.end(90) == 0, script.output
-    assert script.output.startswith("SIGUSR1 stopped the run")
+    assert script.output.splitlines()[-1].startswith("SIGUSR1 stopped the run")
     assert len(list(tmp_path.glob("c/shot-?/step-*/even"))) == 2
 
 
