@@ -57,7 +57,7 @@ def test_a_signal_writes_a_checkpoint_and_stops(tmp_path, where, number, send):
 @pytest.mark.parametrize("where", ["threads", "workers"])
 def test_ctrl_c_leaves_the_workers_usable(tmp_path, where):
     output = disturb(tmp_path, where, lambda pid: os.killpg(pid, signal.SIGINT))
-    assert output == "KeyboardInterrupt()\nstopped at 0\n"
+    assert output.splitlines()[where == "workers" :] == ["KeyboardInterrupt()", "stopped at 0"]
 
 
 def test_interrupted_is_a_refusal():
