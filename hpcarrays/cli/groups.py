@@ -1,6 +1,7 @@
 """Options that several commands share: those for a cluster, and those for a Slurm job."""
 
 import functools
+import importlib.util
 import inspect
 import sys
 from collections.abc import Callable
@@ -24,7 +25,9 @@ def on_cluster(command: _Command) -> _Command:
     """It runs in this process, unless an option, a setting or a launcher asks for workers."""
 
     def run(cluster: dict[str, Any], **options: Any) -> None:
-        if any(v is not None for v in cluster.values()) or launched_ranks() or address_setting():
+        # A plain `srun` looks like a launcher of one rank, and must work without the mpi extra.
+        launched = launched_ranks() > (0 if importlib.util.find_spec("mpi4py") else 1)
+        if any(v is not None for v in cluster.values()) or launched or address_setting():
             with connect(**cluster):
                 command(**options)
         else:

@@ -60,3 +60,9 @@ def test_under_mpiexec_a_refusal_comes_once(tmp_path):
     output = scripts.run(tmp_path, MAIN, "poisson", "missing.nc", ranks=2, ok=False)
     assert output.count("Error: There is no file") == 1
     assert "Traceback" not in output
+
+
+def test_one_task_needs_no_mpi(tmp_path):
+    source = f"import sys\nsys.modules['mpi4py'] = None\n{MAIN}"
+    output = scripts.run(tmp_path, source, "stencil", "--shape", 20, env={"PMI_SIZE": "1"})
+    assert "cpu back end" in output
