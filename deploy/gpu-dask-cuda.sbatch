@@ -18,7 +18,11 @@
 
 # A scheduler runs whatever it is sent. So only those who can read this folder may connect.
 private=$(mktemp -d "$PWD/.hpcarrays-job-XXXXXX") || exit
-trap 'kill $(jobs -p) 2>/dev/null; rm -rf "$private"' EXIT
+clear_up() {
+    kill $(jobs -p) 2>/dev/null
+    rm -rf "$private"
+}
+trap clear_up EXIT
 openssl req -x509 -newkey rsa:2048 -nodes -days 60 -subj /CN=dask \
     -keyout "$private/key.pem" -out "$private/cert.pem" 2>/dev/null || exit
 export DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION=True
@@ -43,6 +47,8 @@ while kill -0 "$script" 2>/dev/null; do
 done
 wait "$script"
 status=$?
+# Now, since a requeue ends this script wherever it is.
+clear_up
 
 # 75 says that the run stopped at a checkpoint, because the time limit was near.
 if [ "$status" -eq 75 ] && [ "${SLURM_RESTART_COUNT:-0}" -lt 20 ]; then

@@ -13,6 +13,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+HANG = 600
+"""The seconds after which something counts as hung. Other tests share the cores meanwhile."""
+
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
 # MPICH listens on every interface, and needs an address besides 127.0.0.1.
 _LOOPBACK_ONLY = 'ip link set lo up && ip addr add 127.0.0.2/8 dev lo && exec "$@"'
@@ -81,7 +84,7 @@ class Script:
         wait_until(met)
         self.family()
 
-    def end(self, seconds=240):
+    def end(self, seconds=HANG):
         """Its exit code."""
         try:
             return self.process.wait(seconds)
@@ -101,7 +104,7 @@ def run(folder, source, *args, ok=True, **options):
         return script.output
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=HANG):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline

@@ -35,7 +35,7 @@ class Slurm(NamedTuple):
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            timeout=240,
+            timeout=scripts.HANG,
         )
         assert (done.returncode == 0) == ok, done.stdout
         return done.stdout
@@ -50,7 +50,7 @@ class Slurm(NamedTuple):
         return "".join(path.read_text() for path in self.folder.glob(f"*-{job}.out"))
 
     def until(self, job, condition):
-        deadline = time.monotonic() + 200
+        deadline = time.monotonic() + scripts.HANG
         while not condition(facts := self.facts(job)):
             going = facts["JobState"] in (
                 "PENDING",

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Worker, WorkerPlugin
 
 from hpcarrays.cluster.allocation import Place
 from hpcarrays.cluster.gpus import choose_gpus
@@ -18,6 +18,28 @@ from hpcarrays.errors import BadValueError, HpcArraysError, UnavailableError
 from hpcarrays.resident.teams.cluster import start_timeout
 
 LOOPBACK = "127.0.0.1"
+
+_LATE_HEARTBEAT = (
+    "Failed to communicate with scheduler during heartbeat",
+    "Scheduler was unaware of this worker",
+    "Received heartbeat from unregistered worker",
+)
+
+
+class QuietEnd(WorkerPlugin):
+    """Dask logs a traceback if a worker closes while its heartbeat is under way."""
+
+    idempotent = True
+    name = "hpcarrays-quiet-end"
+
+    def setup(self, worker: Worker) -> None:
+        for name in ("distributed.worker", "distributed.scheduler"):
+            logging.getLogger(name).addFilter(_is_news)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """A worker that has really lost its scheduler closes, which is reported."""
+    return not str(record.msg).startswith(_LATE_HEARTBEAT)
 
 
 class OwningClient(Client):
@@ -61,7 +83,9 @@ def start_locally(workers: int | None, threads: int | None, gpus: int | None) ->
             "The workers did not start. Each imports the script, so put connect() under "
             f'`if __name__ == "__main__":`. ({error})'
         ) from None
-    return OwningClient(cluster, cluster.close)
+    client = OwningClient(cluster, cluster.close)
+    client.register_plugin(QuietEnd())
+    return client
 
 
 def _devices(workers: int | None, gpus: int | None) -> list[str]:

@@ -27,7 +27,7 @@ from mpi4py import MPI
 from hpcarrays.cluster.allocation import Place, share_of
 from hpcarrays.cluster.gpus import OnGpu
 from hpcarrays.cluster.joining import await_workers
-from hpcarrays.cluster.local import LOOPBACK, OwningClient
+from hpcarrays.cluster.local import LOOPBACK, OwningClient, QuietEnd
 from hpcarrays.errors import UnavailableError
 from hpcarrays.resident.teams.cluster import start_timeout
 from hpcarrays.resident.teams.worker import Hosting
@@ -78,7 +78,7 @@ def _settle(
         warnings.warn(f"{len(idle)} GPU(s) stay idle. Start a rank for each.", stacklevel=5)
     options: dict[str, Any] = {"name": world.rank, "nthreads": share.threads}
     options["memory_limit"] = share.memory
-    options["plugins"] = [Hosting(), *[OnGpu()] * bool(gpu)]
+    options["plugins"] = [Hosting(), QuietEnd(), *[OnGpu()] * bool(gpu)]
     if interface := dask.config.get("hpcarrays.interface", None):
         try:
             options["host"] = get_ip_interface(interface)

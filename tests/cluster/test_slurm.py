@@ -22,7 +22,9 @@ SOLVE = """
 """
 # The first run goes on until it is stopped, and the second a little further.
 ENDLESS = """
-    import os, runs, hpcarrays as ha
+    import os, sys, runs, hpcarrays as ha
+    # Whole lines, since other processes write to the same file.
+    sys.stdout.reconfigure(line_buffering=True, write_through=False)
     with ha.connect():
         sim = runs.simulation(checkpoint=ha.Checkpoint("c", every=2000))
         print("from", sim.step)
