@@ -23,6 +23,8 @@ def test_the_transport_suite(tmp_path):
     """
     output = scripts.run(tmp_path, source, SUITE, f"--basetemp={tmp_path / 'tmp'}", ranks=3)
     assert re.search(r"^\d\d passed(, \d+ warnings?)? in", output, re.MULTILINE), output
+    # Runs fail in it. What they leave under way must be received, or MPI may hang as it ends.
+    assert "pending" not in output
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 4])

@@ -27,8 +27,7 @@ def wanted_transport(backend: str) -> str:
 
 def agree_on_link(control: Link, wanted: str) -> Link:
     """It returns once every block has started."""
-    collectives = Collectives(control)
-    places = collectives.all_gather(_place_in_mpi())
+    places = Collectives(control).all_gather(_place_in_mpi())
     ranks, sizes = (set(column) for column in places.T.tolist())
     one_job = len(ranks) == control.size and len(sizes) == 1 and 0 not in sizes
     if wanted == "mpi" and not one_job:
@@ -42,10 +41,9 @@ def agree_on_link(control: Link, wanted: str) -> Link:
         return NcclLink(control)
     if wanted == "dask" or not one_job:
         return control
-    from hpcarrays.resident.transports.mpi import MpiLink, take_tag
+    from hpcarrays.resident.transports.mpi import MpiLink
 
-    tagged = collectives.all_gather([places[control.rank, 0], take_tag()])
-    return MpiLink(control, tagged.tolist())
+    return MpiLink(control)
 
 
 def _place_in_mpi() -> tuple[int, int]:

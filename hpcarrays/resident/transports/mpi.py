@@ -6,16 +6,19 @@ a tag that no other run in its process has, and its peers send to it under that 
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import threading
 import time
-from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from mpi4py import MPI
 
 from hpcarrays.backends.space import Space
+from hpcarrays.errors import BadValueError
+from hpcarrays.resident.transports.collectives import Collectives
 from hpcarrays.resident.transports.link import Channel, Link, Messages, Staged, out_of_step
+from hpcarrays.resident.transports.mpi_strays import adopt
 
 _FIRST_TAG = 10_000
 _SPIN = 2e-3  # seconds; a longer wait sleeps between its looks, and leaves the core to others
@@ -25,11 +28,9 @@ _PUSH_EVERY = 1e-3
 
 _new_tags = itertools.count(_FIRST_TAG)
 _free_tags: list[int] = []
-_abandoned: list[object] = []
-"""Channels of failed runs. MPI may yet touch their buffers, and their tags are never used again."""
 
 
-def take_tag() -> int:
+def _take_tag() -> int:
     try:
         return _free_tags.pop()
     except IndexError:
@@ -39,10 +40,15 @@ def take_tag() -> int:
 class MpiLink:
     name = "mpi"
 
-    def __init__(self, control: Link, places: Sequence[Sequence[int]]) -> None:
-        """`places` has each block's rank in the job, and its tag."""
+    def __init__(self, control: Link) -> None:
+        """All blocks make theirs together. `places` has each one's rank in the job, and its tag."""
         self.rank, self.size, self.check = control.rank, control.size, control.check
-        self.places = places
+        self._tag = _take_tag()
+        try:
+            self.places = Collectives(control).all_gather([MPI.COMM_WORLD.rank, self._tag]).tolist()
+        except BaseException:
+            adopt(self._tag)
+            raise
         self.pusher = ThreadPoolExecutor(1, thread_name_prefix="hpcarrays-mpi")
         self._control = control
         self._channels: list[_MpiChannel] = []
@@ -55,13 +61,14 @@ class MpiLink:
         return Staged(self, sends, receives, space)
 
     def close(self, clean: bool) -> None:
-        for channel in self._channels:
-            channel.release()
+        requests = [request for channel in self._channels for request in channel.release()]
         self.pusher.shutdown()
         if clean:
-            _free_tags.append(self.places[self.rank][1])
+            for request in requests:
+                request.Free()
+            _free_tags.append(self._tag)
         else:
-            _abandoned.extend(self._channels)
+            adopt(self._tag, requests)
         self._channels = []
         self._control.close(clean)
 
@@ -101,13 +108,14 @@ class _MpiChannel:
             if status.Get_count() != size:
                 raise out_of_step(self._link.rank, peer)
 
-    def release(self) -> None:
-        under_way = not self._take_over() and self._under_way
-        for position, request in enumerate(self._requests):
-            if under_way and position < len(self._sizes) and request and not request.Test():
-                request.Cancel()
-            if request:
-                request.Free()
+    def release(self) -> list[MPI.Prequest]:
+        """Its requests, which keep their buffers. None of them waits for a new message."""
+        with contextlib.suppress(BadValueError, MPI.Exception):  # The run has failed already.
+            if not self._take_over() and self._under_way:
+                for request in self._requests[: len(self._sizes)]:
+                    if request and not request.Test():
+                        request.Cancel()
+        return [request for request in self._requests if request]
 
     def _test(self) -> bool:
         try:
