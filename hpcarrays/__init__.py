@@ -1,6 +1,7 @@
 """Grid computations in plain Python, compiled and blocked in time, on Dask arrays."""
 
 from hpcarrays.cluster.connect import connect
+from hpcarrays.cluster.tracing import trace, trace_if_asked
 from hpcarrays.errors import HpcArraysError, Interrupted
 from hpcarrays.graph.explain import explain
 from hpcarrays.graph.iterate import iterate
@@ -13,6 +14,8 @@ from hpcarrays.resident.simulation import Simulation
 from hpcarrays.resident.storage.checkpoint import Checkpoint
 from hpcarrays.resident.storage.snapshots import Snapshots
 from hpcarrays.stencils.stencil import Stencil, stencil
+from hpcarrays.tracing.recording import region
+from hpcarrays.tracing.trace import Trace
 
 __all__ = [
     "Block",
@@ -23,11 +26,16 @@ __all__ = [
     "Simulation",
     "Snapshots",
     "Stencil",
+    "Trace",
     "connect",
     "explain",
     "iterate",
     "map_overlap",
     "optimize",
+    "region",
     "run_blocks",
     "stencil",
+    "trace",
 ]
+
+trace_if_asked()

@@ -24,6 +24,7 @@ def blocks(page, language):
         "docs/solvers.md",
         "docs/waves.md",
         "docs/poisson.md",
+        "docs/tracing.md",
     ],
 )
 def test_examples_print_what_the_page_shows(page, capsys, monkeypatch, tmp_path):

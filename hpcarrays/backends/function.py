@@ -13,6 +13,7 @@ from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.layout.boundary import Word
 from hpcarrays.layout.box import Box
 from hpcarrays.layout.domain import Domain
+from hpcarrays.tracing.recording import Label
 
 _ADVICE = (
     "With steps or border_first, it must keep the shape of its first block.",
@@ -35,6 +36,10 @@ class FunctionSteps:
     keywords: Mapping[str, Any]
     domain: Domain
     narrowed: tuple[tuple[Any, ...], ...]
+
+    @property
+    def label(self) -> Label:
+        return Label(self.name)
 
     def __call__(
         self, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box

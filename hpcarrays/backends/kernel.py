@@ -6,11 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
+
 from hpcarrays.backends.pieces import Piece
 from hpcarrays.errors import BadTypeError
 from hpcarrays.layout.box import Box
 from hpcarrays.layout.domain import Domain
 from hpcarrays.stencils.binding import Update
+from hpcarrays.tracing.recording import Label
 
 T = TypeVar("T")
 
@@ -27,6 +30,11 @@ class Problem:
         """One value per axis of the arrays, from one per axis of the stencil."""
         given = dict(zip(self.axes, values, strict=True))
         return tuple(given.get(axis, batch) for axis in range(len(self.domain.shape)))
+
+    def label(self, backend: str) -> Label:
+        program = self.update.program
+        sizes = [np.dtype(dtype).itemsize for dtype in program.dtypes]
+        return Label(program.name, backend, sum(sizes) + sum(sizes[: len(program.outputs)]))
 
 
 class Kernel(Protocol):

@@ -15,6 +15,7 @@ import numpy as np
 from hpcarrays.layout.boundary import Constant, Word, source_cell
 from hpcarrays.layout.box import Box
 from hpcarrays.layout.domain import Domain
+from hpcarrays.tracing import recording
 
 
 class Piece(NamedTuple):
@@ -50,15 +51,26 @@ def paste(pieces: Iterable[Piece], target: Piece) -> None:
 class Copies:
     """Copies between arrays that stay where they are, worked out once and made on each call."""
 
-    def __init__(self, pairs: Iterable[tuple[Piece, Piece]]) -> None:
-        """Each pair is a source and a target, whose shared cells are copied."""
+    def __init__(self, pairs: Iterable[tuple[Piece, Piece]], title: str = "") -> None:
+        """Each pair is a source and a target, whose shared cells are copied.
+
+        With a `title`, they show in a trace.
+        """
         self._copies = [
             (target.data, shared.within(target.box), source.view(shared).data)
             for source, target in pairs
             if (shared := source.box & target.box).size
         ]
+        self._title = title if self._copies else ""
 
     def __call__(self) -> None:
+        if recording.active and self._title:
+            with recording.span("pack", self._title, sum(each[2].nbytes for each in self._copies)):
+                self._copy()
+        else:
+            self._copy()
+
+    def _copy(self) -> None:
         for target, index, source in self._copies:
             target[index] = source
 

@@ -6,21 +6,18 @@ import functools
 import importlib.util
 import platform
 import shutil
-import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 
 import numpy as np
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes
 
+from hpcarrays.backends.bandwidth import device_bandwidth, host_bandwidth
 from hpcarrays.backends.cache_folder import cache_folder, private
 from hpcarrays.errors import HpcArraysError, UnavailableError
 from hpcarrays.graph.arrays import require_graphs
 from hpcarrays.graph.iterate import iterate
-
-_HOST_BYTES = 2**28
 
 
 def doctor() -> None:
@@ -33,16 +30,9 @@ def doctor() -> None:
         print(f"{title:<13}{state:<9}{text}", flush=True)
 
 
-def host_bandwidth() -> float:
-    """Bytes read and written per second, in a copy on all cores."""
-    parts = [np.array_split(np.ones(_HOST_BYTES, np.uint8), CPU_COUNT) for _ in range(2)]
-    with ThreadPoolExecutor(CPU_COUNT) as pool:
-        return 2 * _HOST_BYTES / _best_time(lambda: list(pool.map(np.copyto, *parts)))
-
-
 def _checks() -> Iterator[tuple[str, Callable[[], str]]]:
     yield "Dask", _dask
-    yield "memory", lambda: f"{host_bandwidth() / 1e9:.1f} GB/s in a copy on {CPU_COUNT} cores"
+    yield "memory", _memory
     yield "C compiler", _compiler
     yield "cache", _cache
     yield "numpy", functools.partial(_runs, "numpy")
@@ -52,6 +42,10 @@ def _checks() -> Iterator[tuple[str, Callable[[], str]]]:
     for backend in _opencl_backends():
         yield backend, functools.partial(_device, backend)
     yield "MPI", _mpi
+
+
+def _memory() -> str:
+    return f"{host_bandwidth(CPU_COUNT) / 1e9:.1f} GB/s in a copy on {CPU_COUNT} cores"
 
 
 def _dask() -> str:
@@ -87,22 +81,10 @@ def _runs(backend: str) -> str:
 
 
 def _device(backend: str) -> str:
-    from hpcarrays.backends.gpu.arrays import DeviceArray
     from hpcarrays.backends.gpu.device import open_device
 
     device = open_device(backend)
-    cells = (
-        min(device.memory // 16, device.largest_array, 2**30 if backend == "cuda" else 2**28) // 4
-    )
-    with device.lane(False):
-        source, target = (DeviceArray.empty(device, (cells,), "float32") for _ in range(2))
-
-        def copy() -> None:
-            target[:,] = source
-            device.finish()
-
-        source[:,] = target  # Memory that was never written can be read without being there.
-        rate = 2 * source.nbytes / _best_time(copy)
+    rate = device_bandwidth(backend)
     return (
         f"{device.name}, {format_bytes(device.memory)}, {rate / 1e9:.1f} GB/s in a copy"
         f"{'' if device.has_float64 else ', no float64'}; {_runs(backend)}"
@@ -135,12 +117,3 @@ def _mpi() -> str:
     importlib.import_module("mpi4py").rc(initialize=False)
     library = importlib.import_module("mpi4py.MPI").Get_library_version().splitlines()[0]
     return f"{' '.join(library.strip(chr(0)).split())}, started by {launcher}"
-
-
-def _best_time(run: Callable[[], object]) -> float:
-    times = []
-    for _ in range(5):
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return min(times)

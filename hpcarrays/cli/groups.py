@@ -1,5 +1,6 @@
 """Options that several commands share: those for a cluster, and those for a Slurm job."""
 
+import contextlib
 import functools
 import importlib.util
 import inspect
@@ -8,17 +9,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
-from hpcarrays.cli.options import parse_assignment
+from hpcarrays.cli.options import option, parse_assignment
+from hpcarrays.cluster import tracing
 from hpcarrays.cluster.allocation import launched_ranks
 from hpcarrays.cluster.connect import address_setting, connect
 from hpcarrays.cluster.slurm import Request, parse_time
+from hpcarrays.tracing.trace import check_files, files_of
 
 _Command = Callable[..., None]
 _Text = str | None
 _Texts = list[str] | None
 _Count = int | None
+_cluster, _slurm = (functools.partial(option, panel=panel) for panel in ("Cluster", "Slurm"))
 
 
 def on_cluster(command: _Command) -> _Command:
@@ -27,11 +29,16 @@ def on_cluster(command: _Command) -> _Command:
     def run(cluster: dict[str, Any], **options: Any) -> None:
         # A plain `srun` looks like a launcher of one rank, and must work without the mpi extra.
         launched = launched_ranks() > (0 if importlib.util.find_spec("mpi4py") else 1)
-        if any(v is not None for v in cluster.values()) or launched or address_setting():
-            with connect(**cluster):
-                command(**options)
-        else:
+        if trace := cluster.pop("trace"):
+            check_files(trace := tracing.for_this_attempt(trace), bool(options.get("overwrite")))
+        with contextlib.ExitStack() as stack:
+            if any(v is not None for v in cluster.values()) or launched or address_setting():
+                stack.enter_context(connect(**cluster))
+            if trace:
+                stack.enter_context(tracing.trace(trace))
             command(**options)
+        if trace:
+            print(f"Wrote {', '.join(map(str, files_of(trace)))}: see hpcarrays report")
 
     return _with_group(command, run, "cluster", _cluster_options)
 
@@ -41,21 +48,14 @@ def with_slurm_options(command: _Command) -> _Command:
     return _with_group(command, command, "request", _slurm_options)
 
 
-def _cluster(text: str) -> Any:
-    return typer.Option(help=text, rich_help_panel="Cluster", show_default=False)
-
-
 def _cluster_options(
     address: Annotated[_Text, _cluster("Of a running scheduler, or its file.")] = None,
     workers: Annotated[_Count, _cluster("Processes to start here, or to wait for.")] = None,
     threads: Annotated[_Count, _cluster("For each worker. By default, its share.")] = None,
     gpus: Annotated[_Count, _cluster("Of each node, with a worker for each; or 0.")] = None,
+    trace: Annotated[Path | None, _cluster("Keep a trace: .json, or .prv for Paraver.")] = None,
 ) -> dict[str, Any]:
     return dict(locals())
-
-
-def _slurm(text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel="Slurm", show_default=False)
 
 
 def _slurm_options(

@@ -6,8 +6,15 @@ import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import typer
+
 from hpcarrays.errors import BadValueError
 from hpcarrays.layout.boundary import Fixed
+
+
+def option(text: str, *names: str, panel: str | None = None) -> Any:
+    """`text` says the default, where that helps."""
+    return typer.Option(*names, help=text, rich_help_panel=panel, show_default=False)
 
 
 def parse_number(text: str) -> int | float | None:

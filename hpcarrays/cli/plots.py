@@ -13,7 +13,6 @@ from hpcarrays.io.writing import replacing
 if TYPE_CHECKING:
     import xarray as xr
 
-PICTURE_SUFFIXES = (".png", ".svg", ".pdf", ".jpg")
 _MOST_CELLS = 1024
 
 

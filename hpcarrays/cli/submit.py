@@ -1,5 +1,6 @@
 """`hpcarrays submit`: a script or a solver command as a Slurm job."""
 
+import dataclasses
 import sys
 import warnings
 from collections.abc import Sequence
@@ -10,9 +11,11 @@ import typer
 
 from hpcarrays.cli.groups import own_command, with_slurm_options
 from hpcarrays.cluster import slurm
+from hpcarrays.cluster.tracing import VARIABLE
 from hpcarrays.errors import BadValueError, MissingFileError
 from hpcarrays.io.writing import check_target, replacing
 from hpcarrays.layout.axes import whole_number
+from hpcarrays.tracing.trace import check_files
 
 _USUAL_WARNING = 300  # seconds
 
@@ -37,10 +40,15 @@ def submit(
     ] = None,
     requeues: Annotated[int, typer.Option(help="How often it may go on in another run.")] = 20,
     save: Annotated[Path | None, typer.Option(help="Keep the batch script here.")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace those files.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print it, and stop.")] = False,
+    trace: Annotated[Path | None, typer.Option(help="Keep a trace: .json or .prv.")] = None,
 ) -> None:
     """Run a script or a solver on Slurm's nodes, with a worker on each task."""
+    if trace:
+        check_files(trace, overwrite)
+        variables = (*request.variables, (VARIABLE, str(trace.absolute())))
+        request = dataclasses.replace(request, variables=variables)
     usual = min(_USUAL_WARNING, request.seconds // 4)
     script = slurm.Job(
         request,

@@ -14,6 +14,7 @@ from hpcarrays.cluster.allocation import is_in_slurm, launched_ranks, local_rank
 from hpcarrays.errors import BadValueError, Interrupted, UnavailableError
 from hpcarrays.layout.axes import whole_number
 from hpcarrays.resident.signals import remember_time_warning
+from hpcarrays.tracing.recording import meet
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -71,6 +72,7 @@ def connect(
     from hpcarrays.cluster.dashboard import open_page
 
     open_page(client)
+    meet(client)
     return client
 
 

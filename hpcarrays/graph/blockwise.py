@@ -92,6 +92,7 @@ def map_padded(
 @dataclass(frozen=True)
 class _Pad:
     domain: Domain
+    label = None
 
     def __call__(
         self, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box

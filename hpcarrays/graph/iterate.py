@@ -25,6 +25,7 @@ from hpcarrays.layout.box import Box
 from hpcarrays.layout.partition import Partition
 from hpcarrays.stencils.stencil import Stencil
 from hpcarrays.stencils.stencil import stencil as as_stencil
+from hpcarrays.tracing.recording import Label
 
 
 def iterate(
@@ -145,6 +146,10 @@ class _Steps:
         if not box.size:
             return [own.data for own, *_ in fields[: len(self.problem.update.program.outputs)]]
         return self._kernel.advance(fields, box, steps, room, thread_count())
+
+    @functools.cached_property
+    def label(self) -> Label:
+        return self.problem.label(self._kernel.name)
 
     @functools.cached_property
     def _kernel(self) -> Kernel:

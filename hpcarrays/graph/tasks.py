@@ -13,6 +13,7 @@ from hpcarrays.backends.pieces import Piece, paste
 from hpcarrays.errors import BadValueError
 from hpcarrays.layout.box import Box
 from hpcarrays.layout.halo import Halo
+from hpcarrays.tracing.recording import Label, computing, span
 
 Parcel = list[tuple[int, Piece]]
 """Pieces of fields, each with its field's number: a border, or halos on their way."""
@@ -24,6 +25,11 @@ Lane = Callable[[bool], AbstractContextManager[Any]]
 
 class Work(Protocol):
     """What is done to a block between two exchanges. See `Kernel.advance`."""
+
+    @property
+    def label(self) -> Label | None:
+        """None if it only moves cells."""
+        ...
 
     def __call__(
         self, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box
@@ -114,7 +120,7 @@ def advance_border(
     return [
         (field, Piece(slab, data.copy()))
         for slab in slabs
-        for field, data in enumerate(work(fields, slab, steps, slab))
+        for field, data in enumerate(_do(work, "border", fields, slab, steps, slab))
     ]
 
 
@@ -122,7 +128,8 @@ def advance_block(
     work: Work, inputs: Inputs, inner: Box, block: Box, steps: int, *values: Any
 ) -> Any:
     """The block's next chunk. Unless `inner` is all of it, the last value is its border."""
-    results = work(inputs.sort(values), inner, steps, block)
+    kind = "kernel" if inner == block else "interior"
+    results = _do(work, kind, inputs.sort(values), inner, steps, block)
     for field, piece in values[-1] if inner != block else ():
         paste([piece], Piece(block, results[field]))
     return results[0] if len(results) == 1 else tuple(results)
@@ -130,12 +137,13 @@ def advance_block(
 
 def cut_halos(inputs: Inputs, halos: Sequence[Halo], *values: Any) -> Parcel:
     fields = inputs.sort(values)
-    return [
-        (field, piece.copy(piece.box & box))
-        for _, field, box in halos
-        for piece in fields[field]
-        if (piece.box & box).size
-    ]
+    with span("pack", "pack"):
+        return [
+            (field, piece.copy(piece.box & box))
+            for _, field, box in halos
+            for piece in fields[field]
+            if (piece.box & box).size
+        ]
 
 
 def receive(parcel: Parcel) -> Parcel:
@@ -145,6 +153,14 @@ def receive(parcel: Parcel) -> Parcel:
 
 def pick(field: int, chunks: tuple[Any, ...]) -> Any:
     return chunks[field]
+
+
+def _do(
+    work: Work, kind: str, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box
+) -> list[Any]:
+    label = work.label
+    with computing(kind, label, box.size * steps) if label else span("pack", "pad"):
+        return work(fields, box, steps, room)
 
 
 def _pieces(chunk: Chunk, value: Any) -> Iterator[tuple[int, Piece]]:

@@ -20,6 +20,7 @@ from hpcarrays.graph.halos import HaloLayer
 from hpcarrays.layout.domain import Domain
 from hpcarrays.layout.partition import Index, Partition
 from hpcarrays.layout.placement import place
+from hpcarrays.tracing.recording import meet
 
 GPU_MARK = "hpcarrays-gpu"
 """The name of a plugin that says that its worker has a GPU."""
@@ -56,6 +57,7 @@ class Workers:
     @classmethod
     def of_client(cls, client: Any, found: dict[str, Any]) -> Workers:
         """Those of the workers in `scheduler_info` that are `found`."""
+        meet(client)
         limits = {a: (w["memory_limit"], w["nthreads"]) for a, w in found.items()}
         return cls._of(client, limits)
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 DATA_SUFFIXES = (".nc", ".nc4", ".zarr")
+PICTURE_SUFFIXES = (".png", ".svg", ".pdf", ".jpg")
 _ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 
 

@@ -17,6 +17,7 @@ from hpcarrays.layout.padding import Slices, padding_constants, padding_copies
 from hpcarrays.layout.partition import Partition
 from hpcarrays.resident.exchange import Exchange
 from hpcarrays.resident.teams.team import Seat
+from hpcarrays.tracing.recording import span
 
 _OPERATIONS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 _MOST_REDUCED = 2**20  # bytes
@@ -93,8 +94,9 @@ class Block:
         dtypes = tuple([array.dtype for array in arrays])
         if (route := self._routes.get(dtypes)) is None:
             route = self._routes[dtypes] = self._route(dtypes)
-        for field, index, view in route.pack:
-            view[...] = arrays[field][index]
+        with span("pack", "pack"):
+            for field, index, view in route.pack:
+                view[...] = arrays[field][index]
         route.exchange.start()
         self._under_way = route, arrays
 
@@ -104,12 +106,13 @@ class Block:
             raise BadValueError("No exchange is under way. Call start_exchange first.")
         (route, arrays), self._under_way = self._under_way, None
         route.exchange.finish()
-        for array in arrays:
-            own = array[self.own]
-            for target, source in route.images:
-                array[target] = own[source]
-        for field, index, values in route.unpack:
-            arrays[field][index] = values
+        with span("pack", "unpack"):
+            for array in arrays:
+                own = array[self.own]
+                for target, source in route.images:
+                    array[target] = own[source]
+            for field, index, values in route.unpack:
+                arrays[field][index] = values
 
     def all_reduce(self, value: Any, op: str = "sum") -> Any:
         """The "sum", "max" or "min" over the blocks of a number, or of each entry of an array.

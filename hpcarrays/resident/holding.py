@@ -6,6 +6,7 @@ own cells --> messages --> start ......................... finish --> halos --> 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from hpcarrays.backends.pieces import Copies, Piece
 from hpcarrays.backends.space import open_space
-from hpcarrays.backends.staged.engine import Engine, Holdings, Work
+from hpcarrays.backends.staged.engine import Engine, Holdings, Work, effort_of
 from hpcarrays.backends.staged.storage import Stored
 from hpcarrays.layout import skew
 from hpcarrays.layout.box import Box
@@ -21,6 +22,7 @@ from hpcarrays.layout.partition import Partition
 from hpcarrays.resident.exchange import Exchange
 from hpcarrays.resident.teams.team import Seat
 from hpcarrays.stencils.schemes import Operation, Scheme, Transfer
+from hpcarrays.tracing import recording
 
 Call = Callable[[], Any]
 Round = Sequence[tuple[int, Operation]]
@@ -103,8 +105,10 @@ class HeldBlock:
         leaving = [(self.fields[numbered[i]].piece, piece) for i, piece in exchange.outgoing]
         for i in dtypes if scheme.periodic else ():
             leaving += to_halos(i, self.own(numbered[i]), False)
-        pack = Copies(leaving)
-        unpack = Copies(pair for each in exchange.incoming for pair in to_halos(*each, True))
+        pack = Copies(leaving, "pack")
+        unpack = Copies(
+            (pair for each in exchange.incoming for pair in to_halos(*each, True)), "unpack"
+        )
 
         def send() -> None:
             pack()
@@ -127,7 +131,7 @@ class HeldBlock:
             works.append(Work(each, step, box, [box] * bool(box.size)))
         return works
 
-    def prepare(self, works: Sequence[Work], exchanged: Collection[str]) -> list[Call]:
+    def prepare(self, works: Sequence[Work], exchanged: Collection[str], name: str) -> list[Call]:
         """The work that needs no halo, and then the rest if there can be any."""
         halves = [works]
         if exchanged and not self.alone:
@@ -137,7 +141,8 @@ class HeldBlock:
                 [work._replace(parts=[box] * bool(box.size)) for work, box in pairs],
                 [work._replace(parts=work.box.minus(box)) for work, box in pairs],
             ]
-        return [self.engine.prepare(self._held, half, self.seat.threads) for half in halves]
+        kinds = ("interior", "border") if len(halves) > 1 else ("kernel",)
+        return [self._prepare(*pair, name) for pair in zip(halves, kinds, strict=True)]
 
     def perform(self, route: tuple[Call, Call], halves: Sequence[Call]) -> list[Any]:
         """The halves' results."""
@@ -149,6 +154,19 @@ class HeldBlock:
         with self.space.lane(True):
             route[1]()
             return results + [rest() for rest in halves[1:]]
+
+    def _prepare(self, works: Sequence[Work], kind: str, name: str) -> Call:
+        work, backend = self.engine.prepare(self._held, works, self.seat.threads), self.engine.name
+        effort = functools.cache(functools.partial(effort_of, self.scheme, works))
+
+        def run() -> Any:
+            if not recording.active:
+                return work()
+            cells, size = effort()
+            with recording.span(kind, name, size, cells, backend):
+                return work()
+
+        return run
 
 
 def _nothing() -> None:

@@ -47,7 +47,7 @@ class Regrouping:
             )
 
         self._space, self._kept = space, pasted([source] if source else [])
-        self._pack = Copies((source, piece) for _, piece in exchange.outgoing if source)
+        self._pack = Copies(((source, piece) for _, piece in exchange.outgoing if source), "pack")
         self._unpack = pasted([piece for _, piece in exchange.incoming])
 
     def __call__(self) -> None:

@@ -26,6 +26,7 @@ from hpcarrays.resident.blocks import check_room, parse_blocks
 from hpcarrays.resident.handle import Block, check_finished, own_part, padded
 from hpcarrays.resident.teams.recovery import persevere
 from hpcarrays.resident.teams.team import Job, Outline, Result, Seat, Team
+from hpcarrays.tracing.recording import span
 
 
 def run_blocks(
@@ -98,8 +99,7 @@ def run_blocks(
         cell_bytes = 2 * sum(a.dtype.itemsize for a in arrays) * np.prod(np.divide(wide, shape))
         check_room(partition, int(cell_bytes) * (backend != "cuda"), team.workers)
         each = _EachBlock(program, others, slots, kwargs, backend, domain, partition, edges_for)
-        outline = Outline(str(getattr(program, "__name__", "blocks")))
-        job = Job(each, partition, backend, outline=outline)
+        job = Job(each, partition, backend, outline=Outline(_name_of(program)))
         return team.run(job, team.place(arrays, partition))
 
     placed, (values, where, is_tuple) = persevere(attempt)
@@ -127,7 +127,8 @@ class _EachBlock:
             args[slot] = padded(block, _on_gpu(chunk) if self.backend == "cuda" else chunk)
         block.start_exchange(*(args[slot] for slot in self.slots))
         block.finish_exchange()
-        returned = self.program(block, *args, **self.kwargs)
+        with span("task", _name_of(self.program)):
+            returned = self.program(block, *args, **self.kwargs)
         check_finished(block)
 
         is_tuple = isinstance(returned, tuple)
@@ -141,6 +142,10 @@ class _EachBlock:
             )
         values = [None if position in parts else v for position, v in enumerate(values)]
         return Result(list(parts.values()), (values, list(parts), is_tuple))
+
+
+def _name_of(program: object) -> str:
+    return str(getattr(program, "__name__", "blocks"))
 
 
 def _is_array(value: Any) -> bool:

@@ -18,7 +18,7 @@ from hpcarrays.layout.partition import Partition
 from hpcarrays.resident.holding import Call, HeldBlock
 from hpcarrays.resident.stepping import round_seconds
 from hpcarrays.resident.teams.team import Seat
-from hpcarrays.stencils.schemes import Deposit, Sampling, Scheme
+from hpcarrays.stencils.schemes import Deposit, Sampling, Scheme, Stage
 
 # Rough seconds for one step of one cell, and the steps' worth of a pass over memory.
 _CELL = {"cpu": 5e-10, "numpy": 5e-8}
@@ -86,7 +86,9 @@ class StagedBlock(HeldBlock):
 
     def _prepare_round(self, phase: int, steps: int) -> list[Call]:
         works = self.works(self.scheme.operations(phase, steps))
-        return self.prepare([work for work in works if work.parts], self.scheme.changing)
+        stages = [each for each in self.scheme.cycle[0] if isinstance(each, Stage)]
+        name = max(stages, key=lambda stage: stage.region.size).update.program.name
+        return self.prepare([work for work in works if work.parts], self.scheme.changing, name)
 
 
 def _choose_depth(seat: Seat, scheme: Scheme, engine: Engine, partition: Partition) -> int:

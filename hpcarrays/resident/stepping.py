@@ -24,6 +24,7 @@ from hpcarrays.layout.partition import Partition
 from hpcarrays.resident.exchange import Exchange
 from hpcarrays.resident.teams.team import Seat
 from hpcarrays.resident.transports.link import Link
+from hpcarrays.tracing.recording import computing
 
 # Seconds that a round costs, however few its cells. They are rough, and the optimum is flat.
 _ROUND = {"threads": 1e-4, "dask": 5e-4, "mpi": 3e-5, "nccl": 5e-5}
@@ -76,7 +77,9 @@ class Stepper:
                 Copies((fields[i][0], piece) for i, piece in exchange.outgoing)()
                 exchange.start()
                 exchange.finish()
-                unpack = Copies(zip((p for _, p in exchange.incoming), halos, strict=True))
+                unpack = Copies(
+                    zip((p for _, p in exchange.incoming), halos, strict=True), "unpack"
+                )
                 unpack()
                 for (i, _), halo in zip(exchange.incoming, halos, strict=True):
                     fields[i].append(halo)
@@ -92,9 +95,11 @@ class Stepper:
                 [self._like(own.view(slab)) for own in self.own] for slab in box.minus(self._inner)
             ]
         sources = self._border or [self.own]
-        self._pack = Copies((s[i], piece) for i, piece in exchange.outgoing for s in sources)
+        self._pack = Copies(
+            ((s[i], piece) for i, piece in exchange.outgoing for s in sources), "pack"
+        )
         self._put_back = Copies(
-            pair for s in self._border for pair in zip(s, self.own, strict=True)
+            (pair for s in self._border for pair in zip(s, self.own, strict=True)), "border"
         )
         self._round = functools.lru_cache(8)(self._prepare_round)
 
@@ -128,12 +133,23 @@ class Stepper:
         self, steps: int
     ) -> tuple[list[Callable[[], None]], Callable[[], None] | None]:
         """The work before the messages leave, and the work that they travel under."""
-        inner = self._prepare(self._inner, steps, self.own)
-        border = [self._prepare(slab[0].box, steps, slab) for slab in self._border]
+        inner = self._prepare(
+            self._inner, steps, self.own, "interior" if self._border else "kernel"
+        )
+        border = [self._prepare(slab[0].box, steps, slab, "border") for slab in self._border]
         return (border, inner) if border else ([inner], None)
 
-    def _prepare(self, box: Box, steps: int, results: Sequence[Piece]) -> Callable[[], None]:
-        return self.kernel.prepare(self.fields, box, steps, results, self._seat.threads)
+    def _prepare(
+        self, box: Box, steps: int, results: Sequence[Piece], kind: str = "kernel"
+    ) -> Callable[[], None]:
+        work = self.kernel.prepare(self.fields, box, steps, results, self._seat.threads)
+        label, cells = self._problem.label(self.kernel.name), box.size * steps
+
+        def run() -> None:
+            with computing(kind, label, cells):
+                work()
+
+        return run
 
     def _choose_depth(self, partition: Partition, chosen: int | None) -> int:
         domain, name = self._problem.domain, self.kernel.name

@@ -65,7 +65,8 @@ class SweptBlock(HeldBlock):
                 self._routes[sweep] = self.route(plan, exchanged)
                 if sweep not in self._prepared:
                     works = self.works(self._rounds[sweep])
-                    self._prepared[sweep] = self.prepare(works, exchanged), totals_of(works)
+                    name = f"{sweep}, {'x'.join(map(str, self.scheme.shape))}"
+                    self._prepared[sweep] = self.prepare(works, exchanged, name), totals_of(works)
         halves, totals = self._prepared[sweep]
         results = self.perform(self._routes[sweep], halves)
         return _folded(totals, np.vstack(results)) if totals else {}

@@ -12,10 +12,9 @@ from typing import Any
 
 from dask.utils import format_bytes
 
-from hpcarrays.cli.plots import PICTURE_SUFFIXES
 from hpcarrays.cli.stores import parse_stores
 from hpcarrays.errors import BadValueError
-from hpcarrays.io.writing import check_target
+from hpcarrays.io.writing import PICTURE_SUFFIXES, check_target
 
 from . import pictures
 from .gathers import GATHER_SUFFIXES, check_writable, write_gathers

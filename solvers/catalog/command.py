@@ -11,12 +11,12 @@ from dask.base import compute
 
 from hpcarrays.cli.groups import on_cluster
 from hpcarrays.cli.options import parse_assignment, parse_boundaries
-from hpcarrays.cli.plots import PICTURE_SUFFIXES, draw_panels, preview
+from hpcarrays.cli.plots import draw_panels, preview
 from hpcarrays.cli.stores import parse_stores
 from hpcarrays.errors import BadTypeError, BadValueError, HpcArraysError, StorageError
 from hpcarrays.graph.iterate import iterate
 from hpcarrays.io.reading import open_grid
-from hpcarrays.io.writing import DATA_SUFFIXES, check_target, write_dataset
+from hpcarrays.io.writing import DATA_SUFFIXES, PICTURE_SUFFIXES, check_target, write_dataset
 from hpcarrays.progress import Report
 from hpcarrays.resident.simulation import last_ending
 

@@ -1,16 +1,12 @@
 """`hpcarrays poisson`: its flags. `running.py` does the work."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from hpcarrays.cli.groups import on_cluster
-
-
-def _option(panel: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel=panel, show_default=False)
-
+from hpcarrays.cli.options import option
 
 _Text = str | None
 _Real = float | None
@@ -31,49 +27,59 @@ def poisson(
         ),
     ] = None,
     intervals: Annotated[
-        _Text, _option(_CASE, "For all axes, or as in 400,300: 1000.", "--intervals", "-n")
+        _Text, option("For all axes, or as in 400,300: 1000.", "--intervals", "-n", panel=_CASE)
     ] = None,
-    ndim: Annotated[_Count, _option(_CASE, "2, or 3 for ln(1 + xyz) on 128 intervals.")] = None,
-    variable: Annotated[_Text, _option(_FILE, "The one that is f.")] = None,
+    ndim: Annotated[
+        _Count, option("2, or 3 for ln(1 + xyz) on 128 intervals.", panel=_CASE)
+    ] = None,
+    variable: Annotated[_Text, option("The one that is f.", panel=_FILE)] = None,
     spacing: Annotated[
-        _Text, _option(_FILE, "For axes without coordinates, as in 0.1 or y=0.1,x=0.2.")
+        _Text, option("For axes without coordinates, as in 0.1 or y=0.1,x=0.2.", panel=_FILE)
     ] = None,
     boundary: Annotated[
         list[str] | None,
-        _option(
-            _FILE,
+        option(
             "RULE, DIM=RULE or DIM=FIRST,LAST; may be repeated. A rule is dirichlet:VALUE, "
             "neumann:VALUE or periodic. By default dirichlet:0.",
             *("--boundary", "-b"),
+            panel=_FILE,
         ),
     ] = None,
     coefficient: Annotated[
-        _Text, _option(_FILE, "VALUE of k. By default the variable k, or 1.", "--coefficient", "-k")
+        _Text,
+        option("VALUE of k. By default the variable k, or 1.", "--coefficient", "-k", panel=_FILE),
     ] = None,
     mask: Annotated[
-        _Text, _option(_FILE, "VALUE that is 0 where u is held at 0. By default the variable mask.")
+        _Text,
+        option("VALUE that is 0 where u is held at 0. By default the variable mask.", panel=_FILE),
     ] = None,
-    guess: Annotated[_Text, _option(_FILE, "VALUE to start from: 0.")] = None,
-    exact: Annotated[_Text, _option(_FILE, "VALUE to measure the error against.")] = None,
-    preconditioner: Annotated[_Text, _option(_SOLVER, "multigrid, jacobi or none.")] = None,
-    rtol: Annotated[_Real, _option(_SOLVER, "Stop at this relative residual: 1e-8.")] = None,
+    guess: Annotated[_Text, option("VALUE to start from: 0.", panel=_FILE)] = None,
+    exact: Annotated[_Text, option("VALUE to measure the error against.", panel=_FILE)] = None,
+    preconditioner: Annotated[_Text, option("multigrid, jacobi or none.", panel=_SOLVER)] = None,
+    rtol: Annotated[_Real, option("Stop at this relative residual: 1e-8.", panel=_SOLVER)] = None,
     step_tol: Annotated[
-        _Real, _option(_SOLVER, "Stop instead when an update changes no node by this much.")
+        _Real, option("Stop instead when an update changes no node by this much.", panel=_SOLVER)
     ] = None,
-    maxiter: Annotated[_Count, _option(_SOLVER, "Give up after so many iterations.")] = None,
+    maxiter: Annotated[_Count, option("Give up after so many iterations.", panel=_SOLVER)] = None,
     balance: Annotated[
-        bool, _option(_SOLVER, "Remove any imbalance from a singular problem.", "--balance")
+        bool, option("Remove any imbalance from a singular problem.", "--balance", panel=_SOLVER)
     ] = False,
-    dtype: Annotated[_Text, _option(_SOLVER, "float64 or float32, whatever the file has.")] = None,
-    backend: Annotated[_Text, _option(_SOLVER, "auto, cpu, cuda, opencl[:DEVICE], numpy.")] = None,
-    chunks: Annotated[_Text, _option(_SOLVER, "Split the grid into such blocks.")] = None,
+    dtype: Annotated[
+        _Text, option("float64 or float32, whatever the file has.", panel=_SOLVER)
+    ] = None,
+    backend: Annotated[
+        _Text, option("auto, cpu, cuda, opencl[:DEVICE], numpy.", panel=_SOLVER)
+    ] = None,
+    chunks: Annotated[_Text, option("Split the grid into such blocks.", panel=_SOLVER)] = None,
     output: Annotated[
-        _Path, _option(_OUT, "The solution and its history: .nc or .zarr.", "--output", "-o")
+        _Path, option("The solution and its history: .nc or .zarr.", "--output", "-o", panel=_OUT)
     ] = None,
     plot: Annotated[
-        _Path, _option(_OUT, "Solution, error and convergence: .png, .svg, .pdf or .jpg.")
+        _Path, option("Solution, error and convergence: .png, .svg, .pdf or .jpg.", panel=_OUT)
     ] = None,
-    overwrite: Annotated[bool, _option(_OUT, "Replace existing files.", "--overwrite")] = False,
+    overwrite: Annotated[
+        bool, option("Replace existing files.", "--overwrite", panel=_OUT)
+    ] = False,
 ) -> None:
     """Solve −∇·(k∇u) = f by conjugate gradients, with multigrid."""
     flags = {key: value for key, value in locals().items() if value is not None and value != []}

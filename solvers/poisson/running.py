@@ -13,10 +13,9 @@ from typing import Any
 import xarray as xr
 
 from hpcarrays.cli.options import parse_sizes
-from hpcarrays.cli.plots import PICTURE_SUFFIXES
 from hpcarrays.errors import BadValueError
 from hpcarrays.io.reading import contents, open_grid
-from hpcarrays.io.writing import DATA_SUFFIXES, check_target, write_dataset
+from hpcarrays.io.writing import DATA_SUFFIXES, PICTURE_SUFFIXES, check_target, write_dataset
 
 from . import ConvergenceError, Solver, pictures
 from .job import Job, pose

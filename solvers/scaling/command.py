@@ -2,12 +2,12 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from hpcarrays.cli.groups import with_slurm_options
-from hpcarrays.cli.options import parse_sizes
+from hpcarrays.cli.options import option, parse_sizes
 from hpcarrays.cluster.allocation import launched_ranks
 from hpcarrays.cluster.slurm import Request, parse_time
 from hpcarrays.errors import BadValueError, DeadlineError, UnavailableError
@@ -21,27 +21,24 @@ _Count = int | None
 _MOST_WORKERS = 2**16
 
 
-def _option(text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, show_default=False)
-
-
 @with_slurm_options
 def scale(
     request: Request,
     case: Annotated[str, typer.Argument(help=f"One of {', '.join(cases.NAMES)}.")] = "2d4",
-    workers: Annotated[str, _option("The counts to measure: 1,2.")] = "1,2",
-    mode: Annotated[str, _option("strong, weak or both.")] = "both",
-    shape: Annotated[_Text, _option("Of the grid; in weak scaling, of each worker's.")] = None,
+    workers: Annotated[str, option("The counts to measure: 1,2.")] = "1,2",
+    mode: Annotated[str, option("strong, weak or both.")] = "both",
+    shape: Annotated[_Text, option("Of the grid; in weak scaling, of each worker's.")] = None,
     steps: Annotated[
-        _Count, _option("Of a stencil, 256; or of a shot, 300.", "--steps", "-n")
+        _Count, option("Of a stencil, 256; or of a shot, 300.", "--steps", "-n")
     ] = None,
-    repeats: Annotated[int, _option("Of each point: 3.")] = 3,
-    launcher: Annotated[str, _option("local, mpi (mpiexec, here) or slurm.")] = "local",
-    threads: Annotated[_Count, _option("For each worker: 1; in Slurm, its share.")] = None,
-    gpus: Annotated[bool, _option("Give each worker a GPU.", "--gpus")] = False,
-    output: Annotated[Path | None, _option("Its folder: scaling-CASE.", "--output", "-o")] = None,
-    wait: Annotated[str, _option("For Slurm's jobs, as in 2h. By default, not at all.")] = "0",
-    dry_run: Annotated[bool, _option("Show what would be run.", "--dry-run")] = False,
+    repeats: Annotated[int, option("Of each point: 3.")] = 3,
+    launcher: Annotated[str, option("local, mpi (mpiexec, here) or slurm.")] = "local",
+    threads: Annotated[_Count, option("For each worker: 1; in Slurm, its share.")] = None,
+    gpus: Annotated[bool, option("Give each worker a GPU.", "--gpus")] = False,
+    output: Annotated[Path | None, option("Its folder: scaling-CASE.", "--output", "-o")] = None,
+    wait: Annotated[str, option("For Slurm's jobs, as in 2h. By default, not at all.")] = "0",
+    dry_run: Annotated[bool, option("Show what would be run.", "--dry-run")] = False,
+    trace: Annotated[bool, option("Trace one more run of each point.", "--trace")] = False,
 ) -> None:
     """Measure strong and weak scaling. Run it again to fill what is missing."""
     from .report import report
@@ -75,21 +72,24 @@ def scale(
     points = [Point(each, count) for each in MODES if mode in (each, "both") for count in counts]
     for point in points:
         blocks_for(sizes, point)
-    study, seconds = Study(output or Path(f"scaling-{case}"), settings), parse_time(wait, "--wait")
+    study, seconds = (
+        Study(output or Path(f"scaling-{case}"), settings, trace),
+        parse_time(wait, "--wait"),
+    )
     if dry_run:
         _show(study, points, repeats, request)
         return
 
     study.make_folder()
     study.runs()  # One that is damaged is refused before any work.
-    missing, waiting = [point for point in points if study.gaps(point, repeats)], []
+    missing, waiting = [point for point in points if study.lacks(point, repeats)], []
     if missing and launcher == "slurm":
         waiting = launching.run_in_slurm(study, missing, repeats, request, seconds)
     else:
         launching.run_here(study, missing, repeats, request.seconds)
     report(study)
     if failed := [
-        point for point in missing if point not in waiting and study.gaps(point, repeats)
+        point for point in missing if point not in waiting and study.lacks(point, repeats)
     ]:
         reasons = "\n".join(launching.last_words(study, point) for point in failed)
         raise UnavailableError(
@@ -104,15 +104,15 @@ def scale(
 
 def predict(
     what: Annotated[str, typer.Argument(help="A catalog stencil, or a study's folder.")] = "2d4",
-    workers: Annotated[int, _option("The most workers or GPUs: 2048.")] = 2048,
-    shape: Annotated[_Text, _option("By default the study's, or the published one.")] = None,
-    steps: Annotated[_Count, _option("Likewise.", "--steps", "-n")] = None,
-    rate: Annotated[_Text, _option("One worker's GCell/s.")] = None,
-    latency: Annotated[_Text, _option("Of an exchange, as in 20us.")] = None,
-    bandwidth: Annotated[_Text, _option("Of each worker's link, as in 12GB/s.")] = None,
-    output: Annotated[Path | None, _option("The table: .csv.", "--output", "-o")] = None,
-    plot: Annotated[Path | None, _option("Its picture: .png, .svg, .pdf or .jpg.")] = None,
-    overwrite: Annotated[bool, _option("Replace existing files.", "--overwrite")] = False,
+    workers: Annotated[int, option("The most workers or GPUs: 2048.")] = 2048,
+    shape: Annotated[_Text, option("By default the study's, or the published one.")] = None,
+    steps: Annotated[_Count, option("Likewise.", "--steps", "-n")] = None,
+    rate: Annotated[_Text, option("One worker's GCell/s.")] = None,
+    latency: Annotated[_Text, option("Of an exchange, as in 20us.")] = None,
+    bandwidth: Annotated[_Text, option("Of each worker's link, as in 12GB/s.")] = None,
+    output: Annotated[Path | None, option("The table: .csv.", "--output", "-o")] = None,
+    plot: Annotated[Path | None, option("Its picture: .png, .svg, .pdf or .jpg.")] = None,
+    overwrite: Annotated[bool, option("Replace existing files.", "--overwrite")] = False,
 ) -> None:
     """Model a stencil's scaling, from a worker's speed and the link's. It measures nothing."""
     flags = dict(locals())
@@ -135,5 +135,5 @@ def _show(study: Study, points: list[Point], repeats: int, request: Request) -> 
             "×".join(map(str, blocks_for(settings.shape, point).shape)),
         )
         print(f"# {point.mode}, {point.workers:,} worker(s), {shape}: {len(gaps)} repeat(s) to run")
-        if gaps and settings.launcher == "slurm":
+        if study.lacks(point, repeats) and settings.launcher == "slurm":
             print(launching.job_for(study, point, repeats, request).script())

@@ -70,7 +70,7 @@ def last_words(study: Study, point: Point) -> str:
 
 
 def _command(study: Study, point: Point, repeats: int) -> list[str]:
-    words = (f"{__package__}.measure", study.folder, *point, repeats)
+    words = (f"{__package__}.measure", study.folder, *point, repeats, *["trace"] * study.traced)
     return [sys.executable, "-P", "-u", "-m", *map(str, words)]
 
 

@@ -1,6 +1,6 @@
 """The process that gets workers and measures one point's missing repeats.
 
-python -m hpcarrays.solvers.scaling.measure FOLDER MODE WORKERS REPEATS
+python -m hpcarrays.solvers.scaling.measure FOLDER MODE WORKERS REPEATS [trace]
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcarrays.cluster.connect import connect
+from hpcarrays.cluster.tracing import trace
 from hpcarrays.errors import BadValueError, HpcArraysError
 
 from .cases import Timing, prepare
@@ -31,6 +32,9 @@ def measure(study: Study, point: Point, repeats: int) -> None:
         for repeat in study.gaps(point, repeats):
             seconds, work, error, _ = _checked(run())
             study.add(Run(*point, repeat, seconds=seconds, work=work, error=error, **shared))
+        if path := study.missing_trace(point):
+            with trace(path):
+                run()
 
 
 def _checked(timing: Timing) -> Timing:
@@ -43,8 +47,8 @@ def _checked(timing: Timing) -> Timing:
 
 
 if __name__ == "__main__":
-    folder, mode, workers, repeats = sys.argv[1:]
+    folder, mode, workers, repeats, *traced = sys.argv[1:]
     try:
-        measure(Study(Path(folder)), Point(mode, int(workers)), int(repeats))
+        measure(Study(Path(folder), traced=bool(traced)), Point(mode, int(workers)), int(repeats))
     except HpcArraysError as error:
         sys.exit(f"Error: {error}")

@@ -13,9 +13,8 @@ import numpy as np
 from dask.utils import parse_bytes, parse_timedelta
 
 from hpcarrays.cli.options import parse_sizes
-from hpcarrays.cli.plots import PICTURE_SUFFIXES
 from hpcarrays.errors import BadValueError
-from hpcarrays.io.writing import check_target, replacing
+from hpcarrays.io.writing import PICTURE_SUFFIXES, check_target, replacing
 from hpcarrays.layout.axes import whole_number
 
 from ..catalog import STENCILS

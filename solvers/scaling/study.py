@@ -80,9 +80,15 @@ def blocks_for(shape: tuple[int, ...], point: Point) -> Partition:
 
 
 class Study:
-    """With `settings`, the folder may be new. Otherwise it must hold a study, and just that one."""
+    """With `settings`, the folder may be new. Otherwise it must hold a study, and just that one.
 
-    def __init__(self, folder: Path, settings: Settings | None = None) -> None:
+    If it is `traced`, each point gets one more run, whose trace is kept and whose time is not.
+    """
+
+    def __init__(
+        self, folder: Path, settings: Settings | None = None, traced: bool = False
+    ) -> None:
+        self.traced = traced
         self.folder, path = folder.absolute(), folder / "study.json"
         if path.is_file():
             self.settings = _stored_settings(path)
@@ -106,13 +112,20 @@ class Study:
             self.folder.mkdir(parents=True, exist_ok=True)
             if not (path := self.folder / "study.json").exists():
                 _write(path, {"format": FORMAT, **dataclasses.asdict(self.settings)})
-            for part in ("runs", "logs"):
+            for part in ("runs", "logs", *["traces"] * self.traced):
                 (self.folder / part).mkdir(exist_ok=True)
         except OSError as error:
             raise StorageError(f"{self.folder} cannot be made: {error}") from None
 
     def gaps(self, point: Point, repeats: int) -> list[int]:
         return [n for n in range(1, repeats + 1) if not self._path(point, n).exists()]
+
+    def missing_trace(self, point: Point) -> Path | None:
+        path = self.folder / "traces" / f"{point.name}.json"
+        return path if self.traced and not path.exists() else None
+
+    def lacks(self, point: Point, repeats: int) -> bool:
+        return bool(self.gaps(point, repeats) or self.missing_trace(point))
 
     def add(self, run: Run) -> None:
         _write(self._path(Point(run.mode, run.workers), run.repeat), run._asdict())

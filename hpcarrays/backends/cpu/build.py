@@ -18,6 +18,7 @@ from hpcarrays.backends.cpu.shape import KernelShape, choose_shape
 from hpcarrays.backends.cpu.source import write_source
 from hpcarrays.layout.box import Reach
 from hpcarrays.stencils.expression import Program
+from hpcarrays.tracing.recording import span
 
 _building = threading.Lock()
 
@@ -38,9 +39,10 @@ def build(program: Program, reach: Reach) -> Built:
 
 @functools.lru_cache(maxsize=256)
 def _build(program: Program, reach: Reach, compiler: Compiler) -> Built:
-    program = fuse(regroup(lower(program)), compiler.target.has_fma)
-    shape = choose_shape(program, reach, compiler.target)
-    source = write_source(program, shape, compiler.target)
+    with span("compile", program.name):
+        program = fuse(regroup(lower(program)), compiler.target.has_fma)
+        shape = choose_shape(program, reach, compiler.target)
+        source = write_source(program, shape, compiler.target)
     advance = cache.load(source, identifier(program.name), compiler).advance
     advance.argtypes = [ctypes.c_void_p] * 4 + [ctypes.c_int64]
     advance.restype = ctypes.c_int64

@@ -17,6 +17,7 @@ from pathlib import Path
 from hpcarrays.backends.cache_folder import cache_folder, private
 from hpcarrays.backends.cpu.compiler import Compiler
 from hpcarrays.errors import UnavailableError
+from hpcarrays.tracing.recording import span
 
 
 def load(source: str, name: str, compiler: Compiler) -> ctypes.CDLL:
@@ -50,7 +51,8 @@ def _load_in(folder: Path, source: str, stem: str, compiler: Compiler) -> ctypes
     with tempfile.TemporaryDirectory(dir=folder, prefix=".building-") as scratch:
         text, built = Path(scratch, "kernel.c"), Path(scratch, "kernel.so")
         text.write_text(source)
-        compiler.build(text, built)
+        with span("compile", stem.rpartition("-")[0]):
+            compiler.build(text, built)
         text.replace(folder / f"{stem}.c")
         library = built.replace(folder / f"{stem}-{_digest(built.read_bytes())}.so")
     return ctypes.CDLL(str(library))

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from hpcarrays.tracing.recording import span
+
 _HUGE_PAGE = 2**21
 _local = threading.local()
 
@@ -38,7 +40,8 @@ def scratch(size: int = 0) -> tuple[int, int]:
 def pages(size: int) -> Any:
     """Zeros, in huge pages if possible: those fault less, and let a tile fill the cache evenly."""
     try:
-        memory = mmap.mmap(-1, size + _HUGE_PAGE, mmap.MAP_PRIVATE)
+        with span("allocate", "host", size):
+            memory = mmap.mmap(-1, size + _HUGE_PAGE, mmap.MAP_PRIVATE)
     except OSError as error:
         raise MemoryError(f"Unable to allocate {size:,} bytes.") from error
     with contextlib.suppress(OSError, AttributeError):

@@ -17,6 +17,7 @@ from dask.utils import format_bytes
 from hpcarrays.backends.gpu.device import Device, open_device
 from hpcarrays.backends.gpu.source import COPY_AXES, COPY_CELLS, copy_source
 from hpcarrays.errors import TooLargeError
+from hpcarrays.tracing.recording import span
 
 _STAGE_BYTES = 2**23
 _local = threading.local()
@@ -92,7 +93,7 @@ def upload(device: Device, host: Any) -> DeviceArray:
     """An axis along which `host` is broadcast takes no room on the device either."""
     small = host[tuple(slice(None if stride else 1) for stride in host.strides)]
     small = np.ascontiguousarray(small, host.dtype.name)
-    with device.lane(True):
+    with span("upload", "staging"), device.lane(True):
         array = DeviceArray.empty(device, small.shape, small.dtype)
         for offset, part, stage in _stages(device, small):
             stage[:] = part  # Meanwhile the part before is on its way.
@@ -103,7 +104,7 @@ def upload(device: Device, host: Any) -> DeviceArray:
 
 def download(array: DeviceArray) -> Any:
     device, host = array.device, np.empty(array.shape, array.dtype)
-    with device.lane(True):
+    with span("download", "staging"), device.lane(True):
         if array.strides != c_strides(array.shape, array.dtype.itemsize):
             array = array.copy()
         arrived = None

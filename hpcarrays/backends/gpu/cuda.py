@@ -15,6 +15,7 @@ from hpcarrays.backends.gpu.arrays import DeviceArray
 from hpcarrays.backends.gpu.device import Device
 from hpcarrays.backends.gpu.source import CUDA_OPTIONS
 from hpcarrays.errors import BadValueError, TooLargeError, UnavailableError
+from hpcarrays.tracing import recording
 
 _URGENT = -1  # Lower is sooner, and every device has this one.
 _PER_GRAPH = 8
@@ -26,6 +27,7 @@ class CudaDevice(Device):
     backend = dialect = "cuda"
 
     def __init__(self) -> None:
+        super().__init__()
         try:
             self._device = cupy.cuda.Device()
             facts = cupy.cuda.runtime.getDeviceProperties(self._device.id)
@@ -43,7 +45,7 @@ class CudaDevice(Device):
         self._local = threading.local()
 
     @contextlib.contextmanager
-    def lane(self, urgent: bool) -> Iterator[None]:
+    def stream(self, urgent: bool, timed: bool) -> Iterator[None]:
         with self._device:
             if not hasattr(self._local, "streams"):
                 # Non-blocking, so that Dask's own copies on the null stream go on meanwhile.
@@ -63,28 +65,28 @@ class CudaDevice(Device):
             finally:
                 stream.synchronize()
 
-    def finish(self) -> None:
+    def wait(self) -> None:
         cupy.cuda.get_current_stream().synchronize()
 
-    def allocate(self, size: int) -> Any:
+    def _allocate(self, size: int) -> Any:
         return cupy.cuda.alloc(size)
 
     def pinned(self, size: int) -> Any:
         return np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
 
-    def write(self, memory: Any, offset: int, pinned: Any) -> None:
+    def _write(self, memory: Any, offset: int, pinned: Any) -> None:
         (memory + offset).copy_from_host_async(pinned.ctypes.data, pinned.nbytes)
 
-    def read(self, memory: Any, offset: int, pinned: Any) -> None:
+    def _read(self, memory: Any, offset: int, pinned: Any) -> None:
         (memory + offset).copy_to_host_async(pinned.ctypes.data, pinned.nbytes)
 
-    def compile(self, source: str, name: str) -> Any:
+    def _compile(self, source: str, name: str) -> Any:
         kernel = cupy.RawKernel(source, name, options=CUDA_OPTIONS)
         with self._device:
             kernel.compile()
         return kernel
 
-    def launch(self, kernel: Any, groups: int, threads: int, args: Sequence[Any]) -> None:
+    def _launch(self, kernel: Any, groups: int, threads: int, args: Sequence[Any]) -> None:
         kernel((groups,), (threads,), tuple(args))
 
     def repeat(self, launches: Callable[[], None], times: int) -> None:
@@ -98,10 +100,32 @@ class CudaDevice(Device):
         stream = cupy.cuda.get_current_stream()
         stream.begin_capture()
         try:
-            launches()
+            with self._watch.paused():  # A graph is timed as one launch.
+                launches()
         finally:
             graph = stream.end_capture()
-        return lambda: graph.launch(cupy.cuda.get_current_stream())
+        return lambda: self._watch.queue(
+            "launch", "graph", 0, graph.launch, cupy.cuda.get_current_stream()
+        )
+
+    def stamp(self, call: Callable[[], Any]) -> Any:
+        before, after = cupy.cuda.Event(), cupy.cuda.Event()
+        before.record()
+        call()
+        after.record()
+        return before, after
+
+    def times(self, stamps: Sequence[Any]) -> list[tuple[int, int]]:
+        """On an idle stream an event happens at once, which ties the two clocks together."""
+        anchor = cupy.cuda.Event()
+        anchor.record()
+        anchor.synchronize()
+        now = recording.clock()
+
+        def time(event: Any) -> int:
+            return now - int(1e6 * cupy.cuda.get_elapsed_time(event, anchor))
+
+        return [(time(before), time(after)) for before, after in stamps]
 
     def to_chunk(self, array: DeviceArray) -> Any:
         return cupy.ndarray(array.shape, array.dtype, array.memory + array.offset, array.strides)

@@ -10,7 +10,9 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+from hpcarrays.backends.gpu.stopwatch import Stopwatch
 from hpcarrays.errors import UnavailableError
+from hpcarrays.tracing.recording import span
 
 _opening = threading.Lock()
 _NEEDS = {
@@ -42,33 +44,35 @@ class Device(abc.ABC):
     group_threads: int
     has_float64: bool
 
-    @abc.abstractmethod
+    def __init__(self) -> None:
+        self._watch = Stopwatch(self)
+
     def lane(self, urgent: bool) -> AbstractContextManager[None]:
         """Queue on the stream for borders and copies, or on the other. Leaving waits for it."""
+        return self._watch.lane(urgent)
 
-    @abc.abstractmethod
     def finish(self) -> None:
         """Wait for what is queued."""
+        with span("sync", self.backend):
+            self.wait()
 
-    @abc.abstractmethod
-    def allocate(self, size: int) -> Any: ...
+    def allocate(self, size: int) -> Any:
+        with span("allocate", self.backend, size):
+            return self._allocate(size)
 
-    @abc.abstractmethod
-    def pinned(self, size: int) -> Any:
-        """An array of bytes in host memory that the device reaches directly."""
+    def write(self, memory: Any, offset: int, pinned: Any) -> None:
+        self._watch.queue("upload", "upload", pinned.nbytes, self._write, memory, offset, pinned)
 
-    @abc.abstractmethod
-    def write(self, memory: Any, offset: int, pinned: Any) -> None: ...
+    def read(self, memory: Any, offset: int, pinned: Any) -> None:
+        self._watch.queue("download", "download", pinned.nbytes, self._read, memory, offset, pinned)
 
-    @abc.abstractmethod
-    def read(self, memory: Any, offset: int, pinned: Any) -> None: ...
+    def compile(self, source: str, name: str) -> Any:
+        with span("compile", name):
+            return name, self._compile(source, name)
 
-    @abc.abstractmethod
-    def compile(self, source: str, name: str) -> Any: ...
-
-    @abc.abstractmethod
     def launch(self, kernel: Any, groups: int, threads: int, args: Sequence[Any]) -> None:
         """`args` are memory and NumPy scalars."""
+        self._watch.queue("launch", kernel[0], 0, self._launch, kernel[1], groups, threads, args)
 
     def repeat(self, launches: Callable[[], None], times: int) -> None:
         """Queue the same launches again and again. They allocate nothing, and wait for nothing."""
@@ -85,6 +89,39 @@ class Device(abc.ABC):
 
     def from_chunk(self, chunk: Any) -> Any:
         return chunk
+
+    @abc.abstractmethod
+    def pinned(self, size: int) -> Any:
+        """An array of bytes in host memory that the device reaches directly."""
+
+    @abc.abstractmethod
+    def stream(self, urgent: bool, timed: bool) -> AbstractContextManager[None]: ...
+
+    @abc.abstractmethod
+    def wait(self) -> None: ...
+
+    @abc.abstractmethod
+    def stamp(self, call: Callable[[], Any]) -> Any:
+        """Queue something on a timed stream, and return what `times` needs. It does not wait."""
+
+    @abc.abstractmethod
+    def times(self, stamps: Sequence[Any]) -> list[tuple[int, int]]:
+        """When each began and ended, on the trace's clock. The stream has finished them."""
+
+    @abc.abstractmethod
+    def _allocate(self, size: int) -> Any: ...
+
+    @abc.abstractmethod
+    def _write(self, memory: Any, offset: int, pinned: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def _read(self, memory: Any, offset: int, pinned: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def _compile(self, source: str, name: str) -> Any: ...
+
+    @abc.abstractmethod
+    def _launch(self, kernel: Any, groups: int, threads: int, args: Sequence[Any]) -> Any: ...
 
 
 def open_device(backend: str) -> Device:

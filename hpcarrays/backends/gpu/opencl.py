@@ -6,7 +6,7 @@ import contextlib
 import functools
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import pyopencl as cl
 
 from hpcarrays.backends.gpu.device import Device
 from hpcarrays.errors import BadValueError, TooLargeError, UnavailableError
+from hpcarrays.tracing import recording
 
 
 def list_devices() -> list[Any]:
@@ -49,6 +50,7 @@ class OpenclDevice(Device):
     dialect = "opencl"
 
     def __init__(self, index: int) -> None:
+        super().__init__()
         device = list_devices()[index]
         self.backend, self.name = f"opencl:{index}", device.name.strip()
         self.memory, self.largest_array = device.global_mem_size, device.max_mem_alloc_size
@@ -62,18 +64,21 @@ class OpenclDevice(Device):
         self._launching = threading.Lock()
 
     @contextlib.contextmanager
-    def lane(self, urgent: bool) -> Iterator[None]:
+    def stream(self, urgent: bool, timed: bool) -> Iterator[None]:
         """Core OpenCL has no priorities: the two queues only run side by side."""
         local = self._local
         if not hasattr(local, "queues"):
-            local.queues, local.queue = [cl.CommandQueue(self._context) for _ in range(2)], None
+            local.queues, local.queue = {}, None
+        if (urgent, timed) not in local.queues:
+            flags = cl.command_queue_properties.PROFILING_ENABLE * timed
+            local.queues[urgent, timed] = cl.CommandQueue(self._context, properties=flags)
         outer = local.queue
         if outer:
             outer.finish()
-        local.queue = local.queues[urgent]
+        local.queue = local.queues[urgent, timed]
         try:
             yield
-            self.finish()
+            self.wait()
         except cl.MemoryError as error:
             raise TooLargeError(
                 f"{self.name} is out of memory ({error}). Use a smaller grid, or smaller chunks."
@@ -81,10 +86,10 @@ class OpenclDevice(Device):
         finally:
             local.queue = outer
 
-    def finish(self) -> None:
+    def wait(self) -> None:
         self._local.queue.finish()
 
-    def allocate(self, size: int) -> Any:
+    def _allocate(self, size: int) -> Any:
         return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)
 
     def pinned(self, size: int) -> Any:
@@ -92,29 +97,42 @@ class OpenclDevice(Device):
         both = cl.map_flags.READ | cl.map_flags.WRITE
         return cl.enqueue_map_buffer(self._local.queue, buffer, both, 0, (size,), np.uint8)[0]
 
-    def write(self, memory: Any, offset: int, pinned: Any) -> None:
+    def _write(self, memory: Any, offset: int, pinned: Any) -> Any:
         # An event that is dropped waits for its copy, so the last one is kept.
         self._local.copying = cl.enqueue_copy(
             self._local.queue, memory, pinned, dst_offset=offset, is_blocking=False
         )
+        return self._local.copying
 
-    def read(self, memory: Any, offset: int, pinned: Any) -> None:
+    def _read(self, memory: Any, offset: int, pinned: Any) -> Any:
         self._local.copying = cl.enqueue_copy(
             self._local.queue, pinned, memory, src_offset=offset, is_blocking=False
         )
+        return self._local.copying
 
-    def compile(self, source: str, name: str) -> Any:
+    def _compile(self, source: str, name: str) -> Any:
         try:
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
                 return cl.Kernel(cl.Program(self._context, source).build(self._options), name)
         except cl.Error as error:
             raise UnavailableError(f"{self.name} could not build a kernel: {error}") from None
 
-    def launch(self, kernel: Any, groups: int, threads: int, args: Sequence[Any]) -> None:
+    def _launch(self, kernel: Any, groups: int, threads: int, args: Sequence[Any]) -> Any:
         with self._launching:  # A kernel's arguments are shared by all threads.
             for position, arg in enumerate(args):
                 kernel.set_arg(position, arg)
-            cl.enqueue_nd_range_kernel(self._local.queue, kernel, (groups * threads,), (threads,))
+            return cl.enqueue_nd_range_kernel(
+                self._local.queue, kernel, (groups * threads,), (threads,)
+            )
+
+    def stamp(self, call: Callable[[], Any]) -> Any:
+        return call(), recording.clock()
+
+    def times(self, stamps: Sequence[Any]) -> list[tuple[int, int]]:
+        """Each was queued before the host read its clock. The closest ties the clocks together."""
+        profiles = [(event.profile, now) for event, now in stamps]
+        offset = min(now - profile.queued for profile, now in profiles)
+        return [(profile.start + offset, profile.end + offset) for profile, _ in profiles]
 
 
 _by_index = functools.cache(OpenclDevice)

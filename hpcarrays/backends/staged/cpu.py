@@ -23,6 +23,7 @@ from hpcarrays.backends.staged.storage import Stored, varying_axes
 from hpcarrays.layout import skew
 from hpcarrays.layout.box import hull
 from hpcarrays.stencils.schemes import Deposit, Operation, Sampling, Scheme, Stage, Transfer
+from hpcarrays.tracing.recording import span
 
 _ENDLESS = 2**60
 _WORK_PER_THREAD = 2**20  # cells times operations; less is done before another thread has woken
@@ -50,7 +51,8 @@ class CpuEngine:
         builds.add((build_driver, scheme.dtype))
         if new := builds - _SEEN:
             jobs = [functools.partial(build, *args, compiler) for build, *args in new]
-            CORES.run(jobs, min(os.cpu_count() or 1, 4))
+            with span("compile", "stages"):
+                CORES.run(jobs, min(os.cpu_count() or 1, 4))
             _SEEN.update(new)
         self._driver = build_driver(scheme.dtype, compiler)
         self._built = {stage: build_stage(*kind, compiler) for stage, kind in kinds.items()}

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from hpcarrays.backends.choice import is_on_device, with_fallback
 from hpcarrays.backends.space import Message
 from hpcarrays.backends.staged.storage import Stored
 from hpcarrays.layout.box import Box
 from hpcarrays.layout.skew import Access
-from hpcarrays.stencils.schemes import Operation, Scheme, Total
+from hpcarrays.stencils.schemes import Operation, Scheme, Stage, Total, Transfer
 
 
 class Work(NamedTuple):
@@ -63,6 +66,21 @@ class Engine(Protocol):
 
 def totals_of(works: Iterable[Work]) -> list[Total]:
     return [total for work in works for total in getattr(work.operation, "totals", ())]
+
+
+def effort_of(scheme: Scheme, works: Iterable[Work]) -> tuple[int, int]:
+    """Cells times steps, and the bytes moved if each step passes once over each field."""
+    cells: Counter[int] = Counter()
+    moved: Counter[tuple[int, str, int]] = Counter()
+    for operation, step, _, parts in works:
+        if isinstance(operation, Stage | Transfer):
+            size = sum([part.size for part in parts])
+            cells[step] = max(cells[step], size)
+            for way, names in enumerate(operation.access[1:]):
+                for name in names:
+                    if scheme.fields[name].values is None:
+                        moved[step, name, way] = max(moved[step, name, way], size)
+    return cells.total(), moved.total() * np.dtype(scheme.dtype).itemsize
 
 
 def open_engine(scheme: Scheme, backend: str) -> Engine:

@@ -36,6 +36,7 @@ from hpcarrays.resident.storage.folder import (
 from hpcarrays.resident.storage.identity import Identity, difference
 from hpcarrays.resident.storage.parallel import Writer, chunk_shape
 from hpcarrays.resident.teams.team import Seat
+from hpcarrays.tracing.recording import span
 
 FORMAT = 1
 
@@ -133,7 +134,7 @@ class Saving:
             return self
         path, group = self.claim.path, f"step-{step}-{self.claim.token[:8]}"
         collectives, tables = writer.seat.collectives, tables or {}
-        with writing(path):
+        with writing(path), span("checkpoint", "save"):
             if writer.leads:
                 _create(path / group, own, extents or {}, tables, writer.partition)
             collectives.barrier()
@@ -167,7 +168,10 @@ class Saving:
                 if (array.shape, array.dtype.name) != (shape, dtype):
                     raise ValueError(f"it is {array.dtype} of shape {array.shape}")
             for tile in box.tiles(array.chunks) if box.size else ():
-                with _reading(self.claim.path, self.last, field, array):
+                with (
+                    _reading(self.claim.path, self.last, field, array),
+                    span("checkpoint", "restore"),
+                ):
                     data = array[tile.within(grid)]
                 mine[field] = (mine[field] + digest_of_block(data, tile)) % 2**64
                 yield field, Piece(tile, data)

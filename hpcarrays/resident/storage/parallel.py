@@ -14,6 +14,7 @@ from hpcarrays.layout.partition import Partition
 from hpcarrays.resident.storage.digest import digest_of_block
 from hpcarrays.resident.storage.folder import flush
 from hpcarrays.resident.teams.team import Seat
+from hpcarrays.tracing.recording import span
 
 _CHUNK_BYTES = 2**23
 
@@ -48,8 +49,10 @@ class Writer:
             for part in parts:
                 self.seat.link.check()
                 data = self._space.to_host(piece.view(part).data)
-                array[(*before, *part.within(grid))] = data
-                flush(folder / array.metadata.encode_chunk_key((*before, *_number(part, chunk))))
+                key = array.metadata.encode_chunk_key((*before, *_number(part, chunk)))
+                with span("checkpoint", "write", data.nbytes):
+                    array[(*before, *part.within(grid))] = data
+                    flush(folder / key)
                 digest += digest_of_block(data, part)
 
         parts = list(piece.box.tiles(chunk)) if piece.box.size else []

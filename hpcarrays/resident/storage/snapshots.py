@@ -25,6 +25,7 @@ from hpcarrays.resident.storage.checkpoint import Checkpoint
 from hpcarrays.resident.storage.folder import Claim, claimed, parse_path, writing
 from hpcarrays.resident.storage.identity import Identity, difference
 from hpcarrays.resident.storage.parallel import Writer, chunk_shape
+from hpcarrays.tracing.recording import span
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -67,7 +68,7 @@ class Recording:
         if step <= self.last:
             return self
         path = self.claim.path
-        with writing(path):
+        with writing(path), span("checkpoint", "snapshot"):
             if writer.leads:
                 self.claim.verify()
                 for name in [*self.arrays, self.dim]:

@@ -17,6 +17,7 @@ from hpcarrays.layout.partition import Index, Partition
 from hpcarrays.resident.signals import Trap
 from hpcarrays.resident.transports.collectives import Collectives
 from hpcarrays.resident.transports.link import Link
+from hpcarrays.tracing.recording import as_block, span
 
 
 class Seat(NamedTuple):
@@ -126,8 +127,10 @@ class Team(Protocol):
         ...
 
 
-def play(program: Program, seat: Seat, chunks: Sequence[Any]) -> Result:
-    result = program(seat, chunks)
-    # No message is left under way, and a block that still expects one finds out.
-    seat.collectives.barrier()
+def play(program: Program, seat: Seat, chunks: Sequence[Any], title: str, alone: bool) -> Result:
+    """`alone` says whether it is the only block of its worker."""
+    with as_block(None if alone else seat.link.rank), span("run", title):
+        result = program(seat, chunks)
+        # No message is left under way, and a block that still expects one finds out.
+        seat.collectives.barrier()
     return result

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import uuid
 from collections.abc import Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from typing import Any
@@ -19,6 +20,7 @@ from hpcarrays.resident.teams.team import Job, Placed, Result, Seat, play
 from hpcarrays.resident.transports.collectives import Collectives
 from hpcarrays.resident.transports.link import PATIENCE, Stopped
 from hpcarrays.resident.transports.mail import Mailbox, ThreadLink
+from hpcarrays.resident.transports.traced import traced
 
 _GRACE = 10.0  # seconds for the blocks to stop
 
@@ -36,17 +38,18 @@ class ThreadTeam:
     def run(self, job: Job, inputs: Sequence[Placed]) -> tuple[list[Placed], Any]:
         indices = list(job.partition)
         mailboxes, cancelled = [Mailbox() for _ in indices], threading.Event()
-        threads = max(thread_count() // len(indices), 1)
+        threads, name = max(thread_count() // len(indices), 1), uuid.uuid4().hex
 
         def signal() -> int:
             return job.trap.caught if job.trap else 0
 
         def run_block(rank: int) -> Result:
-            link = ThreadLink(rank, mailboxes, lambda: not cancelled.is_set())
+            link = traced(ThreadLink(rank, mailboxes, lambda: not cancelled.is_set()), name)
             report = (lambda step: None) if rank else job.watcher
             seat = Seat(link, Collectives(link), threads, signal, report)
             try:
-                return play(job.program, seat, [placed.part(indices[rank]) for placed in inputs])
+                chunks = [placed.part(indices[rank]) for placed in inputs]
+                return play(job.program, seat, chunks, job.outline.title, len(indices) == 1)
             finally:
                 link.close(True)
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import asyncio
 import signal
 import threading
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +24,7 @@ from hpcarrays.resident.transports.choice import agree_on_link
 from hpcarrays.resident.transports.collectives import Collectives
 from hpcarrays.resident.transports.comms import CommLink, accept_messages
 from hpcarrays.resident.transports.link import Link, Stopped
+from hpcarrays.resident.transports.traced import traced
 
 TOPIC = "hpcarrays-runs"
 
@@ -126,10 +126,10 @@ def _run(worker: Worker, run: Run, rank: int, trap: Trap, chunks: tuple[Any, ...
         link = agree_on_link(link, run.transport)
         report(None)
         panel_of(worker).show(gauge := Gauge(run.name, rank, run.outline, link.name))
-        link = GaugedLink(link, gauge)
-        threads = max(worker.state.nthreads // Counter(run.homes)[run.homes[rank]], 1)
+        link, blocks = traced(GaugedLink(link, gauge), run.name), run.homes.count(run.homes[rank])
+        threads = max(worker.state.nthreads // blocks, 1)
         seat = Seat(link, Collectives(link), threads, lambda: trap.caught, report)
-        result = play(run.program, seat, chunks)
+        result = play(run.program, seat, chunks, run.outline.title, blocks == 1)
         state = "finished"
         return result
     except Stopped:

@@ -42,9 +42,12 @@ def test_a_study_fills_only_its_gaps(command, tmp_path):
 
 def test_under_mpiexec(tmp_path):
     words = [*SMALL, "--launcher", "mpi", "--workers", 3, "--mode", "weak", "--repeats", 1]
+    words += ["--trace"]
     scripts.run(tmp_path, "from hpcarrays.cli.main import main\nmain()", *words, alone=True)
     (row,) = table(tmp_path / "study" / "runs.csv")
     assert (row["shape"], row["transport"]) == ("360x60", "mpi")
+    events = ha.Trace.open(tmp_path / "study" / "traces" / "weak-3.json").to_dataframe()
+    assert events.groupby("worker")["cells"].sum().tolist() == [120 * 60 * 40] * 3
 
 
 CASES = [

@@ -1,0 +1,71 @@
+"""Timing what a device does, for a trace.
+
+Each launch and copy gets the device's own events. They are read when the lane ends, where the
+host waits anyway.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+from hpcarrays.tracing import recording
+from hpcarrays.tracing.kinds import KERNELS
+from hpcarrays.tracing.recording import Event
+
+if TYPE_CHECKING:
+    from hpcarrays.backends.gpu.device import Device
+
+
+class Stopwatch(threading.local):
+    """`_queued` is what this thread's lane has been given, if that is timed."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._queued: list[tuple[Event, Any]] | None = None
+
+    def lane(self, urgent: bool) -> AbstractContextManager[None]:
+        if recording.active or self._queued is not None:
+            return self._timed_lane(urgent)
+        return self._device.stream(urgent, False)
+
+    def queue(self, kind: str, name: str, size: int, call: Callable[..., Any], *args: Any) -> None:
+        if not (recorder := recording.active) or self._queued is None:
+            call(*args)
+            return
+        event = Event("device" if kind == "launch" else kind, name, 0, size, "")
+        if kind == "launch" and (inside := recorder.thread.inside) and inside.kind in KERNELS:
+            event.name, event.detail = inside.name, inside.detail
+        with recording.span(kind, name, size):
+            if recorder.dropped:
+                call(*args)
+            else:
+                self._queued.append((event, self._device.stamp(functools.partial(call, *args))))
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        queued, self._queued = self._queued, None
+        try:
+            yield
+        finally:
+            self._queued = queued
+
+    @contextlib.contextmanager
+    def _timed_lane(self, urgent: bool) -> Iterator[None]:
+        device, queued = self._device, list[tuple[Event, Any]]()
+        with self.paused(), device.stream(urgent, True):
+            self._queued = queued
+            yield
+            if not (queued and (recorder := recording.active)):
+                return
+            device.finish()
+            row = f"{device.backend} {'urgent' if urgent else 'main'} stream"
+            place, reached = recorder.thread.place._replace(row=row), 0
+            times = device.times([stamp for _, stamp in queued])
+            for (event, _), (begin, end) in zip(queued, times, strict=True):
+                begin = max(begin, reached)
+                recorder.add(event, place, begin, reached := max(end, begin + 1))

@@ -1,0 +1,1 @@
+"""Recording events, and writing them out."""

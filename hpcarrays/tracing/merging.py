@@ -1,0 +1,153 @@
+"""From the buffers of several processes to one record."""
+
+from __future__ import annotations
+
+import dataclasses
+import socket
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.tracing import recording
+from hpcarrays.tracing.clocks import Corrections, Order, Ping, first_offset
+from hpcarrays.tracing.kinds import INSTANTS, KERNELS
+from hpcarrays.tracing.recording import Place, Recorder
+
+
+@dataclass
+class Buffer:
+    """What one process has recorded, on its own clock. `name` is set for a Dask worker."""
+
+    events: list[tuple[Any, ...]]
+    dropped: int
+    cut: int
+    host: str
+    bandwidths: dict[str, float] = field(default_factory=dict)
+    name: str = ""
+    pings: Sequence[Ping] = ()
+
+    @classmethod
+    def of(cls, recorder: Recorder) -> Buffer:
+        kept, now = list(recorder.events), recording.clock()
+        events = [
+            (e.place, e.kind, e.name, e.begin, e.end or now, e.cells, e.size, e.detail)
+            for e in kept
+        ]
+        return cls(events, recorder.dropped, recorder.cut, socket.gethostname())
+
+    @property
+    def backends(self) -> set[str]:
+        return {event[-1] for event in self.events if event[1] in KERNELS and event[-1]}
+
+
+def merge(buffers: Sequence[Buffer], window: tuple[int, int], started: str, notes: Any) -> Any:
+    """The first buffer is the script's, and `window` is on its clock."""
+    from hpcarrays.tracing.record import Member, Record, in_order, table
+
+    length, notes = window[1] - window[0], list(notes)
+    offsets = [first_offset(b.pings, b.host == buffers[0].host) - window[0] for b in buffers]
+    rows: list[list[Any]] = []
+    members, process_of, numbers = [], dict[str, int](), _MessageNumbers()
+    for process, (buffer, offset) in enumerate(zip(buffers, offsets, strict=True)):
+        name = buffer.name or ("client" if len(buffers) > 1 else "main")
+        blocks = sorted({event[0].block for event in buffer.events} - {None})
+        names = {None: name} | {b: f"{name}, block {b}".removeprefix("main, ") for b in blocks}
+        computes = any(e[1] in KERNELS and e[0].block is None for e in buffer.events)
+        works = computes or (not blocks and name != "client")
+        shares = {key: rate / max(len(blocks), 1) for key, rate in buffer.bandwidths.items()}
+        members += [Member(name, buffer.host, works, buffer.bandwidths)]
+        members += [Member(names[block], buffer.host, True, shares) for block in blocks]
+        process_of |= dict.fromkeys(names.values(), process)
+        row_names = _row_names(buffer.events)
+        for place, kind, title, begin, end, cells, size, detail in buffer.events:
+            rest = (
+                ("", detail[0], numbers(kind, detail[1])) if kind in INSTANTS else (detail, "", 0)
+            )
+            where = names[place.block], row_names[place]
+            rows.append([*where, kind, title, begin + offset, end + offset, cells, size, *rest])
+        if buffer.dropped:
+            words = f"{buffer.dropped:,} events were dropped"
+            cut = min(buffer.cut + offset, length - 2)
+            rows.append([name, "full buffer", "cut", words, cut, length, 0, 0, "", "", 0])
+            notes.append(
+                f"The trace is cut: the buffer of {name} was full after {max(cut, 0) / 1e9:.3g} s, "
+                f"and {words}. Trace fewer steps, or raise hpcarrays.trace-limit."
+            )
+
+    events = table(rows)
+    record = Record(events, members, length, started, notes)
+    messages = record.messages()
+    order = _order(messages, process_of, buffers, offsets)
+    correct = Corrections(order, len(buffers), length)
+    processes = events["worker"].map(process_of).to_numpy(int)
+    for column in ("begin", "end"):
+        events[column] = correct(processes, events[column].to_numpy())
+    inside = (events["begin"] < length - 1) & (events["end"] >= 0)
+    events = events[inside].assign(begin=lambda kept: kept["begin"].clip(lower=0))
+    least = events["begin"] + ~events["kind"].isin(INSTANTS)
+    events["end"] = np.maximum(events["end"].clip(upper=length), least)
+    if early := _pair_up(events, dataclasses.replace(record, events=events).messages()):
+        notes.append(f"A clock jumped, so {early:,} receives were moved to after their sends.")
+    return Record(in_order(events), members, length, started, notes)
+
+
+class _MessageNumbers:
+    """The nth receive with a key belongs to the nth send with it."""
+
+    def __init__(self) -> None:
+        self._seen: Counter[Any] = Counter()
+        self._numbers: dict[Any, int] = {}
+
+    def __call__(self, kind: str, key: Any) -> int:
+        self._seen[kind, key] += 1
+        return self._numbers.setdefault((key, self._seen[kind, key]), len(self._numbers) + 1)
+
+
+def _row_names(events: Sequence[tuple[Any, ...]]) -> dict[Place, str]:
+    """Threads come and go. Those that never overlap share a row."""
+    lives: dict[Place, tuple[int, int]] = {}
+    for place, _, _, begin, end, *_ in events:
+        first, last = lives.get(place, (begin, end))
+        lives[place] = min(first, begin), max(last, end)
+    names, taken_until = {}, defaultdict[Any, list[int]](list)
+    for place, (begin, end) in sorted(lives.items(), key=lambda item: item[1]):
+        ends = taken_until[place.block, place.row]
+        number = next((n for n, until in enumerate(ends) if until <= begin), len(ends))
+        ends[number : number + 1] = [end]
+        names[place] = f"{place.row} #{number + 1}" if number else place.row
+    return names
+
+
+def _order(
+    messages: Any, process_of: dict[str, int], buffers: Sequence[Buffer], offsets: Sequence[int]
+) -> Order:
+    """A ping is two messages."""
+    pings = [
+        pair
+        for n, (buffer, offset) in enumerate(zip(buffers, offsets, strict=True))
+        for asked, read, answered in buffer.pings
+        for pair in (
+            (0, asked + offsets[0], n, read + offset),
+            (n, read + offset, 0, answered + offsets[0]),
+        )
+    ]
+    first, second = (messages[column].map(process_of) for column in ("worker_sent", "worker"))
+    columns = np.array([first, messages["begin_sent"], second, messages["end"]], np.int64)
+    return Order(*np.hstack([columns, np.array(pings, np.int64).reshape(-1, 4).T]))
+
+
+def _pair_up(events: Any, messages: Any) -> int:
+    """Name each end's peer. Returns how many receives no straight line could put in order."""
+    messages = messages.set_index("message")
+    paired = events["message"].isin(messages.index)
+    events.loc[~paired, "message"] = 0
+    for kind, other in (("send", "worker"), ("receive", "worker_sent")):
+        ends = paired & (events["kind"] == kind)
+        events.loc[ends, "peer"] = events.loc[ends, "message"].map(messages[other]).to_numpy(object)
+    sent = events.loc[ends, "message"].map(messages["begin_sent"]).to_numpy(np.int64)
+    for column in ("begin", "end"):
+        events.loc[ends, column] = np.maximum(events.loc[ends, column].to_numpy(), sent + 1)
+    return int((messages["end"] < messages["begin_sent"]).sum())

@@ -1,0 +1,116 @@
+"""`Trace`: what `trace()` hands the user."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import numbers
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hpcarrays.errors import BadValueError
+from hpcarrays.io.writing import PICTURE_SUFFIXES, check_target, replacing
+
+if TYPE_CHECKING:
+    from hpcarrays.tracing.record import Record
+
+_Path = str | os.PathLike[str]
+
+
+class Trace:
+    """The events of all workers, on one clock. It can be read once its `with` block has ended.
+
+    The methods that write replace a file of that name.
+    """
+
+    def __init__(self) -> None:
+        self._finished: Record | None = None
+
+    @classmethod
+    def open(cls, path: _Path) -> Trace:
+        """A trace that was kept as JSON."""
+        from hpcarrays.tracing.perfetto import read_perfetto
+
+        opened = cls()
+        opened._finished = read_perfetto(Path(path))
+        return opened
+
+    def summary(self) -> str:
+        """Where the time went. It ends with the largest loss, and what to try."""
+        from hpcarrays.tracing.summary import summarise
+
+        return summarise(self._record)
+
+    def to_dataframe(self) -> Any:
+        """A row for each event, in order. `begin` and `end` are seconds since the trace began."""
+        events = self._record.events
+        return events.assign(begin=events["begin"] / 1e9, end=events["end"] / 1e9)
+
+    def to_perfetto(self, path: _Path) -> None:
+        """A .json file for ui.perfetto.dev, `Trace.open` and `hpcarrays report`."""
+        from hpcarrays.tracing.perfetto import perfetto_lines
+
+        check_target(Path(path), [".json"], True)
+        _write({Path(path): perfetto_lines(self._record)})
+
+    def to_paraver(self, path: _Path) -> None:
+        """A .prv file, and its .pcf and .row beside it."""
+        from hpcarrays.tracing.paraver import paraver_files
+
+        check_target(path := Path(path), [".prv"], True)
+        files = paraver_files(self._record)
+        _write({path: files.pop(".prv")} | {path.with_suffix(s): f for s, f in files.items()})
+
+    def plot(self, path: _Path, begin: float | None = None, end: float | None = None) -> None:
+        """Draw the timeline between two times, in seconds. By default, all the work."""
+        from hpcarrays.tracing.accounts import work_window
+        from hpcarrays.tracing.picture import draw
+
+        record = self._record
+        window = list(work_window(record) or (0, record.length))
+        for side, time in enumerate((begin, end)):
+            if time is not None:
+                if not isinstance(time, numbers.Real) or not math.isfinite(time):
+                    raise BadValueError(f"begin and end are seconds, not {time!r}.")
+                window[side] = int(min(max(time * 1e9, 0), record.length))
+        if window[0] >= window[1]:
+            raise BadValueError(
+                f"There is nothing to draw between begin={begin} and end={end}. The trace lasts "
+                f"{record.length / 1e9:.3g} s."
+            )
+        check_target(Path(path), PICTURE_SUFFIXES, True)
+        with replacing(Path(path), True) as new:
+            draw(record, (window[0], window[1]), new)
+
+    @property
+    def _record(self) -> Record:
+        if self._finished is None:
+            raise BadValueError("The trace is still being recorded. Read it after its with block.")
+        return self._finished
+
+
+def files_of(path: Path) -> list[Path]:
+    """Those that a trace kept under that name has. The JSON is always one of them."""
+    more = (".pcf", ".row", ".json") if path.suffix.lower() == ".prv" else ()
+    return [path, *(path.with_suffix(suffix) for suffix in more)]
+
+
+def check_files(path: Path, overwrite: bool) -> None:
+    check_target(path, (".json", ".prv"), overwrite)
+    for each in files_of(path)[1:]:
+        check_target(each, [each.suffix], overwrite)
+
+
+def keep(trace: Trace, path: Path) -> None:
+    trace.to_perfetto(files_of(path)[-1])
+    if path.suffix.lower() == ".prv":
+        trace.to_paraver(path)
+
+
+def _write(files: Mapping[Path, Iterable[str]]) -> None:
+    with contextlib.ExitStack() as stack:
+        for path, lines in files.items():
+            with stack.enter_context(replacing(path, True)).open("w", encoding="utf-8") as file:
+                file.writelines(f"{line}\n" for line in lines)
