@@ -60,15 +60,19 @@ class DevitoShot:
     Only `apply` is timed. Making the grid and the damping field is left out.
     """
 
-    def __init__(self, vp, h, dt, wavelet, source, receivers, layer=20, tune=True):
+    def __init__(self, vp, h, dt, wavelet, source, receivers, layer=20, tune=True, save=False):
         devito = _devito()
         padded, self._dt, self._steps = np.pad(vp, layer, "edge"), dt, len(wavelet)
         extent = [h * (n - 1) for n in padded.shape]
         grid = devito.Grid(shape=padded.shape, extent=extent, origin=[-h * layer] * vp.ndim)
+        kept = len(wavelet) + 1 if save else devito.Buffer(2)
         self._p = p = devito.TimeFunction(
-            name="p", grid=grid, time_order=2, space_order=8, save=devito.Buffer(2)
+            name="p", grid=grid, time_order=2, space_order=8, save=kept
         )
-        m, damp = (devito.Function(name=name, grid=grid, space_order=1) for name in ("m", "damp"))
+        self._first = int(save)
+        self._m, self._damp = m, damp = (
+            devito.Function(name=name, grid=grid, space_order=1) for name in ("m", "damp")
+        )
         m.data[:] = 1 / padded**2
         for axis, n in enumerate(padded.shape):
             cells = np.arange(n)
@@ -101,7 +105,45 @@ class DevitoShot:
 
     def _apply(self, steps, blocks):
         began = time.perf_counter()
-        self._operator.apply(time_m=0, time_M=steps - 1, dt=self._dt, **blocks)
+        self._operator.apply(time_m=self._first, time_M=steps - 1, dt=self._dt, **blocks)
+        return time.perf_counter() - began
+
+
+class DevitoGradient(DevitoShot):
+    """As in its examples, with every step saved. Only the two `apply` are timed, on used memory."""
+
+    def __init__(self, vp, h, dt, wavelet, source, receivers, data, layer=20):
+        super().__init__(vp, h, dt, wavelet, source, receivers, layer, save=True)
+        devito, p, m = _devito(), self._p, self._m
+        self._data, self._vp, self._layer = data, vp, layer
+        self._v = v = devito.TimeFunction(
+            name="v", grid=p.grid, time_order=2, space_order=8, save=devito.Buffer(2)
+        )
+        self._sum = devito.Function(name="total", grid=p.grid, space_order=0)
+        equation = m * v.dt2 - v.laplace + self._damp * v.dt.T
+        equations = [devito.Eq(v.backward, devito.solve(equation, v.backward))]
+        step = p.grid.stepping_dim.spacing
+        equations += self._receivers.inject(v.backward, self._receivers * step**2 / m)
+        # In two buffers the adjoint has no second difference, so the saved field gives it.
+        equations.insert(1, devito.Inc(self._sum, -v * p.dt2))
+        self._adjoint = devito.Operator(equations, subs=p.grid.spacing_map)
+        self._back_blocks = fastest(
+            self._adjoint, lambda steps, sizes: self._back(steps + 1, sizes)
+        )
+
+    def run(self):
+        self._p.data[:2] = self._v.data[:] = self._sum.data[:] = 0
+        seconds = self._apply(self._steps, self._blocks)
+        self._receivers.data[:] -= self._data.T
+        return seconds + self._back(self._steps, self._back_blocks)
+
+    def gradient(self):
+        inside = (slice(self._layer, -self._layer),) * self._vp.ndim
+        return np.array(self._sum.data[inside]) * -2 / self._vp**3
+
+    def _back(self, steps, blocks):
+        began = time.perf_counter()
+        self._adjoint.apply(time_m=1, time_M=steps - 1, dt=self._dt, **blocks)
         return time.perf_counter() - began
 
 
@@ -116,8 +158,9 @@ class DeepwaveShot:
             return torch.tensor(np.rint(np.divide(places, h)).astype(int)).repeat(shots, 1, 1)
 
         amplitudes = torch.tensor(-wavelet / h**vp.ndim, dtype=torch.float32).repeat(shots, 1, 1)
+        self._vp = torch.from_numpy(vp)
         self._call = lambda: deepwave.scalar(
-            torch.from_numpy(vp),
+            self._vp,
             h,
             dt,
             source_amplitudes=amplitudes,
@@ -134,3 +177,19 @@ class DeepwaveShot:
 
     def traces(self):
         return self._traces
+
+
+class DeepwaveGradient(DeepwaveShot):
+    """With its defaults, which keep every step in memory."""
+
+    def __init__(self, *given, data):
+        super().__init__(*given)
+        self._data = self._vp.new_tensor(data)
+        self._vp.requires_grad_()
+
+    def run(self):
+        self._vp.grad = None
+        (0.5 * ((self._call()[-1][0] - self._data) ** 2).sum()).backward()
+
+    def gradient(self):
+        return self._vp.grad.numpy()

@@ -15,12 +15,9 @@ from hpcarrays.solvers.acoustic.scheme import COURANT, PRESSURE, SOURCE, Grid
 from timing import header, row, side_by_side
 from wave_peers import DeepwaveShot, DevitoShot, DevitoUpdate
 
-from hpcarrays.graph.workers import thread_count
 from hpcarrays.layout.partition import Partition
 from hpcarrays.resident.staging import StagedBlock
-from hpcarrays.resident.teams.team import Seat
-from hpcarrays.resident.transports.collectives import Collectives
-from hpcarrays.resident.transports.mail import Mailbox, ThreadLink
+from hpcarrays.resident.teams.threads import lone_seat
 
 H, VELOCITY, DT, WAVELET = 10.0, 2000.0, 0.002, acoustic.Ricker(10.0)
 
@@ -29,10 +26,8 @@ def block_for(side, absorb, dt=DT, dtype="float32", backend="cpu"):
     """The solver's own scheme on one block, whose fields can be set and read."""
     grid = Grid((side,) * 3, (H,) * 3, 8, absorb, False, dt, VELOCITY, dtype)
     middle = grid.points(np.full((1, 3), side // 2, float))
-    link = ThreadLink(0, [Mailbox()], lambda: True)
-    seat = Seat(link, Collectives(link), thread_count(), lambda: 0, lambda step: None)
     scheme = grid.scheme(middle, middle, WAVELET.f)
-    block = StagedBlock(seat, scheme, backend, Partition.whole(grid.shape), None)
+    block = StagedBlock(lone_seat(), scheme, backend, Partition.whole(grid.shape), None)
     block.write(COURANT, block.box, grid.courant(VELOCITY))
     return block
 

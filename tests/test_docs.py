@@ -23,6 +23,7 @@ def blocks(page, language):
         "docs/simulations.md",
         "docs/solvers.md",
         "docs/waves.md",
+        "docs/imaging.md",
         "docs/poisson.md",
         "docs/tracing.md",
     ],

@@ -28,6 +28,9 @@ class Message:
 
 
 class Space:
+    largest_array = 2**62
+    """In bytes."""
+
     def lane(self, urgent: bool) -> AbstractContextManager[None]:
         """See `Device.lane`."""
         return _NO_LANE

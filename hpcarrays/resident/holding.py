@@ -68,6 +68,14 @@ class HeldBlock:
             return Piece(box, np.zeros(box.shape, self.scheme.dtype))
         return Piece(box, self.fields[field].view(box))
 
+    def roll(self, field: str, slots: int) -> None:
+        """Give a field that many copies, before any work on it is prepared."""
+        number, scheme = list(self.scheme.fields).index(field), self.scheme
+        room = self._plan.room(self.partition.index(self.seat.link.rank), number)
+        form = scheme.dtype, self.engine.alignment, number, slots
+        with self.space.lane(True):
+            self.fields[field] = Stored.allocate(self.space, scheme.fields[field], room, *form)
+
     def write(self, field: str, box: Box, values: Any) -> None:
         """Set some of the block's own cells, from the host."""
         if box.size:

@@ -43,3 +43,15 @@ class Record:
         for owner, part in self._parts.items():
             whole[:, self._numbers[owner]] = part
         return whole
+
+
+def broadcast(seat: Seat, values: Any) -> Any:
+    """Block 0's array. The others give one of the same shape and type."""
+    link, message = seat.link, Message(values.nbytes)
+    found = message.host.view(values.dtype).reshape(values.shape)
+    found[...] = values
+    to_all = dict.fromkeys(range(1, link.size), message)
+    channel = link.channel({}, {0: message}) if link.rank else link.channel(to_all, {})
+    channel.start()
+    channel.finish()
+    return found

@@ -42,15 +42,15 @@ class StagedBlock(HeldBlock):
     def __init__(
         self, seat: Seat, scheme: Scheme, backend: str, partition: Partition, depth: int | None
     ) -> None:
-        engine, phases = open_engine(scheme, backend), range(len(scheme.cycle))
+        engine, phases = open_engine(scheme, backend), range(scheme.period)
         # Unlike processors may choose differently.
         mine = depth or _choose_depth(seat, scheme, engine, partition)
         self.depth = int(seat.collectives.all_reduce(min(mine, _DEEPEST), np.minimum))
         # A lone block reads in any round what it does in one cycle.
         steps = self.depth if len(partition) > 1 or scheme.periodic else len(phases)
-        super().__init__(
-            seat, scheme, engine, partition, [scheme.operations(n, steps) for n in phases]
-        )
+        courses = range(scheme.courses)
+        rounds = [scheme.operations(n, steps, course) for course in courses for n in phases]
+        super().__init__(seat, scheme, engine, partition, rounds)
 
         self.sampled = {name: p.within(self.box) for name, p in scheme.series(Sampling).items()}
         columns = {name: len(points.cells) for name, points in scheme.series(Deposit).items()}
@@ -58,24 +58,28 @@ class StagedBlock(HeldBlock):
         row = self.depth * np.dtype(scheme.dtype).itemsize
         with self.space.lane(True):
             series = {name: self.space.message(row * count) for name, count in columns.items()}
-            self._route = self.route(self._plan, scheme.changing)
-        self._held = self._held._replace(series=series)
+            self._routes = [self.route(self._plan, scheme.state(course)) for course in courses]
+        self._held = self._held._replace(series=series, slots=np.zeros(self.depth, int))
         self._rows = {name: rows_of(series[name], scheme.dtype, n) for name, n in columns.items()}
-        self._round = functools.lru_cache(8)(self._prepare_round)
+        self._round = functools.lru_cache(32)(self._prepare_round)
 
-    def advance(self, first: int, steps: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    def advance(
+        self, first: int, steps: int, given: Mapping[str, Any], course: int = 0, slots: Any = 0
+    ) -> dict[str, Any]:
         """Take the steps from `first` on.
 
         `given` has each deposit's series, by step and point. The result has this block's part of
-        each sampled one, and holds until the next call.
+        each sampled one, and holds until the next call. `slots` are the copies of the rolling
+        fields that the steps use.
         """
         series = self._held.series
         with self.space.lane(True):
-            halves = self._round(first % len(self.scheme.cycle), steps)
+            halves = self._round(first % self.scheme.period, steps, course)
+            self._held.slots[:steps] = slots
             for name, values in given.items():
                 self._rows[name][:steps] = values
             self.space.stage_in(series[name] for name in given)
-        self.perform(self._route, halves)
+        self.perform(self._routes[course], halves)
         with self.space.lane(True):
             self.space.stage_out(series[name] for name in self.sampled)
         return {name: self._rows[name][:steps] for name, own in self.sampled.items() if len(own)}
@@ -84,11 +88,11 @@ class StagedBlock(HeldBlock):
         """Break the cycle through the cache, so that the buffers go with their last user."""
         del self._round
 
-    def _prepare_round(self, phase: int, steps: int) -> list[Call]:
-        works = self.works(self.scheme.operations(phase, steps))
-        stages = [each for each in self.scheme.cycle[0] if isinstance(each, Stage)]
+    def _prepare_round(self, phase: int, steps: int, course: int) -> list[Call]:
+        works = self.works(self.scheme.operations(phase, steps, course))
+        stages = [work.operation for work in works if isinstance(work.operation, Stage)]
         name = max(stages, key=lambda stage: stage.region.size).update.program.name
-        return self.prepare([work for work in works if work.parts], self.scheme.changing, name)
+        return self.prepare([work for work in works if work.parts], self.scheme.state(course), name)
 
 
 def _choose_depth(seat: Seat, scheme: Scheme, engine: Engine, partition: Partition) -> int:

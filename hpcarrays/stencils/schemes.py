@@ -24,10 +24,14 @@ TAPS = TAPS_BEFORE + 1 + TAPS_AFTER
 
 
 class Field(NamedTuple):
-    """A field with `values` never changes. They broadcast to `box`, and are kept that small."""
+    """A field with `values` never changes. They broadcast to `box`, and are kept that small.
+
+    A `local` field passes nothing from cell to cell, so it needs no halos.
+    """
 
     box: Box
     values: Any = None
+    local: bool = False
 
 
 class Total(NamedTuple):
@@ -231,6 +235,8 @@ Operation = Stage | Deposit | Sampling | Transfer
 class Scheme:
     """Step n does the operations `cycle[n % len(cycle)]`, so that fields can take turns.
 
+    With several `courses`, such as a run and its adjoint, each has an equal part of the cycle.
+
     Along a `periodic` axis, fields and regions go on past the grid's ends, as images.
     """
 
@@ -239,18 +245,22 @@ class Scheme:
     fields: Mapping[str, Field]
     cycle: tuple[tuple[Operation, ...], ...]
     periodic: frozenset[int] = frozenset()
+    courses: int = 1
 
-    @functools.cached_property
-    def changing(self) -> list[str]:
-        """The fields that are written."""
-        written = {name for step in self.cycle for each in step for name in each.access.writes}
-        return [name for name in self.fields if name in written]
+    @property
+    def period(self) -> int:
+        return len(self.cycle) // self.courses
 
-    def operations(self, first: int, steps: int) -> list[tuple[int, Operation]]:
+    def state(self, course: int = 0) -> list[str]:
+        """The fields that a course writes, and that are not local."""
+        steps = self.operations(0, self.period, course)
+        written = {name for _, each in steps for name in each.access.writes}
+        return [name for name, field in self.fields.items() if name in written and not field.local]
+
+    def operations(self, first: int, steps: int, course: int = 0) -> list[tuple[int, Operation]]:
         """Those of some steps, each with its step, counted from `first`."""
-        return [
-            (n, each) for n in range(steps) for each in self.cycle[(first + n) % len(self.cycle)]
-        ]
+        cycle = self.cycle[course * self.period :]
+        return [(n, each) for n in range(steps) for each in cycle[(first + n) % self.period]]
 
     def series(self, kind: type[Deposit | Sampling]) -> dict[str, Points]:
         return {

@@ -1,4 +1,4 @@
-"""`hpcarrays wave`: its flags. `running.py` does the work."""
+"""The flags of `hpcarrays wave` and `migrate`. `running.py` and `migrating.py` do the work."""
 
 from pathlib import Path
 from typing import Annotated
@@ -15,7 +15,33 @@ _Count = int | None
 _Path = Path | None
 _Switch = bool | None
 _FILE, _SHOTS, _SOLVER, _OUT = "The model's file", "Shots", "Solver", "Results"
+_DATA, _IMAGE = "The data", "Image"
 _EVERY = "Steps between two of them. By default, a tenth of a shot's."
+
+_Units = Annotated[_Text, option("Of its values, such as km/s.", panel=_FILE)]
+_Spacing = Annotated[_Text, option("Metres, as in 10 or x=30,z=10.", panel=_FILE)]
+_Shape = Annotated[_Text, option("Nodes, as in z=41,x=21,y=21.", panel=_FILE)]
+_Origin = Annotated[_Text, option("Its first node, in metres.", panel=_FILE)]
+_Dims = Annotated[_Text, option("Its axes, as in x,z.", panel=_FILE)]
+_Variable = Annotated[_Text, option("In NetCDF, HDF5 or Zarr.", panel=_FILE)]
+_FileFormat = Annotated[_Text, option("segy, su, raw, netcdf, hdf5, zarr, npy.", panel=_FILE)]
+_FileDtype = Annotated[_Text, option("Of a raw file: float32.", panel=_FILE)]
+_FileOrder = Annotated[_Text, option("C, or F if the first axis is fastest.", panel=_FILE)]
+_Byteorder = Annotated[_Text, option("little or big.", panel=_FILE)]
+_Offset = Annotated[_Count, option("Bytes of a raw file's header.", panel=_FILE)]
+_Header = Annotated[_Texts, option("NAME=VALUE, in place of SEG-Y's.", panel=_FILE)]
+_Water = Annotated[_Real, option("m/s, for the nodes that hold 0.", panel=_FILE)]
+_Delay = Annotated[_Real, option("Seconds to its peak: 1.5 periods.", panel=_SHOTS)]
+_Wavelet = Annotated[_Path, option("Your own: text, NetCDF or Zarr.", panel=_SHOTS)]
+_Dt = Annotated[_Real, option("The step in seconds: 0.9 of the limit.", panel=_SOLVER)]
+_Order = Annotated[_Count, option("In space, 2 to 16: 8.", panel=_SOLVER)]
+_Absorb = Annotated[_Count, option("Cells of absorbing layer: 12.", panel=_SOLVER)]
+_FreeSurface = Annotated[_Switch, option("Zero pressure at the top.", panel=_SOLVER)]
+_MaxVelocity = Annotated[_Real, option("m/s that fix dt and the layers.", panel=_SOLVER)]
+_Dtype = Annotated[_Text, option("float32 or float64.", panel=_SOLVER)]
+_Backend = Annotated[_Text, option("auto, cpu, cuda, opencl[:DEVICE], numpy.", panel=_SOLVER)]
+_Chunks = Annotated[_Text, option("Split each shot into such blocks.", panel=_SOLVER)]
+_Overwrite = Annotated[_Switch, option("Replace existing files.", "--overwrite", panel=_OUT)]
 
 
 @on_cluster
@@ -28,23 +54,19 @@ def wave(
             show_default=False,
         ),
     ] = None,
-    units: Annotated[_Text, option("Of its values, such as km/s.", panel=_FILE)] = None,
-    spacing: Annotated[_Text, option("Metres, as in 10 or x=30,z=10.", panel=_FILE)] = None,
-    shape: Annotated[_Text, option("Nodes, as in z=41,x=21,y=21.", panel=_FILE)] = None,
-    origin: Annotated[_Text, option("Its first node, in metres.", panel=_FILE)] = None,
-    dims: Annotated[_Text, option("Its axes, as in x,z.", panel=_FILE)] = None,
-    variable: Annotated[_Text, option("In NetCDF, HDF5 or Zarr.", panel=_FILE)] = None,
-    file_format: Annotated[
-        _Text, option("segy, su, raw, netcdf, hdf5, zarr, npy.", panel=_FILE)
-    ] = None,
-    file_dtype: Annotated[_Text, option("Of a raw file: float32.", panel=_FILE)] = None,
-    file_order: Annotated[
-        _Text, option("C, or F if the first axis is fastest.", panel=_FILE)
-    ] = None,
-    byteorder: Annotated[_Text, option("little or big.", panel=_FILE)] = None,
-    offset: Annotated[_Count, option("Bytes of a raw file's header.", panel=_FILE)] = None,
-    header: Annotated[_Texts, option("NAME=VALUE, in place of SEG-Y's.", panel=_FILE)] = None,
-    water: Annotated[_Real, option("m/s, for the nodes that hold 0.", panel=_FILE)] = None,
+    units: _Units = None,
+    spacing: _Spacing = None,
+    shape: _Shape = None,
+    origin: _Origin = None,
+    dims: _Dims = None,
+    variable: _Variable = None,
+    file_format: _FileFormat = None,
+    file_dtype: _FileDtype = None,
+    file_order: _FileOrder = None,
+    byteorder: _Byteorder = None,
+    offset: _Offset = None,
+    header: _Header = None,
+    water: _Water = None,
     source: Annotated[
         _Texts,
         option(
@@ -65,22 +87,20 @@ def wave(
         _Real,
         option("Of a Ricker wavelet, in Hz. By default, what the grid can carry.", panel=_SHOTS),
     ] = None,
-    delay: Annotated[_Real, option("Seconds to its peak: 1.5 periods.", panel=_SHOTS)] = None,
-    wavelet: Annotated[_Path, option("Your own: text, NetCDF or Zarr.", panel=_SHOTS)] = None,
+    delay: _Delay = None,
+    wavelet: _Wavelet = None,
     duration: Annotated[
         _Real, option("Seconds. By default, enough for the bottom's echo.", panel=_SHOTS)
     ] = None,
     sample: Annotated[_Real, option("Seconds between samples: dt.", panel=_SHOTS)] = None,
-    dt: Annotated[_Real, option("The step in seconds: 0.9 of the limit.", panel=_SOLVER)] = None,
-    order: Annotated[_Count, option("In space, 2 to 16: 8.", panel=_SOLVER)] = None,
-    absorb: Annotated[_Count, option("Cells of absorbing layer: 12.", panel=_SOLVER)] = None,
-    free_surface: Annotated[_Switch, option("Zero pressure at the top.", panel=_SOLVER)] = None,
-    max_velocity: Annotated[_Real, option("m/s that fix dt and the layers.", panel=_SOLVER)] = None,
-    dtype: Annotated[_Text, option("float32 or float64.", panel=_SOLVER)] = None,
-    backend: Annotated[
-        _Text, option("auto, cpu, cuda, opencl[:DEVICE], numpy.", panel=_SOLVER)
-    ] = None,
-    chunks: Annotated[_Text, option("Split each shot into such blocks.", panel=_SOLVER)] = None,
+    dt: _Dt = None,
+    order: _Order = None,
+    absorb: _Absorb = None,
+    free_surface: _FreeSurface = None,
+    max_velocity: _MaxVelocity = None,
+    dtype: _Dtype = None,
+    backend: _Backend = None,
+    chunks: _Chunks = None,
     output: Annotated[
         _Path, option("The gathers: .nc, .zarr, .sgy, .segy or .su.", "--output", "-o", panel=_OUT)
     ] = None,
@@ -93,9 +113,7 @@ def wave(
         _Path, option("Keep the shots here, and go on from it.", panel=_OUT)
     ] = None,
     checkpoint_every: Annotated[_Count, option(_EVERY, panel=_OUT)] = None,
-    overwrite: Annotated[
-        _Switch, option("Replace existing files.", "--overwrite", panel=_OUT)
-    ] = None,
+    overwrite: _Overwrite = None,
     dry_run: Annotated[
         _Switch, option("Print the plan, and stop.", "--dry-run", panel=_OUT)
     ] = None,
@@ -106,3 +124,80 @@ def wave(
     from .running import run_job
 
     run_job(gather_values(flags))
+
+
+@on_cluster
+def migrate(
+    model: Annotated[
+        _Path,
+        typer.Argument(
+            help="A velocity model. By default, a layered 2-D one, and data made in it.",
+            show_default=False,
+        ),
+    ] = None,
+    data: Annotated[
+        _Path, typer.Argument(help="Its gathers: SEG-Y, SU, NetCDF or Zarr.", show_default=False)
+    ] = None,
+    units: _Units = None,
+    spacing: _Spacing = None,
+    shape: _Shape = None,
+    origin: _Origin = None,
+    dims: _Dims = None,
+    variable: _Variable = None,
+    file_format: _FileFormat = None,
+    file_dtype: _FileDtype = None,
+    file_order: _FileOrder = None,
+    byteorder: _Byteorder = None,
+    offset: _Offset = None,
+    header: _Header = None,
+    water: _Water = None,
+    data_sample: Annotated[
+        _Real, option("Seconds between samples, in place of the file's.", panel=_DATA)
+    ] = None,
+    data_header: Annotated[_Texts, option("NAME=VALUE, in place of SEG-Y's.", panel=_DATA)] = None,
+    elevations: Annotated[_Text, option("up if SEG-Y's are heights, or down.", panel=_DATA)] = None,
+    frequency: Annotated[
+        _Real, option("Of a Ricker wavelet, in Hz. By default, what the data say.", panel=_SHOTS)
+    ] = None,
+    delay: _Delay = None,
+    wavelet: _Wavelet = None,
+    smooth: Annotated[
+        _Real, option("First smooth the model's slowness over so many metres.", panel=_IMAGE)
+    ] = None,
+    subtract: Annotated[
+        _Switch,
+        option("Take the model's own waves, the direct one too, from the data.", panel=_IMAGE),
+    ] = None,
+    laplacian: Annotated[
+        _Switch, option("Filter the image's smooth background out.", panel=_IMAGE)
+    ] = None,
+    memory: Annotated[
+        _Text, option("For the forward field on each worker, as in 2GB.", panel=_SOLVER)
+    ] = None,
+    dt: _Dt = None,
+    order: _Order = None,
+    absorb: _Absorb = None,
+    free_surface: _FreeSurface = None,
+    max_velocity: _MaxVelocity = None,
+    dtype: _Dtype = None,
+    backend: _Backend = None,
+    chunks: _Chunks = None,
+    output: Annotated[
+        _Path, option("The image: .nc or .zarr.", "--output", "-o", panel=_OUT)
+    ] = None,
+    plot: Annotated[
+        _Path, option("The model and the image: .png, .svg, .pdf or .jpg.", panel=_OUT)
+    ] = None,
+    checkpoint: Annotated[
+        _Path, option("Keep the finished shots' sum here, and go on from it.", panel=_OUT)
+    ] = None,
+    overwrite: _Overwrite = None,
+    dry_run: Annotated[
+        _Switch, option("Print the plan, and stop.", "--dry-run", panel=_OUT)
+    ] = None,
+) -> None:
+    """Make an image from shot gathers, by reverse-time migration."""
+    flags = {key: value for key, value in locals().items() if value is not None and value != []}
+    from .migrating import run_migration
+
+    run_migration(flags)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .plan import Plan
+from .wavelets import Ricker
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -34,13 +35,16 @@ def as_gathers(plan: Plan, pressure: Any) -> xr.Dataset:
         if not label.ndim:
             coords[f"model_{name}" if name in {*coords, "pressure"} else name] = label.variable
     grid = plan.grid
-    attrs = {
+    attrs: dict[str, Any] = {
         "dt": grid.dt,
         "order": grid.order,
         "absorb": grid.absorb,
         "free_surface": int(grid.free_surface),
         "max_velocity": grid.velocity,
     }
+    wavelets = {firing.wavelet for firing in plan.firings}
+    if len(wavelets) == 1 and isinstance(wavelet := wavelets.pop(), Ricker):
+        attrs |= {"frequency": wavelet.f, "delay": wavelet.delay}
     return xr.Dataset({"pressure": (("shot", "receiver", "time"), pressure)}, coords, attrs)
 
 

@@ -12,9 +12,10 @@ from dask.base import compute
 
 from hpcarrays.errors import BadValueError
 from hpcarrays.graph.arrays import require_graphs
+from hpcarrays.io.labels import is_labelled
 
 from .quantities import even_step
-from .units import in_si
+from .units import in_si, velocity_power
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -22,11 +23,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Medium:
+    """`given` is the user's own array. The slices `flips` reverse the axes that descend in it."""
+
     vp: xr.DataArray
     spacing: tuple[float, ...]
     slowest: float
     fastest: float
     given_dims: tuple[str, ...]
+    given: xr.DataArray
+    flips: tuple[slice, ...]
 
     @property
     def dims(self) -> tuple[str, ...]:
@@ -35,6 +40,45 @@ class Medium:
     @functools.cached_property
     def extent(self) -> list[tuple[float, float]]:
         return [(float(self.vp[dim][0]), float(self.vp[dim][-1])) for dim in self.dims]
+
+    def arranged(self, values: Any) -> Any:
+        """An array that is laid out as `given`, on the solver's axes."""
+        return values.transpose([self.given_dims.index(dim) for dim in self.dims])[self.flips]
+
+    def labelled(self, values: Any, name: str) -> xr.DataArray:
+        """The reverse of `arranged`, with the user's labels."""
+        import xarray as xr
+
+        values = values[self.flips].transpose([self.dims.index(dim) for dim in self.given_dims])
+        return xr.DataArray(np.ascontiguousarray(values), self.given.coords, self.given.dims, name)
+
+    def per_log_velocity(self) -> Any:
+        """The derivative of the user's values, in their own units, by ln v."""
+        return velocity_power(self.given) * self.arranged(self.given.data).astype(np.float64)
+
+    def like(self, values: Any, what: str) -> Any:
+        """An array for each node, laid out as `given`. A DataArray broadcasts by name."""
+        import xarray as xr
+
+        try:
+            if is_labelled(values):
+                values = xr.align(values, self.given, join="exact", copy=False)[0]
+                return values.variable.set_dims(dict(self.given.sizes)).data
+            values = values if hasattr(values, "shape") else np.asarray(values)
+            if values.shape != self.given.shape:
+                raise ValueError(f"it has the shape {values.shape}")
+        except ValueError as error:
+            raise BadValueError(
+                f"{what} is not on the nodes of the model, {dict(self.given.sizes)}: {error}. "
+                "Bring it there, as with interp_like."
+            ) from None
+        return values
+
+
+def on_host(array: Any) -> Any:
+    """A NumPy, CuPy or Dask array as NumPy's."""
+    (array,) = compute(array)
+    return array.get() if hasattr(array, "get") else array
 
 
 def parse_medium(model: Any) -> Medium:
@@ -46,6 +90,7 @@ def parse_medium(model: Any) -> Medium:
             "them, and select one value along any other."
         )
     vp, spacing = vp.transpose(*(dim for dim in "zyx" if dim in vp.dims)), []
+    flips = []
     for dim in vp.dims:
         if dim not in vp.coords:
             raise BadValueError(
@@ -55,12 +100,14 @@ def parse_medium(model: Any) -> Medium:
         if vp.sizes[dim] == 1:
             raise BadValueError(f"The model has one node along {dim}. For 2-D, use isel({dim}=0).")
         step = even_step(vp[dim].to_numpy(), f"The model's {dim}")
-        vp = vp.isel({dim: slice(None, None, -1)}) if step < 0 else vp
+        flips.append(slice(None, None, -1 if step < 0 else 1))
+        vp = vp.isel({dim: flips[-1]}) if step < 0 else vp
         spacing.append(abs(step))
     slowest, fastest = map(float, compute(vp.data.min(), vp.data.max()))
     if not 0 < slowest <= fastest < np.inf:
         raise _first_bad(given)
-    return Medium(vp, tuple(spacing), slowest, fastest, tuple(map(str, given.dims)))
+    dims = tuple(map(str, given.dims))
+    return Medium(vp, tuple(spacing), slowest, fastest, dims, model, tuple(flips))
 
 
 def _first_bad(vp: xr.DataArray) -> BadValueError:

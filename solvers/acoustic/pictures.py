@@ -1,4 +1,4 @@
-"""The command's picture of the first shot: its wavefield over the model, and its gather."""
+"""The commands' pictures: the first shot's wavefield and gather, and an image."""
 
 from __future__ import annotations
 
@@ -85,6 +85,35 @@ def draw(plan: Plan, gathers: xr.Dataset, filming: Filming, path: Path, overwrit
                 show(frame)
                 writer.grab_frame()
                 figure.set_layout_engine("none")
+
+
+def draw_image(plan: Plan, image: xr.DataArray, path: Path, overwrite: bool) -> None:
+    """In three dimensions, the plane of x and z through the middle of the sources."""
+    from matplotlib.figure import Figure
+
+    shown: dict[Any, Any] = {
+        dim: slice(None, None, -(-size // _MOST_CELLS)) for dim, size in image.sizes.items()
+    }
+    if image.ndim == 3:
+        shown["y"] = round(np.mean([firing.sources[:, 1].mean() for firing in plan.firings]))
+    vp, image = plan.medium.vp.isel(shown), image.isel(shown)
+    down, across = map(str, vp.dims)
+    where = f" at y = {float(vp['y']):g} m" if plan.grid.ndim == 3 else ""
+    figure = Figure(figsize=(11, 4.2), layout="constrained")
+    left, right = figure.subplots(1, 2, sharex=True, sharey=True)
+    style = {"extent": _extent(vp[across], vp[down]), "aspect": "auto"}
+    figure.colorbar(left.imshow(vp.to_numpy(), **style), ax=left, label="velocity (m/s)")
+    # The waves spread on their way down and up, and an image by velocity goes as 1 / v³.
+    values = image.to_numpy() * vp.to_numpy().astype(float) ** 3 * np.arange(len(vp))[:, None] ** 2
+    top = np.percentile(np.abs(values), 99) or 1
+    right.imshow(values, cmap="gray", vmin=-top, vmax=top, **style)
+    left.set(title=f"model{where}", xlabel=f"{across} (m)", ylabel=f"{down} (m)")
+    right.set(
+        title=f"image of {len(plan.shots):,} shot(s), scaled by v³ and depth²",
+        xlabel=f"{across} (m)",
+    )
+    with replacing(path, overwrite) as new:
+        figure.savefig(new, dpi=100)
 
 
 def _draw_gather(ax: Any, gather: xr.Dataset) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import warnings
 from dataclasses import dataclass
@@ -55,10 +56,7 @@ class Plan:
     steps: int
     blocks: Partition | None
     backend: str
-
-    @property
-    def times(self) -> Any:
-        return np.arange(self.samples) * self.sample
+    times: Any
 
     @property
     def highest_frequency(self) -> float:
@@ -73,13 +71,22 @@ class Plan:
         return len(self.shots), max(len(firing.receivers) for firing in self.firings), self.samples
 
 
-def make_plan(settings: Settings, medium: Medium, shots: Any, chunks: Any) -> Plan:
+def make_plan(
+    settings: Settings, medium: Medium, shots: Any, chunks: Any, times: Any = None
+) -> Plan:
+    """`times` are those of recorded data, which are read a shot at a time."""
+    if times is not None:
+        interval = float(times[-1] - times[0]) / (len(times) - 1)
+        settings = dataclasses.replace(settings, duration=float(times[-1]), sample=interval)
     shots, grid = parse_shots(shots), _choose_grid(settings, medium)
     receivers = max(len(places) for shot in shots for places in shot.receivers.values())
-    check_size(settings, medium, len(shots), receivers)
+    check_size(settings, medium, len(shots) if times is None else 1, receivers)
     firings = [_firing(shot, number, medium, settings) for number, shot in enumerate(shots)]
     blocks = _parse_blocks(chunks, medium)
-    plan = Plan(medium, grid, shots, firings, *_time_axis(settings, grid), blocks, settings.backend)
+    sample, samples, _ = _time_axis(settings, grid)
+    times = np.arange(samples) * sample if times is None else times
+    axis = sample, len(times), _steps_for(times / grid.dt)
+    plan = Plan(medium, grid, shots, firings, *axis, blocks, settings.backend, times)
     _warn(plan)
     return plan
 
@@ -108,12 +115,15 @@ def _time_axis(settings: Settings, grid: Grid) -> tuple[float, int, int]:
             f"steps, past the limit of {MOST_STEPS:,}. Check that times are in seconds, and the "
             "model's spacing in metres."
         )
-    samples, ratio = math.floor(settings.duration / sample + _SLIGHT) + 1, sample / grid.dt
-    if abs(ratio - round(ratio)) * samples < _SLIGHT:
-        steps = (samples - 1) * round(ratio) + 1
-    else:
-        steps = math.floor((samples - 1) * ratio + _SLIGHT) + 1 + RESAMPLING_REACH
-    return sample, samples, steps
+    samples = math.floor(settings.duration / sample + _SLIGHT) + 1
+    return sample, samples, _steps_for(np.arange(samples) * sample / grid.dt)
+
+
+def _steps_for(places: Any) -> int:
+    """Samples between steps need some more to be interpolated from."""
+    if np.abs(places - np.rint(places)).max() < _SLIGHT:
+        return round(float(places[-1])) + 1
+    return int(math.floor(places[-1] + _SLIGHT) + 1 + RESAMPLING_REACH)
 
 
 def _choose_grid(settings: Settings, medium: Medium) -> Grid:
@@ -173,7 +183,7 @@ def _warn(plan: Plan) -> None:
             f"sample={plan.sample:g} s aliases a wavelet that reaches {highest:.3g} Hz. Use "
             f"{0.5 / highest:.3g} s or less."
         )
-    end = (plan.samples - 1) * plan.sample
+    end = plan.times[-1]
     for shot, (_, _, wavelet) in enumerate(plan.firings):
         if (first := loud_times(wavelet)[0]) > end + 1 / wavelet.f:
             found.append(

@@ -63,6 +63,11 @@ class Grid:
         return tuple(stop + self.absorb for stop in self.model.stop)
 
     @property
+    def moving(self) -> Box:
+        """The pressure on a free surface stays zero."""
+        return Box.of_shape(self.shape).with_span(0, (int(self.free_surface), self.shape[0]))
+
+    @property
     def ndim(self) -> int:
         return len(self.nodes)
 
@@ -93,22 +98,28 @@ class Grid:
         for p, new in (PRESSURE, PRESSURE[::-1]):
             names = {"p": p, "old": new, "new": new, "c": COURANT}
             step: list[Operation] = [Sampling(p, TRACES, receivers)]
-            step += self._stages(names, fields, frequency)
+            step += self.stages(names, fields, frequency)
             cycle.append((*step, Deposit(new, COURANT, SOURCE, source)))
         return Scheme(self.shape, self.dtype, fields, tuple(cycle))
 
-    def _stages(
-        self, names: dict[str, Any], fields: dict[str, Field], frequency: float
+    def stages(
+        self,
+        names: dict[str, Any],
+        fields: dict[str, Field],
+        frequency: float,
+        duty: str = "wave",
+        prefix: str = "",
     ) -> Iterator[Stage]:
-        """The fields that they need are added to `fields`."""
-        ndim, order, dtype = self.ndim, self.order, self.dtype
-        # The pressure on a free surface stays zero.
-        moving = Box.of_shape(self.shape).with_span(0, (int(self.free_surface), self.shape[0]))
+        """A step, for a duty of `stages.interior`. The fields that it needs are added to `fields`.
+
+        The names of the layers' own start with `prefix`.
+        """
+        ndim, order, dtype, moving = self.ndim, self.order, self.dtype, self.moving
         ratios = [(min(self.spacing) / h) ** 2 for h in self.spacing]
         weights = rounded_second_derivatives(order, ratios, dtype)
         scalars = dict(zip(stages.weight_names(ndim, order), np.ravel(weights), strict=True))
         scalars["centre"] = -2 * math.fsum(scalars.values())
-        yield Stage.of(stages.interior(ndim, order), names | scalars, moving, dtype)
+        yield Stage.of(stages.interior(ndim, order, duty), names | scalars, moving, dtype)
 
         if self.free_surface and order > 2:
             top = moving.with_span(0, (1, order // 2))
@@ -129,12 +140,19 @@ class Grid:
                 inside = moving.with_span(axis, span) & moving
                 near = inside.grow(((order // 2,) * 2,) * ndim) & moving
                 local = {name: f"{name}_{axis}_{side}" for name in ("psi", "zeta", "a", "b")}
-                fields[local["psi"]], fields[local["zeta"]] = Field(inside), Field(near)
+                local |= {name: prefix + local[name] for name in ("psi", "zeta")}
+                fields[local["psi"]] = Field(inside)
+                fields[local["zeta"]] = Field(inside if duty == "adjoint" else near)
                 for name, values in (("a", decay), ("b", gain)):
                     fields[local[name]] = self._along(axis, near, values[slice(*near.spans[axis])])
                 given = names | local | {"ratio": ratios[axis]}
-                yield Stage.of(stages.memory(ndim, order, axis), given, inside, dtype)
-                yield Stage.of(stages.layer(ndim, order, axis), given, near, dtype)
+                *first, last = (
+                    stages.transposed_layer(ndim, order, axis)
+                    if duty == "adjoint"
+                    else (stages.memory(ndim, order, axis), stages.layer(ndim, order, axis))
+                )
+                yield from (Stage.of(stencil, given, inside, dtype) for stencil in first)
+                yield Stage.of(last, given, near, dtype)
 
     def _layers(self, axis: int) -> list[tuple[int, int]]:
         """Two that are within each other's reach count as one."""

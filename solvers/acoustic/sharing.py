@@ -22,21 +22,33 @@ _SPLIT_EFFICIENCY = 0.8
 _USABLE = 0.75  # of a worker's memory, before Dask pauses it
 
 
-def share_out(plan: Plan, left: int, workers: Workers, backend: str) -> tuple[int, Partition]:
-    """How many of the shots that are `left` run next, side by side, and the model's blocks."""
+def share_out(
+    plan: Plan,
+    left: int,
+    workers: Workers,
+    backend: str,
+    size: int,
+    kept: int = 0,
+    memory: float = math.inf,
+) -> tuple[int, Partition]:
+    """How many of the shots that are `left` run next, side by side, and the model's blocks.
+
+    A shot needs `size` bytes. It does well to have `kept` more, out of a worker's `memory`.
+    """
     grid, whole = plan.grid, Partition.whole(plan.grid.nodes)
     cells, device = math.prod(grid.shape), _device(workers, backend)
 
-    def check(blocks: Partition, copies: int = 1) -> None:
-        size = copies * shot_bytes(grid) / cells / (1 if workers.local or device else _USABLE)
-        check_room(extended(grid, blocks), math.ceil(size), workers, device)
+    def check(blocks: Partition, size: int = size) -> None:
+        each = size / cells / (1 if workers.local or device else _USABLE)
+        check_room(extended(grid, blocks), math.ceil(each), workers, device)
 
     def fits(blocks: Partition, copies: int = 1) -> bool:
         try:
-            check(blocks, copies)
+            # Shots that share a process only do so with room to spare.
+            check(blocks, (size + kept) * copies * min(copies, 2))
         except TooLargeError:
             return False
-        return True
+        return kept * copies <= memory
 
     if plan.blocks:
         check(plan.blocks)
@@ -44,7 +56,7 @@ def share_out(plan: Plan, left: int, workers: Workers, backend: str) -> tuple[in
     if workers.local:
         check(whole)
         together = min(left, thread_count()) if cells <= _SMALL_GRID and not device else 1
-        return together if fits(whole, 2 * together) else 1, whole
+        return together if fits(whole, together) else 1, whole
     count = len(workers.memory)
     worth = min(count, cells // _SMALLEST_BLOCK)
     if fits(whole) and left >= _SPLIT_EFFICIENCY * worth:
@@ -54,6 +66,15 @@ def share_out(plan: Plan, left: int, workers: Workers, backend: str) -> tuple[in
     blocks = Partition.compact(grid.nodes, worth if fits(whole) else count, costs)
     check(blocks)
     return 1, blocks
+
+
+def spare_memory(workers: Workers, backend: str) -> float:
+    """The bytes that the smallest worker, or its device, can give to a run."""
+    from distributed.system import MEMORY_LIMIT
+
+    if device := _device(workers, backend):
+        return float(_USABLE * device[1])
+    return min([m for m in workers.memory.values() if m < math.inf] or [MEMORY_LIMIT]) / 2
 
 
 def extended(grid: Grid, blocks: Partition) -> Partition:

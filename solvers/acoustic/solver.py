@@ -1,4 +1,4 @@
-"""`Solver`: the settings of a survey, and the call that runs it."""
+"""`Solver`: the settings of a survey, and the calls that run it."""
 
 from __future__ import annotations
 
@@ -8,10 +8,14 @@ from typing import TYPE_CHECKING, Any
 from hpcarrays.resident.storage.checkpoint import Checkpoint
 from hpcarrays.resident.storage.snapshots import Snapshots
 
+from .linearised import contrast_of
 from .medium import parse_medium
+from .objective import Objective
+from .observed import Data, parse_observed
 from .plan import make_plan
 from .settings import Settings, parse_settings
 from .shots import Shot
+from .stacking import stack
 from .survey import run_survey
 from .wavelets import Ricker
 
@@ -105,6 +109,99 @@ class Solver:
         """
         plan = make_plan(self._settings, parse_medium(vp), shots, chunks)
         return run_survey(plan, checkpoint, snapshots, progress)[0]
+
+    def born(
+        self,
+        vp: xr.DataArray,
+        dvp: xr.DataArray,
+        shots: Shot | Iterable[Shot],
+        *,
+        chunks: Any = None,
+        progress: bool | None = None,
+    ) -> xr.Dataset:
+        """The derivative of `forward` along `dvp`, which is on the nodes and in the units of `vp`.
+
+        `dt` and the layers are held constant, here and in `gradient` and `migrate`.
+        """
+        medium = parse_medium(vp)
+        plan = make_plan(self._settings, medium, shots, chunks)
+        return run_survey(plan, None, None, progress, contrast=contrast_of(medium, dvp))[0]
+
+    def gradient(
+        self,
+        vp: xr.DataArray,
+        shots: Shot | Iterable[Shot] | None,
+        data: Data,
+        memory: int | str | None = None,
+        *,
+        checkpoint: Checkpoint | None = None,
+        chunks: Any = None,
+        progress: bool | None = None,
+    ) -> tuple[float, xr.DataArray]:
+        """Half the sum of (`forward` − `data`)² over live samples, and its gradient by `vp`.
+
+        Parameters
+        ----------
+        shots
+            None takes them from the data's positions.
+        data
+            Gathers as `forward` or `open_gathers` gives them, or a file of them. Their times are
+            used, in place of `duration` and `sample`.
+        memory
+            What each worker may keep of the forward field, in bytes or as in "2GB". With less, more
+            is computed again, to the same bits. By default, up to half of the worker's memory.
+        checkpoint
+            It keeps the sum of the finished shots. Its `every` counts shots.
+        chunks, progress
+            As in `forward`.
+        """
+        medium, observed = parse_medium(vp), parse_observed(data)
+        plan = make_plan(
+            self._settings, medium, observed.shots(shots, medium), chunks, observed.times
+        )
+        return stack(plan, observed, True, memory, checkpoint, progress)[:2]
+
+    def migrate(
+        self,
+        vp: xr.DataArray,
+        shots: Shot | Iterable[Shot] | None,
+        data: Data,
+        memory: int | str | None = None,
+        *,
+        checkpoint: Checkpoint | None = None,
+        chunks: Any = None,
+        progress: bool | None = None,
+    ) -> xr.DataArray:
+        """Reverse-time migration: the exact adjoint of `born`. The arguments are `gradient`'s."""
+        medium, observed = parse_medium(vp), parse_observed(data)
+        plan = make_plan(
+            self._settings, medium, observed.shots(shots, medium), chunks, observed.times
+        )
+        return stack(plan, observed, False, memory, checkpoint, progress)[1]
+
+    def objective(
+        self,
+        vp: xr.DataArray,
+        shots: Shot | Iterable[Shot] | None,
+        data: Data,
+        memory: int | str | None = None,
+        *,
+        mask: Any = None,
+        chunks: Any = None,
+    ) -> Objective:
+        """The misfit as a function for `scipy.optimize.minimize`, starting from `vp`.
+
+        Where `mask` is false, the model is held as it is. The solver needs a `max_velocity`.
+        """
+        observed = parse_observed(data)
+        listed = observed.shots(shots, parse_medium(vp))
+
+        def gradient(model: xr.DataArray) -> tuple[float, xr.DataArray]:
+            return self.gradient(
+                model, listed, observed.gathers, memory, chunks=chunks, progress=False
+            )
+
+        return Objective(gradient, vp, mask, self._settings.max_velocity)
 
 
 def settings_of(solver: Solver) -> Settings:

@@ -9,27 +9,36 @@ add them there. The new pressure takes the place of the one from a step ago.
 from __future__ import annotations
 
 import functools
-import inspect
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from hpcarrays.stencils.differences import first_derivative, second_derivative
+from hpcarrays.stencils.schemes import stencil_over
 from hpcarrays.stencils.stencil import Stencil
 
 
 @functools.cache
-def interior(ndim: int, order: int) -> Stencil:
-    """Its scalars are `weight_names`, and the `centre` that makes them sum to zero."""
-    here = (0,) * ndim
+def interior(ndim: int, order: int, duty: str = "wave") -> Stencil:
+    """Its scalars are `weight_names`, and the `centre` that makes them sum to zero.
 
-    def wave(old: Any, p: Any, c: Any, centre: Any, *weights: Any) -> Any:
-        half = order // 2
+    Its `duty` may be more than "wave". "recording" keeps the last step's `change`. "adjoint" adds
+    the product of that and its own last change to `image`.
+    """
+    here, half, names = (0,) * ndim, order // 2, weight_names(ndim, order)
+
+    def wave(given: Any) -> Any:
+        p, old, weights = given["p"], given["old"][here], [given[name] for name in names]
         along = [_pairs(p, ndim, axis, weights[axis * half :][:half]) for axis in range(ndim)]
-        laplacian = _total(along[1:]) + (along[0] + centre * p[here])
-        return (2 * p[here] - old[here]) + c[here] * laplacian
+        laplacian = _total(along[1:]) + (along[0] + given["centre"] * p[here])
+        new = (2 * p[here] - old) + given["c"][here] * laplacian
+        if duty == "adjoint":
+            return new, given["image"][here] + given["change"][here] * (p[here] - old)
+        return (new, p[here] - old) if duty == "recording" else new
 
-    return _stencil(wave, weight_names(ndim, order))
+    wave.__name__ = duty
+    more = {"wave": [], "recording": ["change"], "adjoint": ["image", "change"]}[duty]
+    return stencil_over(wave, ["old", *more, "p", "c", "centre", *names])
 
 
 def weight_names(ndim: int, order: int) -> list[str]:
@@ -63,6 +72,36 @@ def layer(ndim: int, order: int, axis: int) -> Stencil:
 
 
 @functools.cache
+def transposed_layer(ndim: int, order: int, axis: int) -> tuple[Stencil, Stencil, Stencil]:
+    """The transpose of `layer` and `memory`, for the adjoint field times c: ζ, ψ, and their sum."""
+    here, weights = (0,) * ndim, second_derivative(order)
+
+    def adjoint_zeta(zeta: Any, p: Any, a: Any, b: Any) -> Any:
+        return a[here] * zeta[here] + b[here] * p[here]
+
+    def adjoint_psi(psi: Any, zeta: Any, p: Any, a: Any, b: Any) -> Any:
+        slope = _slope(p, ndim, axis, order) + _slope(zeta, ndim, axis, order)
+        return a[here] * psi[here] + b[here] * slope
+
+    def adjoint_layer(new: Any, zeta: Any, psi: Any, c: Any, ratio: Any) -> Any:
+        curvature = _pairs(zeta, ndim, axis, weights) - 2 * sum(weights) * zeta[here]
+        return new[here] + ratio * c[here] * (curvature + _slope(psi, ndim, axis, order))
+
+    return Stencil(adjoint_zeta), Stencil(adjoint_psi), Stencil(adjoint_layer)
+
+
+@functools.cache
+def scatter(ndim: int) -> Stencil:
+    """All that a step adds to the pressure is in proportion to c, so `contrast` is δc / c."""
+    here = (0,) * ndim
+
+    def born(scattered: Any, contrast: Any, new: Any, p: Any, change: Any) -> Any:
+        return scattered[here] + contrast[here] * ((new[here] - p[here]) - change[here])
+
+    return Stencil(born)
+
+
+@functools.cache
 def surface(ndim: int, order: int) -> Stencil:
     """Adds what the cells above a free surface would: they hold minus the cells below it.
 
@@ -70,11 +109,12 @@ def surface(ndim: int, order: int) -> Stencil:
     """
     here, offsets = (0,) * ndim, image_offsets(order)
 
-    def free_surface(new: Any, p: Any, c: Any, *weights: Any) -> Any:
-        images = (w[here] * p[_offset(ndim, 0, k)] for w, k in zip(weights, offsets, strict=True))
-        return new[here] + c[here] * _total(images)
+    def free_surface(given: Any) -> Any:
+        weights = zip(image_names(order), offsets, strict=True)
+        images = (given[name][here] * given["p"][_offset(ndim, 0, k)] for name, k in weights)
+        return given["new"][here] + given["c"][here] * _total(images)
 
-    return _stencil(free_surface, image_names(order))
+    return stencil_over(free_surface, ["new", "p", "c", *image_names(order)])
 
 
 def image_offsets(order: int) -> range:
@@ -105,11 +145,3 @@ def _offset(ndim: int, axis: int, cells: int) -> tuple[int, ...]:
 
 def _total(terms: Iterable[Any]) -> Any:
     return functools.reduce(operator.add, terms)
-
-
-def _stencil(function: Any, rest: Sequence[str]) -> Stencil:
-    """A stencil names each argument. These are the names for the function's `*weights`."""
-    *named, _ = inspect.signature(function).parameters.values()
-    more = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in rest]
-    function.__signature__ = inspect.Signature([*named, *more])
-    return Stencil(function)

@@ -25,7 +25,7 @@ from hpcarrays.resident.teams.team import Job, Outline, Placed, Team
 from .labelling import as_gathers
 from .ledger import Ledger
 from .plan import Plan
-from .sharing import extended, share_out
+from .sharing import extended, share_out, shot_bytes
 from .shooting import Assignment, Shooting
 from .sinc import resample
 from .wavefields import Film, Filming, open_film
@@ -48,9 +48,11 @@ def run_survey(
     snapshots: Snapshots | None,
     progress: bool | None,
     filmings: Sequence[Filming] = (),
+    contrast: Any = None,
 ) -> tuple[xr.Dataset, Effort]:
+    """With a `contrast`, δv / v on the solver's axes, the gathers are those that it scatters."""
     check_stores(checkpoint, snapshots)
-    survey = _Survey(plan, checkpoint)
+    survey = _Survey(plan, checkpoint, contrast)
     done = survey.steps_done()
     if snapshots:
         if done and not Path(snapshots.path).exists():
@@ -76,8 +78,9 @@ def run_survey(
 
 
 class _Survey:
-    def __init__(self, plan: Plan, checkpoint: Checkpoint | None) -> None:
+    def __init__(self, plan: Plan, checkpoint: Checkpoint | None, contrast: Any) -> None:
         self._plan, self._checkpoint = plan, checkpoint
+        self._models = [plan.medium.vp.data, *([] if contrast is None else [contrast])]
         self.ledger, self.trap = Ledger(plan, checkpoint), Trap() if checkpoint else None
         self.pressure, self.effort = np.zeros(plan.gather_shape, plan.grid.dtype), Effort()
         self._left = list(range(len(plan.shots)))
@@ -91,19 +94,20 @@ class _Survey:
         backend = check_backend(plan.backend, [getattr(vp, "_meta", vp)], team.workers.have_gpus)
         for shot in [shot for shot in self._left if self.ledger.step(shot) == plan.steps]:
             self._finish(shot, self.ledger.traces(shot))
-        model: Any = vp[None]
+        models = [model[None] for model in self._models]
+        size = len(models) * shot_bytes(plan.grid)
         while self._left:
-            count, blocks = share_out(plan, len(self._left), team.workers, backend)
+            count, blocks = share_out(plan, len(self._left), team.workers, backend, size)
             # Shots that run side by side are a batch, to which the model broadcasts.
-            (model,) = team.place([model], Partition(((1,) * count, *blocks.chunks)))
-            self._run_some(team, self._left[:count], blocks, model, backend, films, show)
+            models = team.place(models, Partition(((1,) * count, *blocks.chunks)))
+            self._run_some(team, self._left[:count], blocks, models, backend, films, show)
 
     def _run_some(
         self,
         team: Team,
         shots: list[int],
         blocks: Partition,
-        model: Placed,
+        models: Sequence[Placed],
         backend: str,
         films: Sequence[Film],
         show: Callable[[int], None],
@@ -131,7 +135,7 @@ class _Survey:
             job = Job(
                 program, batch, backend, self.trap, lambda at: show(done + len(shots) * at), outline
             )
-            results, name = team.run(job, [model])
+            results, name = team.run(job, models)
             traces, endings = (placed.fetch()[: len(shots)] for placed in results)
         steps, signals, seconds = np.transpose(endings)
         taken, before = int(steps.sum()) - sum(firsts), self.effort

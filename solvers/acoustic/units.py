@@ -54,6 +54,12 @@ def in_si(vp: xr.DataArray, units: str | None = None) -> xr.DataArray:
     return vp
 
 
+def velocity_power(vp: xr.DataArray) -> int:
+    """The model's values are in proportion to this power of the velocity."""
+    text = stated_units(vp.attrs)
+    return 1 if text is None else _velocity_unit(text).length
+
+
 def in_metres(coordinate: xr.DataArray) -> xr.Variable:
     """A coordinate along x, y or z, as float64 metres. One without units is in metres."""
     import xarray as xr

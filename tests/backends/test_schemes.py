@@ -126,7 +126,7 @@ class Case:
             for name, values in self.start.items():
                 box = block.own(name).box
                 block.write(name, box, values[box.within(self.fields[name].box)])
-            block.share(*self.start.keys() - self.scheme.changing)
+            block.share(*self.start.keys() - self.scheme.state())
             for step in range(0, STEPS, block.depth):
                 emitted = self.emitted[step : step + block.depth]
                 for rows in block.advance(step, len(emitted), {"said": emitted}).values():

@@ -72,3 +72,16 @@ def test_a_checkpoint_goes_from_the_processor_to_the_device_and_back(
         assert taken[0] == (name, first)
     np.testing.assert_allclose(run("cpu"), wanted, rtol=0, atol=1e-5 * abs(wanted).max())
     assert taken[0] == ("cpu", 75)
+
+
+def test_the_adjoint_is_exact_and_that_of_the_processor(backend):
+    """Little memory makes the device keep states, and take steps again."""
+    vp = waves.rough((21, 26)).astype(float)
+    shots, dvp = [waves.scattered(vp)], waves.rough((21, 26), seed=1) - 2400
+    settings = {"absorb": 4, "free_surface": True, "order": 4, "dtype": "float64"}
+    there, here = (Solver(duration=0.2, backend=b, **settings) for b in (backend, "numpy"))
+    data = there.born(vp, dvp, shots)["pressure"]
+    image = there.migrate(vp, shots, data, "400kB", chunks={"z": 11})
+    assert float((image * dvp).sum()) == pytest.approx(float((data**2).sum()), rel=1e-10, abs=0)
+    wanted = here.migrate(vp, shots, data)
+    np.testing.assert_allclose(image, wanted, atol=1e-10 * float(abs(wanted).max()))

@@ -27,6 +27,7 @@ class DeviceMessage(Message):
 class DeviceSpace(Space):
     def __init__(self, backend: str) -> None:
         self.device = open_device(backend)
+        self.largest_array = self.device.largest_array
 
     def lane(self, urgent: bool) -> AbstractContextManager[None]:
         return self.device.lane(urgent)

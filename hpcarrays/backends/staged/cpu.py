@@ -71,12 +71,14 @@ class CpuEngine:
         threads = min(threads, cells // _WORK_PER_THREAD + 1)
         cuts = self._cuts(works, threads)
         starts = [(table.ctypes.data, table.strides[0]) for table in cuts]
-        entries, column = [], 0
+        entries, column, rolls = [], 0, []
         for number, (operation, step, _, parts) in enumerate(works):
-            key = operation, step if isinstance(operation, Deposit | Sampling) else 0
+            rolling = held.rolling(operation) if parts else []
+            key = operation, step if rolling or isinstance(operation, Deposit | Sampling) else 0
             if parts and key not in self._calls:
                 function, arguments = self._call(held, operation, step)
                 self._calls[key] = function, arguments.ctypes.data, arguments
+            rolls += [(self._calls[key][2], step, *each) for each in rolling]
             rows = [first + number * stride for first, stride in starts]
             for part in parts:
                 entries.append((*bounds_on_three_axes(part), *rows, *self._calls[key][:2], column))
@@ -93,6 +95,8 @@ class CpuEngine:
         def run(kept: object = kept) -> Any:
             """The plan holds raw addresses. `kept` is here to keep what they point to."""
             progress[:] = totals[:] = 0
+            for arguments, step, position, stored in rolls:
+                arguments[3 * position] = _place(stored, held.slots[step])[0]
             CORES.run(sweeps, threads)
             return totals
 
@@ -167,11 +171,11 @@ def tile_shape_for(shape: tuple[int, ...], itemsize: int, threads: int) -> tuple
     return 4, max(rows, 8), cells
 
 
-def _place(stored: Stored) -> list[int]:
+def _place(stored: Stored, slot: int = 0) -> list[int]:
     """The address of the grid's first cell, and the bytes from plane to plane and row to row."""
     plane, row, _ = on_three_axes(stored.strides)
     size = stored.dtype.itemsize
-    return [stored.memory.ctypes.data + stored.origin * size, plane * size, row * size]
+    return [stored.memory.ctypes.data + stored.origin_at(slot) * size, plane * size, row * size]
 
 
 def _address(function: Any) -> int:

@@ -32,12 +32,19 @@ class Work(NamedTuple):
 class Holdings(NamedTuple):
     """What a block keeps. A series has a row for each step of a round.
 
-    Its columns are all the points of a deposit, or those of a sampling that are in `own`.
+    Its columns are all the points of a deposit, or those of a sampling that are in `own`. `slots`
+    has, for each step of the round that is about to run, the copy of the rolling fields to use.
     """
 
     own: Box
     fields: Mapping[str, Stored]
     series: Mapping[str, Message]
+    slots: Any = (0,)
+
+    def rolling(self, operation: Operation) -> list[tuple[int, Stored]]:
+        """Those of a stage's fields that roll, each with its position."""
+        names = operation.fields if isinstance(operation, Stage) else ()
+        return [(i, self.fields[n]) for i, n in enumerate(names) if self.fields[n].slots > 1]
 
 
 class Engine(Protocol):

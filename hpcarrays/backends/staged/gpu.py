@@ -41,6 +41,7 @@ class GpuEngine:
         self.alignment = 128 // np.dtype(scheme.dtype).itemsize
         self._threads = min(256, device.group_threads)
         self._given: dict[Operation, tuple[list[Any], int]] = {}
+        self._rolling: dict[tuple[Stage, int], DeviceMessage] = {}
         self._tables: dict[object, tuple[list[Any], int]] = {}
 
     def round_steps(self, shape: tuple[int, ...]) -> int:
@@ -48,8 +49,11 @@ class GpuEngine:
 
     def prepare(self, held: Holdings, works: Sequence[Work], threads: int) -> Callable[[], Any]:
         device, names = self._device, totals_of(works)
-        launches, adding, rows = [], [], 0
+        launches, adding, rows, rolls = [], [], 0, []
         for operation, step, _, parts in works:
+            rolling = held.rolling(operation) if parts else []
+            if rolling and isinstance(operation, Stage):
+                rolls.append((self._rolling_table(held, operation, step), step, rolling))
             for box in parts:
                 if isinstance(operation, Transfer):
                     launches.append(self._transfer(held, operation, box))
@@ -57,6 +61,8 @@ class GpuEngine:
                     launches.append(self._points(held, operation, step, box))
                 else:
                     launches.append(launch := self._stage(held, operation, box))
+                    if rolling:
+                        launch[3][len(operation.fields)] = rolls[-1][0].memory
                     if operation.totals:
                         adding.append(
                             (launch, rows * len(names) + names.index(operation.totals[0]))
@@ -78,6 +84,10 @@ class GpuEngine:
         recorded = device.record(launch_all) if launches else launch_all
 
         def run() -> Any:
+            for table, step, rolling in rolls:
+                for position, stored in rolling:
+                    table.host.view(np.int64)[4 * position] = stored.origin_at(held.slots[step])
+                device.write(table.memory, 0, table.host)
             recorded()
             if adding:
                 device.read(totals.memory, 0, totals.host)
@@ -143,10 +153,21 @@ class GpuEngine:
         return kernel, -(-count // threads), threads, args
 
     def _table(self, fields: Iterable[Stored], scalars: bytes = b"") -> Any:
-        places = [
-            word for field in fields for word in (field.origin, *on_three_axes(field.strides))
-        ]
-        return upload(self._device, np.append(places, np.frombuffer(scalars, np.int64))).memory
+        return upload(self._device, _words(fields, scalars)).memory
+
+    def _rolling_table(self, held: Holdings, stage: Stage, step: int) -> DeviceMessage:
+        """It is written before each round, so that the recorded launches need not change."""
+        if (stage, step) not in self._rolling:
+            scalars = slot_values(prepared(stage.update.program), stage.update.scalars)
+            words = _words((held.fields[name] for name in stage.fields), scalars)
+            table = self._rolling[stage, step] = DeviceMessage(self._device, words.nbytes)
+            table.host[:] = words.view(np.uint8)
+        return self._rolling[stage, step]
+
+
+def _words(fields: Iterable[Stored], scalars: bytes) -> Any:
+    places = [word for field in fields for word in (field.origin, *on_three_axes(field.strides))]
+    return np.append(places, np.frombuffer(scalars, np.int64))
 
 
 @functools.lru_cache(maxsize=256)

@@ -35,7 +35,7 @@ class NumpyEngine:
                 if isinstance(operation, Stage):
                     columns = {names.index(total): total.largest for total in operation.totals}
                     calls.append(
-                        functools.partial(_run_stage, held, operation, box, totals, columns)
+                        functools.partial(_run_stage, held, operation, step, box, totals, columns)
                     )
                 elif isinstance(operation, Transfer):
                     calls.append(functools.partial(_run_transfer, held, operation, box))
@@ -90,16 +90,17 @@ class NumpyEngine:
 
 
 def _run_stage(
-    held: Holdings, stage: Stage, box: Box, totals: Any, columns: dict[int, bool]
+    held: Holdings, stage: Stage, step: int, box: Box, totals: Any, columns: dict[int, bool]
 ) -> None:
     fields = [held.fields[name] for name in stage.fields]
-    results = evaluate_update(stage.update, lambda i, offset: fields[i].view(box.shift(offset)))
+    slot = held.slots[step]
+    results = evaluate_update(stage.update, lambda i, by: fields[i].view(box.shift(by), slot))
     for (column, largest), result in zip(columns.items(), results, strict=False):
         operation: Any = np.fmax if largest else np.add
         totals[column] = operation.reduce(result, None, np.float64, initial=totals[column])
     # One result may be a view of a field that another replaces.
     for field, result in zip(fields, [] if columns else list(map(np.array, results)), strict=False):
-        field.view(box)[...] = result
+        field.view(box, slot)[...] = result
 
 
 def _run_transfer(held: Holdings, transfer: Transfer, box: Box) -> None:

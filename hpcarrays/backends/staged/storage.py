@@ -24,6 +24,9 @@ class Stored:
     live
         The cells that are held. Those around them that are read are zero, and each row shares
         them with the next.
+    size, slots
+        The bytes of one copy of the field, and how many follow each other. A field with several
+        rolls: each step of a round says which it uses.
     """
 
     memory: Any
@@ -32,10 +35,19 @@ class Stored:
     origin: int
     strides: tuple[int, ...]
     space: Space
+    size: int
+    slots: int
 
     @classmethod
     def allocate(
-        cls, space: Space, field: Field, room: Box, dtype: str, alignment: int, number: int
+        cls,
+        space: Space,
+        field: Field,
+        room: Box,
+        dtype: str,
+        alignment: int,
+        number: int,
+        slots: int = 1,
     ) -> Stored:
         """`room` is all that is read. `number` differs between fields. It belongs in a lane."""
         live, varies = room & field.box, varying_axes(field)
@@ -53,8 +65,11 @@ class Stored:
         corner = (*room.start[:-1], low - low % alignment)
         origin = first - sum(i * stride for i, stride in zip(corner, strides, strict=True))
         kind = np.dtype(dtype)
-        memory = space.zeros((first + size + high - corner[-1] + _SLACK) * kind.itemsize)
-        stored = cls(memory, kind, live, origin, tuple(strides), space)
+        size = (-(-(first + size + high - corner[-1] + _SLACK) // alignment) | 1) * alignment
+        size *= kind.itemsize
+        stored = cls(
+            space.zeros(size * slots), kind, live, origin, tuple(strides), space, size, slots
+        )
         if field.values is not None:
             values = np.broadcast_to(np.asarray(field.values, kind), field.box.shape)
             once = Box.of_spans(
@@ -68,9 +83,14 @@ class Stored:
     def piece(self) -> Piece:
         return Piece(self.live, self.view(self.live))
 
-    def view(self, box: Box) -> Any:
+    def origin_at(self, slot: int) -> int:
+        return self.origin + int(slot) % self.slots * (self.size // self.dtype.itemsize)
+
+    def view(self, box: Box, slot: int = 0) -> Any:
         size = self.dtype.itemsize
-        first = self.origin + sum(i * s for i, s in zip(box.start, self.strides, strict=True))
+        first = self.origin_at(slot) + sum(
+            i * s for i, s in zip(box.start, self.strides, strict=True)
+        )
         strides = tuple(stride * size for stride in self.strides)
         return self.space.strided(self.memory, first * size, box.shape, strides, self.dtype)
 

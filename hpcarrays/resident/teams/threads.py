@@ -81,6 +81,12 @@ class ThreadTeam:
         ], value
 
 
+def lone_seat() -> Seat:
+    """For the calling thread, outside any run."""
+    link = ThreadLink(0, [Mailbox()], lambda: True)
+    return Seat(link, Collectives(link), thread_count(), lambda: 0, lambda step: None)
+
+
 def alone(seat: Seat) -> Seat:
     """A seat in a run of one block, which stops when the run of `seat` does."""
 

@@ -61,8 +61,8 @@ def blocks_run(client):
     def watch(dask_worker):
         from hpcarrays.solvers.acoustic import shooting
 
-        fill, dask_worker.seen = shooting.fill_courant, []
-        shooting.fill_courant = lambda b, *args: (
+        fill, dask_worker.seen = shooting.fill, []
+        shooting.fill = lambda b, *args: (
             dask_worker.seen.append(b.box.shape),
             fill(b, *args),
         )

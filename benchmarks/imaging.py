@@ -1,0 +1,98 @@
+"""A 3-D gradient: its cost in forward runs, its peak memory, and beside Devito and Deepwave.
+
+python benchmarks/imaging.py [cost] [peak] [peers]
+"""
+
+import functools
+import math
+import resource
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import xarray as xr
+from hpcarrays.solvers import acoustic
+from timing import header, row, side_by_side
+from wave_peers import DeepwaveGradient, DevitoGradient
+
+SIDE, STEPS, H, DT, WAVELET = 112, 300, 10.0, 0.002, acoustic.Ricker(12.0)
+AMPLE = math.ceil(1.2 * 4 * (SIDE + 24) ** 3 * STEPS)
+"""Enough for every step, with the padding of its rows."""
+
+SOURCE, RECEIVERS = [300.0, 560.0, 560.0], [[700.0, 560.0, H * i] for i in range(SIDE)]
+
+
+@functools.cache
+def problem():
+    nodes = dict.fromkeys("zyx", np.arange(SIDE) * H)
+    vp = xr.DataArray(np.full((SIDE,) * 3, 2000, np.float32), nodes)
+    shot = acoustic.Shot(
+        *(dict(zip("zyx", np.transpose(p), strict=True)) for p in (SOURCE, RECEIVERS))
+    )
+    solver = acoustic.Solver(WAVELET, (STEPS - 1) * DT, dt=DT, max_velocity=2000)
+    return solver, vp, shot, solver.forward(vp * 0.97, shot)
+
+
+def gradient(memory):
+    solver, *given = problem()
+    return solver.gradient(*given, memory)[1].values
+
+
+def cost():
+    solver, vp, shot, _ = problem()
+    np.testing.assert_array_equal(gradient(AMPLE), gradient(AMPLE // 10))
+    runs = {"forward": lambda: solver.forward(vp, shot)}
+    for memory in (AMPLE, AMPLE // 10):
+        runs[f"a gradient in {memory / 1e6:,.0f} MB"] = functools.partial(gradient, memory)
+    seconds = side_by_side(runs, 5)
+    header(f"{SIDE}³, {STEPS} steps", "seconds", "forward runs")
+    for name, taken in seconds.items():
+        row(name, f"{taken:.2f}", f"{taken / seconds['forward']:.2f}")
+
+
+def peak_of(memory):
+    """In a new process, above what it holds once the kernels are loaded."""
+    solver, vp, shot, data = problem()
+    solver.gradient(vp, shot, data.isel(time=slice(3)))
+    before = psutil.Process().memory_info().rss
+    gradient(memory)
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before)
+
+
+def peak():
+    header("memory, MB", "peak, MB", "of which over the bound")
+    for memory in (AMPLE, AMPLE // 10, AMPLE // 30):
+        words = [sys.executable, "-W", "ignore", "-c", f"import imaging; imaging.peak_of({memory})"]
+        found = int(subprocess.check_output(words, cwd=sys.path[0]))
+        row(*(f"{size / 1e6:,.0f}" for size in (memory, found, max(found - memory, 0))))
+
+
+def peers():
+    _, vp, _, data = problem()
+    given = vp.values, H, DT, WAVELET(np.arange(STEPS) * DT), SOURCE, RECEIVERS
+    traces, ours = data["pressure"].values[0], gradient(AMPLE)
+    tools = {
+        "Devito": DevitoGradient(*given, traces),
+        "Deepwave": DeepwaveGradient(*given, WAVELET.f, data=traces),
+    }
+    runs = {"hpcarrays": functools.partial(gradient, AMPLE)}
+    seconds = side_by_side(runs | {name: tool.run for name, tool in tools.items()}, 3)
+    header("a gradient", "seconds", "hpcarrays is", "its gradient differs by")
+    row("hpcarrays", f"{seconds['hpcarrays']:.1f}", "", "")
+    # Between the source and the receivers, clear of both and of the unlike layers.
+    inside = np.s_[36:64, 20:-20, 20:-20]
+    for name, tool in tools.items():
+        error = np.linalg.norm((tool.gradient() - ours)[inside]) / np.linalg.norm(ours[inside])
+        row(
+            name,
+            f"{seconds[name]:.1f}",
+            f"{seconds[name] / seconds['hpcarrays']:.2f}×",
+            f"{error:.1%}",
+        )
+        assert error < 0.15
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ("cost", "peak", "peers"):
+        globals()[part]()

@@ -1,0 +1,75 @@
+"""What both commands make of their flags: a model, a wavelet, a solver, and the plan in words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from dask.utils import format_bytes
+
+from hpcarrays.errors import BadValueError
+
+from .job import parse_headers, per_axis, read_wavelet
+from .layered import layered_model
+from .model import open_model
+from .plan import Plan
+from .quantities import positive_number
+from .scheme import longest_step
+from .sharing import shot_bytes
+from .wavelets import Ricker, Wavelet, parse_wavelet
+
+_OF_THE_FILE = (
+    *("units", "spacing", "shape", "origin", "dims", "variable", "byteorder", "offset"),
+    *("file_format", "file_dtype", "file_order", "header"),
+)
+OF_THE_SOLVER = (
+    *("duration", "sample", "dt", "order", "absorb", "free_surface", "max_velocity"),
+    *("dtype", "backend"),
+)
+
+
+def model_of(values: Mapping[str, Any]) -> Any:
+    given = {key: values[key] for key in _OF_THE_FILE if key in values}
+    if "model" not in values:
+        if stray := values.keys() & {*given, "water"}:
+            raise BadValueError(
+                f"--{min(stray).replace('_', '-')} is for a model's file. Name one."
+            )
+        return layered_model()
+    for key in given.keys() & {"spacing", "shape", "origin"}:
+        given[key] = per_axis(given[key], f"--{key}")
+    options = {key.removeprefix("file_"): value for key, value in given.items()}
+    options["headers"] = parse_headers(options.pop("header", None))
+    vp = open_model(values["model"], **options)
+    if "water" in values:
+        vp = vp.where(vp != 0, positive_number(values["water"], "--water", "m/s"))
+    return vp
+
+
+def wavelet_of(values: Mapping[str, Any], frequency: float) -> Wavelet:
+    """`frequency` is the default."""
+    if "wavelet" not in values:
+        return Ricker(values.get("frequency", frequency), values.get("delay"))
+    if values.keys() & {"frequency", "delay"}:
+        raise BadValueError("--frequency and --delay are for a Ricker wavelet, not for --wavelet.")
+    return parse_wavelet(read_wavelet(values["wavelet"]))
+
+
+def described(plan: Plan, name: str) -> Iterator[str]:
+    medium, grid = plan.medium, plan.grid
+    axes = zip(medium.dims, grid.nodes, grid.spacing, strict=True)
+    sizes = ", ".join(f"{dim} {nodes} × {h:g} m" for dim, nodes, h in axes)
+    yield f"Model   {name}: {sizes}; {medium.slowest:.5g} to {medium.fastest:.5g} m/s"
+    yield (
+        f"Grid    {'×'.join(map(str, grid.shape))} with layers of {grid.absorb}"
+        f"{', a free surface' * grid.free_surface}, order {grid.order}, {grid.dtype}; "
+        f"{format_bytes(shot_bytes(grid))} of memory for a shot"
+    )
+    limit = longest_step(grid.order, grid.spacing, grid.velocity)
+    yield f"Time    dt {grid.dt:.6g} s, {grid.dt / limit:.0%} of the limit; {plan.steps:,} steps"
+    yield (
+        f"Waves   up to {plan.highest_frequency:.3g} Hz; {plan.cells_per_wavelength:.1f} cells per "
+        "shortest wavelength"
+    )
+    shots, receivers, samples = plan.gather_shape
+    yield f"Shots   {shots:,} × {receivers:,} receivers × {samples:,} samples of {plan.sample:g} s"

@@ -1,0 +1,142 @@
+"""Doing what `hpcarrays migrate` was asked to."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import ndimage
+
+from hpcarrays.cli.stores import parse_stores
+from hpcarrays.errors import BadValueError
+from hpcarrays.io.writing import DATA_SUFFIXES, PICTURE_SUFFIXES, check_target, write_dataset
+
+from .flags import OF_THE_SOLVER, described, model_of, wavelet_of
+from .gathers import open_gathers
+from .job import parse_headers, per_axis
+from .medium import Medium, parse_medium
+from .observed import parse_observed
+from .pictures import draw_image
+from .plan import make_plan
+from .quantities import positive_number
+from .scheme import longest_step
+from .settings import Settings
+from .shots import Shot
+from .solver import Solver, settings_of
+from .stacking import parse_memory, stack
+from .wavelets import Ricker
+
+_EXAMPLE = {"smooth": 40.0, "subtract": True, "laplacian": True}
+
+
+def run_migration(values: Mapping[str, Any]) -> None:
+    if "model" in values and "data" not in values:
+        raise BadValueError("Name the gathers too, as in hpcarrays migrate vp.sgy shots.sgy.")
+    began, values = time.perf_counter(), values if "model" in values else {**_EXAMPLE, **values}
+    output, plot, overwrite = values.get("output"), values.get("plot"), "overwrite" in values
+    inputs = [values[key] for key in ("model", "data", "wavelet") if key in values]
+    for path, suffixes in ((output, DATA_SUFFIXES), (plot, PICTURE_SUFFIXES)):
+        if path:
+            check_target(path, suffixes, overwrite)
+    if output and any(output.resolve().is_relative_to(path.resolve()) for path in inputs):
+        raise BadValueError(f"--output {output} would replace an input. Choose another name.")
+    kept = parse_stores((values.get("checkpoint"), None), (None, None), 1, [*inputs, output, plot])
+    memory = parse_memory(values.get("memory"))
+
+    medium, data = _inputs(values)
+    observed = parse_observed(data)
+    settings = _settings(values, data.attrs, medium)
+    if "smooth" in values:
+        medium = _smoothed(medium, positive_number(values["smooth"], "--smooth", "metres"))
+    chunks = per_axis(values.get("chunks"), "--chunks")
+    plan = make_plan(settings, medium, observed.shots(None, medium), chunks, observed.times)
+    print(*described(plan, str(values.get("model", "layered"))), sep="\n", flush=True)
+    if values.get("dry_run"):
+        return
+
+    subtracts = bool(values.get("subtract"))
+    _, image, effort = stack(plan, observed, subtracts, memory, kept.get("checkpoint"), True)
+    image = (-image if subtracts else image).rename("image")
+    if values.get("laplacian"):
+        image = image.copy(data=_sharpened(image.to_numpy(), medium.spacing))
+    if output:
+        write_dataset(image.to_dataset(), output, overwrite)
+    if plot:
+        draw_image(plan, image, plot, overwrite)
+    if earlier := len(plan.shots) - effort.shots:
+        print(f"{earlier:,} shot(s) came from {values['checkpoint']}")
+    if effort.shots:
+        steps = effort.shots * (plan.steps + 1)
+        rate = (effort.forward_steps + steps) * math.prod(plan.grid.shape) / effort.seconds / 1e9
+        print(
+            f"{rate:.3g} GCell/s over {effort.seconds:.3g} s of computing, {effort.backend} back "
+            f"end, with {effort.forward_steps / steps:.2g} forward run(s) a shot; "
+            f"{time.perf_counter() - began:.3g} s in all"
+        )
+    written = [str(path) for path in (output, plot, values.get("checkpoint")) if path]
+    print(f"Wrote {', '.join(written)}" if written else "Nothing was kept: see --output and --plot")
+
+
+def _inputs(values: Mapping[str, Any]) -> tuple[Medium, xr.Dataset]:
+    """The model is in m/s, on the solver's axes."""
+    vp = parse_medium(model_of(values)).vp
+    if "model" in values:
+        data = open_gathers(
+            values["data"],
+            sample=values.get("data_sample"),
+            dims=list(map(str, vp.dims)),
+            elevations=values.get("elevations"),
+            headers=parse_headers(values.get("data_header")),
+        )
+        return parse_medium(vp), data
+    vp = vp.sel(y=400, drop=True)
+    line = {"x": vp["x"].to_numpy(), "z": 20.0}
+    shots = [Shot({"x": x, "z": 20.0}, line) for x in np.linspace(100, 1500, 15)]
+    solver = Solver(Ricker(15.0), 1.3, 0.004, backend=values.get("backend", "auto"))
+    return parse_medium(vp), solver.forward(vp, shots, progress=False)
+
+
+def _settings(values: Mapping[str, Any], said: Mapping[str, Any], medium: Medium) -> Settings:
+    """Gathers from this solver say how they were made. The same settings model them exactly."""
+    if not values.keys() & {"wavelet", "frequency"}:
+        if "frequency" not in said:
+            raise BadValueError(
+                "The data do not name their wavelet. Give --frequency or --wavelet."
+            )
+        values = {"frequency": said["frequency"], "delay": said.get("delay"), **values}
+    options = {key: values[key] for key in OF_THE_SOLVER if key in values}
+    wavelet: Any = wavelet_of(values, 0)
+    if not {"dt", "order", "absorb", "free_surface", "max_velocity"} <= said.keys():
+        return settings_of(Solver(wavelet, **options))
+    theirs = {key: said[key] for key in ("dt", "order", "absorb", "max_velocity")}
+    theirs |= {"free_surface": bool(said["free_surface"])}
+    settings = settings_of(Solver(wavelet, **theirs | options))
+    if "max_velocity" not in options and medium.fastest > said["max_velocity"]:
+        settings = dataclasses.replace(settings, max_velocity=medium.fastest)
+    limit = longest_step(settings.order, medium.spacing, settings.max_velocity or medium.fastest)
+    # A step that was made for another grid may be unstable on this one, or needlessly short.
+    fits = "dt" in options or limit / 4 < said["dt"] <= limit
+    return settings if fits else dataclasses.replace(settings, dt=None)
+
+
+def _smoothed(medium: Medium, metres: float) -> Medium:
+    """The mean of the slowness keeps the travel times."""
+    vp, widths = medium.vp, np.divide(metres, medium.spacing)
+    if (widths > vp.shape).all():
+        raise BadValueError(f"--smooth is {metres:g} m, which is wider than the model.")
+    slowness = ndimage.gaussian_filter(1 / vp.to_numpy().astype(float), widths, mode="nearest")
+    values = np.clip(1 / slowness, medium.slowest, medium.fastest)
+    return parse_medium(vp.copy(data=values.astype(np.result_type(vp.dtype, np.float32))))
+
+
+def _sharpened(image: Any, spacing: tuple[float, ...]) -> Any:
+    """Minus the Laplacian, which keeps a reflector's sign."""
+    return sum(
+        ndimage.correlate1d(image, [-1, 2, -1], axis, mode="nearest") / h**2
+        for axis, h in enumerate(spacing)
+    )

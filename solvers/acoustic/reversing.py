@@ -1,0 +1,225 @@
+"""The block program of an image: a shot forward, and its adjoint back."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.utils import format_bytes
+
+from hpcarrays.backends.pieces import Copies, Piece
+from hpcarrays.errors import NonFiniteError, TooLargeError
+from hpcarrays.layout.box import Box, tile_shape
+from hpcarrays.layout.partition import Partition
+from hpcarrays.resident.polling import Poll
+from hpcarrays.resident.records import Record, broadcast
+from hpcarrays.resident.staging import StagedBlock
+from hpcarrays.resident.teams.team import Result, Seat
+from hpcarrays.resident.teams.threads import alone
+
+from . import recomputing
+from .linearised import ADJOINT, CHANGE, FORWARD, IMAGE, RESIDUAL, adjoint_scheme
+from .plan import Firing
+from .scheme import COURANT, SOURCE, TRACES, Grid
+from .shooting import check_finite, emitted_by, fill, listeners_of
+from .sinc import resample, spread
+
+_AT_ONCE = 2**18  # cells of the image that are converted
+
+
+class Gather(NamedTuple):
+    """A shot, and which of its receivers have data."""
+
+    number: int
+    firing: Firing
+    live: Any
+
+
+@dataclass(frozen=True)
+class Reversing:
+    """Each block has a shot of its own, or all have the one. Its inputs are the model and the data.
+
+    It returns the derivative by ln v on its part of the model. Block 0 of a shot also returns the
+    misfit, the signal that stopped it or 0, its seconds, and the forward steps that it took.
+
+    Attributes
+    ----------
+    places
+        Of the data's samples, in steps.
+    subtracts
+        Whether the adjoint is of the modelled traces less the data, or of the data.
+    memory, sharing
+        A worker's bytes for the forward field, and how many blocks share them.
+    """
+
+    grid: Grid
+    steps: int
+    backend: str
+    partition: Partition
+    depth: int | None
+    gathers: Sequence[Gather]
+    places: Any
+    subtracts: bool
+    memory: float
+    sharing: int
+
+    def __call__(self, seat: Seat, chunks: Sequence[Any]) -> Result:
+        gather = self.gathers[seat.link.rank % len(self.gathers)]
+        seat = alone(seat) if len(self.gathers) > 1 else seat
+        grid, firing, vp = self.grid, gather.firing, chunks[0][0]
+        data = chunks[1].reshape(-1, len(self.places))[: len(firing.receivers)]
+        listeners = listeners_of(grid, firing)
+        scheme = adjoint_scheme(grid, grid.points(firing.sources), listeners, firing.wavelet.f)
+        block = StagedBlock(seat, scheme, self.backend, self.partition, self.depth)
+        with contextlib.closing(block):
+            fill(block, grid, COURANT, vp, grid.courant)
+            record = Record(seat, self.partition, listeners, self.steps + 1, grid.dtype)
+            shot = _Reversal(self, gather, block, record, data)
+            ending = shot.run()
+        image, scale = block.own(IMAGE), shot.scale
+        del shot, block.fields[CHANGE]
+        with block.space.lane(True):
+            folded = _folded(Piece(image.box, block.space.to_host(image.data)), grid)
+        for tile in Box.of_shape(vp.shape).tiles(tile_shape(vp.shape, _AT_ONCE)):
+            part = vp[index := tile.within(Box.of_shape(vp.shape))]
+            folded[index] *= 2 * scale / grid.courant(part.get() if hasattr(part, "get") else part)
+        if not np.isfinite(folded).all():
+            raise NonFiniteError(f"The image of shot {gather.number} overflowed. Use float64.")
+        return Result([folded, np.array(ending)], block.engine.name)
+
+
+class _Reversal:
+    """It takes one step more than the traces need, since uₙ meets the change that led to pₙ.
+
+    Attributes
+    ----------
+    scale
+        What the adjoint's sources were divided by, so that no product underflows.
+    """
+
+    def __init__(
+        self, program: Reversing, gather: Gather, block: StagedBlock, record: Record, data: Any
+    ) -> None:
+        self._program, self._gather, self._block = program, gather, block
+        self._record, self._data, self._steps = record, data, program.steps + 1
+        self._emitted = emitted_by(program.grid, gather.firing, self._steps)
+        self._poll, self._signal, self._done = Poll(block.seat), 0, 0
+        self._residual: Any = None
+        self._misfit, self.scale = 0.0, 1.0
+        self._state = [own for name in block.scheme.state() if (own := block.own(name)).box.size]
+        self._kept: dict[int, list[Piece]] = {}
+        self._keeping = self._choose()
+        block.roll(CHANGE, self._keeping.changes)
+        self._moves = list(recomputing.moves(self._steps, self._keeping))
+        self._forward_steps = sum(m.last - m.first for m in self._moves if m.last)
+
+    def run(self) -> tuple[float, int, float, int]:
+        began, block = time.perf_counter(), self._block
+        for kind, first, last in self._moves:
+            if self._signal:
+                break
+            if kind in ("save", "restore"):
+                with block.space.lane(True):
+                    self._copy(first, kind == "save")
+                continue
+            self._advance(first, last, kind == "reverse")
+            if kind == "reverse" and not self._signal:
+                if self._residual is None:
+                    self._residual = self._adjoint_sources()
+                self._come_back(first, last)
+        return self._misfit, self._signal, time.perf_counter() - began, self._forward_steps
+
+    def _choose(self) -> recomputing.Keeping:
+        """All blocks choose alike, for the largest."""
+        block, program = self._block, self._program
+        state = sum(own.box.size for own in self._state) * np.dtype(program.grid.dtype).itemsize
+        mine = [block.fields[CHANGE].size, state]
+        sizes = recomputing.Sizes(*block.seat.collectives.all_reduce(mine, np.maximum).tolist())
+        least = program.sharing * recomputing.least_memory(self._steps, sizes)
+        if program.memory < least:
+            unit = 1000 if least < 10**7 else 10**6
+            wanted = f"{-(-least // unit)}{'kB' if unit == 1000 else 'MB'}"
+            raise TooLargeError(
+                f"{format_bytes(int(program.memory))} on a worker are too little for the forward "
+                f"field of {program.steps:,} steps. The least that would do is memory='{wanted}'. "
+                f"With {format_bytes(program.sharing * self._steps * sizes.change)}, nothing is "
+                "computed twice."
+            )
+        largest = block.seat.collectives.all_reduce(block.space.largest_array, np.minimum)
+        most = max(largest / sizes.change, 1)
+        return recomputing.choose(self._steps, program.memory / program.sharing, sizes, most)
+
+    def _copy(self, number: int, saves: bool) -> None:
+        block = self._block
+        if not number:
+            for name in block.scheme.state():
+                block.write(name, block.own(name).box, 0)
+            return
+        if number not in self._kept:
+            empty = block.space.empty
+            self._kept[number] = [Piece(b, empty(b.shape, data.dtype)) for b, data in self._state]
+        pair = (self._state, self._kept[number])
+        Copies(zip(*(pair if saves else pair[::-1]), strict=True), "state")()
+
+    def _advance(self, first: int, last: int, keeps: bool) -> None:
+        for step, count in self._rounds(first, last):
+            given = {SOURCE: self._emitted[step : step + count]}
+            # What is not kept goes to one slot, again and again.
+            slots = np.arange(step - first, step - first + count) * keeps
+            sampled = self._block.advance(step, count, given, FORWARD, slots)
+            if TRACES in sampled and self._residual is None:
+                self._record.own[step : step + count] = sampled[TRACES]
+                check_finite(sampled[TRACES], self._gather.number, step, self._program.grid.dt)
+
+    def _come_back(self, first: int, last: int) -> None:
+        """The adjoint counts its steps from the end."""
+        for step, count in self._rounds(self._steps - last, self._steps - first):
+            slots = self._steps - 1 - first - np.arange(step, step + count)
+            given = {RESIDUAL: self._residual[step : step + count]}
+            self._block.advance(step, count, given, ADJOINT, slots)
+
+    def _rounds(self, first: int, last: int) -> Any:
+        """Of even lengths. They end early after a signal."""
+        cuts = np.linspace(first, last, math.ceil((last - first) / self._block.depth) + 1)
+        for step, end in zip(ends := cuts.round().astype(int).tolist(), ends[1:], strict=False):
+            self._poll.start()
+            yield step, end - step
+            self._done += end - step
+            share = self._done / (self._forward_steps + self._steps)
+            if signal := self._poll.finish(int(share * self._program.steps)):
+                self._signal = signal
+                return
+
+    def _adjoint_sources(self) -> Any:
+        """By the adjoint's step and the listener."""
+        program, seat, live = self._program, self._block.seat, self._gather.live
+        traces = self._record.gather()[: program.steps, :-1]
+        sources = np.zeros((self._steps, len(live) + 1), program.grid.dtype)
+        if not seat.link.rank:
+            residual = np.where(live, self._data.T, np.float64(0))
+            if program.subtracts:
+                residual = resample(traces, program.places) * live - residual
+            self._misfit = 0.5 * float(np.square(residual).sum())
+            self.scale = 2.0 ** math.frexp(np.abs(residual).max())[1]
+            by_step = spread(residual / self.scale, program.places, program.steps)
+            sources[:-1, :-1] = by_step[::-1]
+        self.scale = float(broadcast(seat, np.array([self.scale]))[0])
+        return broadcast(seat, sources)
+
+
+def _folded(image: Piece, grid: Grid) -> Any:
+    """The transpose of extending the model into the layers, in a fixed order, as float64."""
+    inside, values = image.box & grid.model, image.data
+    for axis, (start, stop) in enumerate(inside.shift([-i for i in image.box.start]).spans):
+        along = np.moveaxis(values, axis, 0)
+        # The first axis makes the copy that the others work in.
+        kept = along[start:stop].astype(np.float64, copy=not axis)
+        for cell in (*range(start), *range(stop, len(along))):
+            kept[0 if cell < start else -1] += along[cell]
+        values = np.moveaxis(kept, 0, axis)
+    return values

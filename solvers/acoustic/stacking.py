@@ -1,0 +1,239 @@
+"""Summing the images of a survey's shots, in their order, and going on after a failure."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from dask.utils import format_bytes, parse_bytes
+
+from hpcarrays.backends.choice import check_backend
+from hpcarrays.backends.space import Space
+from hpcarrays.errors import BadTypeError, BadValueError, TooLargeError
+from hpcarrays.graph.rounds import steps_setting
+from hpcarrays.layout.box import Box
+from hpcarrays.layout.partition import Partition
+from hpcarrays.progress import bar
+from hpcarrays.resident.signals import Trap, interruption
+from hpcarrays.resident.storage.checkpoint import Checkpoint, Saving, open_checkpoint, read_table
+from hpcarrays.resident.storage.identity import Identity, identify_array
+from hpcarrays.resident.storage.parallel import Writer
+from hpcarrays.resident.storage.snapshots import check_stores
+from hpcarrays.resident.teams.recovery import persevere
+from hpcarrays.resident.teams.team import Job, Outline, Team
+from hpcarrays.resident.teams.threads import lone_seat
+
+from . import recomputing
+from .ledger import Ledger
+from .medium import on_host
+from .observed import Observed
+from .plan import Plan
+from .reversing import Gather, Reversing
+from .sharing import extended, share_out, shot_bytes, spare_memory
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_FAIR_SWEEPS = 3  # With memory for no fewer, a shot is better split, or run alone.
+_CLIENT_BYTES = 32  # for each node: the sum, a shot's image, the model, and the result
+
+
+class Effort(NamedTuple):
+    """Of the shots that were run now. `forward_steps` counts those that were taken again."""
+
+    shots: int = 0
+    forward_steps: int = 0
+    seconds: float = 0.0
+    backend: str = "no"
+
+
+def stack(
+    plan: Plan,
+    observed: Observed,
+    subtracts: bool,
+    memory: Any,
+    checkpoint: Checkpoint | None,
+    progress: bool | None,
+) -> tuple[float, xr.DataArray, Effort]:
+    """The misfit and its gradient if it `subtracts` the data; or else their image."""
+    check_stores(checkpoint, None)
+    memory = parse_memory(memory)
+    _check(plan, observed)
+    total = _Stack(plan, observed, subtracts, memory)
+    with contextlib.ExitStack() as exits:
+        if checkpoint:
+            total.resume(exits.enter_context(open_checkpoint(checkpoint, *total.identity())))
+            total.trap.arm()
+            exits.callback(total.trap.disarm)
+        steps = len(plan.shots) * plan.steps, total.done * plan.steps
+        show = exits.enter_context(bar("imaging", *steps, progress))
+        persevere(lambda team: total.attempt(team, show), lambda: total.done * plan.steps)
+    total.image /= on_host(plan.medium.per_log_velocity())
+    values = total.image.astype(plan.grid.dtype, copy=False)
+    return (
+        total.misfit,
+        plan.medium.labelled(values, "gradient" if subtracts else "image"),
+        total.effort,
+    )
+
+
+def parse_memory(memory: Any) -> float | None:
+    if memory is None:
+        return None
+    advice = "Give bytes, or text such as '2GB'."
+    if isinstance(memory, bool) or not isinstance(memory, str | int | float | np.number):
+        raise BadTypeError(f"memory is {memory!r}. {advice}")
+    try:
+        size = parse_bytes(memory if isinstance(memory, str) else float(memory))
+        # Dask would take a lone unit for one of it.
+        if size >= 0 and any(map(str.isdigit, str(memory))):
+            return float(size)
+    except (ValueError, OverflowError):
+        pass
+    raise BadValueError(f"memory is {memory!r}. {advice}")
+
+
+def _check(plan: Plan, observed: Observed) -> None:
+    from distributed.system import MEMORY_LIMIT
+
+    if 2 * plan.sample * (strongest := max(f.wavelet.f for f in plan.firings)) > 1:
+        raise BadValueError(
+            f"The data have a sample every {plan.sample:g} s, which cannot hold a wavelet of "
+            f"{strongest:g} Hz. Check that their times are in seconds, and the wavelet."
+        )
+    if (needed := _CLIENT_BYTES * plan.medium.vp.size) > MEMORY_LIMIT:
+        raise TooLargeError(
+            f"The shots' images are summed in this process, which needs {format_bytes(needed)} "
+            f"for that and has {format_bytes(MEMORY_LIMIT)}. Image a part of the model at a time."
+        )
+    observed.check_values()
+
+
+class _Stack:
+    """`image` is the derivative by ln v of the first `done` shots."""
+
+    def __init__(
+        self, plan: Plan, observed: Observed, subtracts: bool, memory: float | None
+    ) -> None:
+        self._plan, self._observed, self._subtracts, self._memory = (
+            plan,
+            observed,
+            subtracts,
+            memory,
+        )
+        self._saving: Saving | None = None
+        self.image, self.misfit, self.done = np.zeros(plan.grid.nodes), 0.0, 0
+        self.trap, self.effort = Trap(), Effort()
+
+    def identity(self) -> tuple[Identity, tuple[str, ...]]:
+        """It is part of the stored format."""
+        plan, observed = self._plan, self._observed
+        survey = np.frombuffer(bytes.fromhex(Ledger(plan, None).digest()), np.uint8)
+        arguments = {
+            "the result": "a gradient" if self._subtracts else "an image",
+            "vp": identify_array(plan.medium.vp.data),
+            "data": identify_array(observed.pressure),
+            "data's live": identify_array(observed.live.astype(np.uint8)),
+            "data's time": identify_array(observed.times),
+            "shots or settings": identify_array(survey),
+        }
+        identity = {"stencil": "imaging", "axes": list(plan.medium.dims), "boundary": []}
+        return identity | {"arguments": list(arguments.values())}, tuple(arguments)
+
+    def resume(self, saving: Saving) -> None:
+        self._saving = saving
+        if last := saving.last:
+            self.image, misfit = (read_table(saving.claim.path, last, n) for n in last.arrays)
+            self.misfit, self.done = float(misfit[0]), last.step
+
+    def attempt(self, team: Team, show: Callable[[int], None]) -> None:
+        plan, workers, grid = self._plan, team.workers, self._plan.grid
+        model = plan.medium.vp.data[None]
+        backend = check_backend(plan.backend, [getattr(model, "_meta", model)], workers.have_gpus)
+        size, field = 2 * shot_bytes(grid), math.prod(grid.shape) * np.dtype(grid.dtype).itemsize
+        fair = recomputing.least_memory(
+            plan.steps, recomputing.Sizes(field, 3 * field), _FAIR_SWEEPS
+        )
+        bound = math.inf if self._memory is None else self._memory
+        spare = spare_memory(workers, backend)
+        while left := len(plan.shots) - self.done:
+            self._stop_if(self.trap.caught)
+            count, blocks = share_out(plan, left, workers, backend, size, fair, bound)
+            batch = Partition(((1,) * count, *blocks.chunks))
+            sharing = -(-len(batch) // max(len(workers.memory), 1))
+            free = max(spare - size * sharing / len(blocks), spare / 8)
+            memory = free if self._memory is None else self._memory
+            program = self._program(count, blocks, backend, memory, sharing)
+            # The data's last axes stand for the model's, to whose blocks they broadcast.
+            data = self._observed.pressure[self.done :][:count]
+            data = data[(..., *[None] * (grid.ndim - 2))]
+            inputs = team.place([model], batch)
+            inputs += team.place([data], Partition(((1,) * count, *((n,) for n in data.shape[1:]))))
+            model = inputs[0]
+            self._run(team, program, batch, inputs, show)
+
+    def _program(
+        self, count: int, blocks: Partition, backend: str, memory: float, sharing: int
+    ) -> Reversing:
+        plan, gathers = self._plan, []
+        for shot in range(self.done, self.done + count):
+            firing = plan.firings[shot]
+            gathers.append(Gather(shot, firing, self._observed.live[shot, : len(firing.receivers)]))
+        where = backend, extended(plan.grid, blocks), steps_setting(), gathers
+        how = plan.times / plan.grid.dt, self._subtracts, memory, sharing
+        return Reversing(plan.grid, plan.steps, *where, *how)
+
+    def _run(
+        self,
+        team: Team,
+        program: Reversing,
+        batch: Partition,
+        inputs: Any,
+        show: Callable[[int], None],
+    ) -> None:
+        plan, count, before = self._plan, len(program.gathers), self.done
+        numbers = f"shot {before + 1:,}" + f" to {before + count:,}" * (count > 1)
+        title = f"imaging, {numbers} of {len(plan.shots):,}"
+        outline = Outline(title, 2 * count * math.prod(plan.grid.shape), 0, plan.steps)
+        job = Job(
+            program,
+            batch,
+            program.backend,
+            self.trap if self._saving else None,
+            lambda at: show(before * plan.steps + count * at),
+            outline,
+        )
+        (images, endings), backend = team.run(job, inputs)
+        misfits, signals, seconds, steps = np.transpose(endings.fetch()[:count])
+        self._stop_if(int(signals.max()))
+        for index, part in zip(batch, images.fetch(), strict=True):
+            self.image[batch.box(index).within(Box.of_shape(batch.shape))[1:]] += part
+        for misfit in misfits.tolist():
+            self.misfit += misfit
+        self.done += count
+        shots, taken, spent, _ = self.effort
+        self.effort = Effort(
+            shots + count, taken + int(steps.sum()), spent + seconds.max(), backend
+        )
+        show(self.done * plan.steps)
+        every = (self._saving and self._saving.every) or 1
+        if self.done // every > before // every or self.done == len(plan.shots):
+            self._save()
+
+    def _save(self) -> None:
+        if self._saving and self.done:
+            writer = Writer(lone_seat(), Partition.whole(self.image.shape), Space())
+            tables = {"image": self.image, "misfit": np.array([self.misfit])}
+            self._saving = self._saving.save(writer, {}, self.done, tables=tables)
+
+    def _stop_if(self, number: int) -> None:
+        if number and self._saving:
+            self._save()
+            where = Path(self._saving.claim.path)
+            raise interruption(
+                number, f"{where} has {self.done:,} of {len(self._plan.shots):,} shots"
+            )

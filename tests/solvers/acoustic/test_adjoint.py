@@ -1,0 +1,139 @@
+"""`born` is the derivative of `forward`, `migrate` its transpose, and `gradient` the misfit's."""
+
+import functools
+import math
+import re
+
+import numpy as np
+import pytest
+import waves
+import xarray as xr
+from hpcarrays.solvers import acoustic
+from hpcarrays.solvers.acoustic import recomputing
+
+import hpcarrays as ha
+
+CASES = {
+    "2-D": ((21, 26), {}, None),
+    "2-D, free surface, blocks": ((21, 26), {"free_surface": True, "sample": 0.0033}, 9),
+    "2-D, thin, order 4": ((9, 3), {"order": 4, "absorb": 3, "backend": "numpy"}, {"z": 4}),
+    "2-D, layers that meet": ((3, 12), {"absorb": 2, "backend": "numpy"}, None),
+    "3-D, blocks": ((9, 10, 11), {"order": 4, "sample": 0.005}, {"z": 5, "x": 6}),
+    "3-D, free surface": ((9, 10, 11), {"order": 4, "free_surface": True}, None),
+}
+
+
+def problem(shape, **settings):
+    vp = waves.rough(shape, (10.0, 12.0, 9.0)[: len(shape)]).astype(float)
+    shots = [waves.scattered(vp, 5, 2), waves.scattered(vp, 3, seed=1)]
+    settings = {"absorb": 4, "max_velocity": 3000, "dtype": "float64", **settings}
+    return vp, shots, acoustic.Solver(acoustic.Ricker(15.0, 0.06), 0.15, **settings)
+
+
+def noise(like, seed=0):
+    return like.copy(data=np.random.default_rng(seed).standard_normal(like.shape))
+
+
+def dot(a, b):
+    return float((a * b).sum())
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_dot_product(case):
+    shape, settings, chunks = CASES[case]
+    vp, shots, solver = problem(shape, **settings)
+    dvp = noise(vp)
+    scattered = solver.born(vp, dvp, shots, chunks=chunks)["pressure"]
+    data = noise(scattered, 1)
+    image = solver.migrate(vp, shots, data, chunks=chunks)
+    assert dot(image, dvp) == pytest.approx(dot(scattered, data), rel=1e-10, abs=0)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_taylor_remainders_are_of_second_order(case):
+    shape, settings, chunks = CASES[case]
+    vp, shots, solver = problem(shape, **settings)
+    data, dvp = solver.forward(vp * 0 + 2400, shots), noise(vp)
+    here = solver.forward(vp, shots)["pressure"]
+    scattered = solver.born(vp, dvp, shots, chunks=chunks)["pressure"]
+    misfit, gradient = solver.gradient(vp, shots, data, chunks=chunks)
+    assert misfit == pytest.approx(0.5 * dot(*[here - data["pressure"]] * 2), rel=1e-12, abs=0)
+    remainders = []
+    for step in (1.0, 0.1, 0.01):
+        there = solver.forward(vp + step * dvp, shots)["pressure"]
+        change = 0.5 * dot(there - here, there + here - 2 * data["pressure"])
+        of_traces = np.linalg.norm(there - here - step * scattered)
+        remainders.append((abs(change - step * dot(gradient, dvp)), of_traces))
+    np.testing.assert_allclose(np.diff(np.log10(remainders), axis=0), -2, atol=0.02)
+
+
+def test_memory_and_blocks_change_no_bit_and_the_least_is_named():
+    vp, shots, solver = problem((21, 26), free_surface=True, dtype="float32")
+    data = solver.forward(vp * 0 + 2400, shots)
+    misfit, gradient = solver.gradient(vp, shots, data)
+    assert gradient.dtype == np.float32
+    assert solver.gradient(vp, shots, solver.forward(vp, shots))[0] == 0
+    for chunks in (None, 13):
+        with pytest.raises(MemoryError, match="least that would do") as caught:
+            solver.gradient(vp, shots, data, 10, chunks=chunks)
+        least = int(re.search(r"memory='(\d+)kB'", str(caught.value))[1])
+        with pytest.raises(ha.HpcArraysError, match=f"'{least}kB'"):
+            solver.gradient(vp, shots, data, f"{least - 1}kB", chunks=chunks)
+        for memory in (f"{least}kB", 3000 * least):
+            found = solver.gradient(vp, shots, data, memory=memory, chunks=chunks)
+            assert found[0] == misfit
+            xr.testing.assert_identical(found[1], gradient)
+    exact = problem((21, 26), free_surface=True)[2].gradient(vp, shots, data)[1]
+    np.testing.assert_allclose(gradient, exact, atol=1e-4 * float(abs(exact).max()))
+    faint = solver.migrate(vp, shots, data["pressure"] * 2.0**-70)
+    np.testing.assert_array_equal(faint * 2.0**70, solver.migrate(vp, shots, data))
+
+
+@functools.cache
+def fewest_advances(segments, states):
+    """By trying every place for the next state."""
+    if segments == 1 or not states:
+        return math.comb(segments, 2)
+    return min(
+        at + fewest_advances(segments - at, states - 1) + fewest_advances(at, states)
+        for at in range(1, segments)
+    )
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_moves_reverse_every_step_at_the_least_cost(seed):
+    changes, segments, states = map(
+        int, np.random.default_rng(seed).integers([1, 1, 0], [6, 60, 7])
+    )
+    steps, keeping = changes * segments - seed % changes, recomputing.Keeping(changes, states)
+    kept, at, left, taken = {0: 0}, 0, steps, 0
+    for kind, first, last in recomputing.moves(steps, keeping):
+        if kind == "save":
+            kept[first] = at
+        elif kind == "restore":
+            at = kept[first]
+        else:
+            assert at == first < last
+            at, taken = last, taken + last - first
+        if kind == "reverse":
+            assert (last, last - first <= changes) == (left, True)
+            left = first
+    assert (left, max(kept) <= states) == (0, True)
+    least = steps + changes * fewest_advances(segments, states)
+    assert keeping.forward_steps(steps) == least >= taken
+    assert taken == least or steps % changes
+
+
+def test_the_gradient_is_in_the_models_own_layout_and_units():
+    vp, shots, solver = problem((21, 26))
+    data = solver.forward(vp * 0 + 2400, shots)
+    theirs = (1e6 / vp**2).assign_attrs(units="s^2/km^2")[::-1].T.rename(z="depth")
+    gradient = solver.gradient(theirs.chunk(10), shots, data.chunk(shot=1))[1]
+    assert gradient.coords.equals(theirs.coords)
+    assert gradient.dims == ("x", "depth")
+    wanted = solver.gradient(vp, shots, data)[1] * -(vp**3) / 2e6
+    np.testing.assert_allclose(gradient.T[::-1], wanted, atol=1e-10 * float(abs(wanted).max()))
+    dvp = noise(theirs) * 1e-3
+    scattered = solver.born(theirs, dvp.T, shots)["pressure"]
+    residual = solver.forward(vp, shots)["pressure"] - data["pressure"]
+    assert dot(scattered, residual) == pytest.approx(dot(gradient, dvp), rel=1e-9, abs=0)
