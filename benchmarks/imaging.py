@@ -5,9 +5,10 @@ python benchmarks/imaging.py [cost] [peak] [peers]
 
 import functools
 import math
-import resource
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -43,8 +44,9 @@ def cost():
     solver, vp, shot, _ = problem()
     np.testing.assert_array_equal(gradient(AMPLE), gradient(AMPLE // 10))
     runs = {"forward": lambda: solver.forward(vp, shot)}
-    for memory in (AMPLE, AMPLE // 10):
-        runs[f"a gradient in {memory / 1e6:,.0f} MB"] = functools.partial(gradient, memory)
+    # A virtual machine may be far slower to give memory that has been free for some seconds.
+    for memory, when in ((AMPLE, ""), (AMPLE, ", again at once"), (AMPLE // 10, "")):
+        runs[f"a gradient in {memory / 1e6:,.0f} MB{when}"] = functools.partial(gradient, memory)
     seconds = side_by_side(runs, 5)
     header(f"{SIDE}³, {STEPS} steps", "seconds", "forward runs")
     for name, taken in seconds.items():
@@ -57,7 +59,9 @@ def peak_of(memory):
     solver.gradient(vp, shot, data.isel(time=slice(3)))
     before = psutil.Process().memory_info().rss
     gradient(memory)
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before)
+    print(
+        int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 - before
+    )
 
 
 def peak():
@@ -76,10 +80,11 @@ def peers():
         "Devito": DevitoGradient(*given, traces),
         "Deepwave": DeepwaveGradient(*given, WAVELET.f, data=traces),
     }
-    runs = {"hpcarrays": functools.partial(gradient, AMPLE)}
+    runs = dict.fromkeys(("hpcarrays", "again at once"), functools.partial(gradient, AMPLE))
     seconds = side_by_side(runs | {name: tool.run for name, tool in tools.items()}, 3)
     header("a gradient", "seconds", "hpcarrays is", "its gradient differs by")
-    row("hpcarrays", f"{seconds['hpcarrays']:.1f}", "", "")
+    for name in runs:
+        row(name, f"{seconds[name]:.1f}", "", "")
     # Between the source and the receivers, clear of both and of the unlike layers.
     inside = np.s_[36:64, 20:-20, 20:-20]
     for name, tool in tools.items():
@@ -87,7 +92,7 @@ def peers():
         row(
             name,
             f"{seconds[name]:.1f}",
-            f"{seconds[name] / seconds['hpcarrays']:.2f}×",
+            ", ".join(f"{seconds[name] / seconds[each]:.2f}×" for each in runs),
             f"{error:.1%}",
         )
         assert error < 0.15

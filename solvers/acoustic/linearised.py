@@ -23,7 +23,7 @@ from .medium import Medium, on_host
 from .scheme import COURANT, PRESSURE, SOURCE, TRACES, Grid
 
 CHANGE, CONTRAST, IMAGE, RESIDUAL = "change", "contrast", "image", "residual"
-FORWARD, ADJOINT = 0, 1
+PLAIN, RECORDING, ADJOINT = range(3)
 """The courses of `adjoint_scheme`."""
 
 _SECOND = "second_"
@@ -42,16 +42,20 @@ def born_scheme(grid: Grid, source: Points, receivers: Points, frequency: float)
 
 
 def adjoint_scheme(grid: Grid, source: Points, receivers: Points, frequency: float) -> Scheme:
-    """Forward step n leaves hₙ in `CHANGE`. The adjoint's step with uₙ reads it, and makes uₙ₋₁."""
+    """Recording step n leaves hₙ in `CHANGE`. The adjoint's step from uₙ to uₙ₋₁ reads it."""
     fields = _fields(grid) | {IMAGE: Field(Box.of_shape(grid.shape), local=True)}
-    forward, adjoint = [], []
-    for first, second in (_names(0), _names(1)):
-        step: list[Operation] = [Sampling(first["p"], TRACES, receivers)]
-        step += grid.stages(first, fields, frequency, "recording")
-        forward.append((*step, Deposit(first["new"], COURANT, SOURCE, source)))
-        step = [*grid.stages(second, fields, frequency, "adjoint", _SECOND)]
-        adjoint.append((*step, Deposit(second["new"], COURANT, RESIDUAL, receivers)))
-    return Scheme(grid.shape, grid.dtype, fields, (*forward, *adjoint), courses=2)
+    cycle: list[tuple[Operation, ...]] = []
+    for duty in ("wave", "recording"):
+        for first, _ in (_names(0), _names(1)):
+            sampling, step = (
+                Sampling(first["p"], TRACES, receivers),
+                grid.stages(first, fields, frequency, duty),
+            )
+            cycle.append((sampling, *step, Deposit(first["new"], COURANT, SOURCE, source)))
+    for _, second in (_names(0), _names(1)):
+        step = grid.stages(second, fields, frequency, "adjoint", _SECOND)
+        cycle.append((*step, Deposit(second["new"], COURANT, RESIDUAL, receivers)))
+    return Scheme(grid.shape, grid.dtype, fields, tuple(cycle), courses=3)
 
 
 def contrast_of(medium: Medium, dvp: Any) -> Any:

@@ -23,7 +23,7 @@ from hpcarrays.resident.teams.team import Result, Seat
 from hpcarrays.resident.teams.threads import alone
 
 from . import recomputing
-from .linearised import ADJOINT, CHANGE, FORWARD, IMAGE, RESIDUAL, adjoint_scheme
+from .linearised import ADJOINT, CHANGE, IMAGE, PLAIN, RECORDING, RESIDUAL, adjoint_scheme
 from .plan import Firing
 from .scheme import COURANT, SOURCE, TRACES, Grid
 from .shooting import check_finite, emitted_by, fill, listeners_of
@@ -169,9 +169,8 @@ class _Reversal:
     def _advance(self, first: int, last: int, keeps: bool) -> None:
         for step, count in self._rounds(first, last):
             given = {SOURCE: self._emitted[step : step + count]}
-            # What is not kept goes to one slot, again and again.
-            slots = np.arange(step - first, step - first + count) * keeps
-            sampled = self._block.advance(step, count, given, FORWARD, slots)
+            slots = np.arange(count) + (step - first)
+            sampled = self._block.advance(step, count, given, RECORDING if keeps else PLAIN, slots)
             if TRACES in sampled and self._residual is None:
                 self._record.own[step : step + count] = sampled[TRACES]
                 check_finite(sampled[TRACES], self._gather.number, step, self._program.grid.dt)
