@@ -20,7 +20,10 @@ ROOT = Path(__file__).resolve().parents[1]
 SECONDS = 570
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-rsf", "--tb=short", "-p", "no:cacheprovider"]
 ON_CUDA = [
-    *(f"tests/gpu/test_{name}.py" for name in ("kernels", "cupy", "resident", "traces", "waves")),
+    *(
+        f"tests/gpu/test_{name}.py"
+        for name in ("kernels", "cupy", "resident", "sharing", "traces", "waves")
+    ),
     "tests/backends/test_schemes.py",
     "tests/backends/test_transfers.py",
     *["tests/solvers/poisson/test_against_direct.py"] * bool(importlib.util.find_spec("xarray")),

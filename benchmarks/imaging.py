@@ -54,22 +54,25 @@ def cost():
 
 
 def peak_of(memory):
-    """In a new process, above what it holds once the kernels are loaded."""
+    """In a new process, above what it holds after a forward run. With no memory, of two steps."""
     solver, vp, shot, data = problem()
-    solver.gradient(vp, shot, data.isel(time=slice(3)))
     before = psutil.Process().memory_info().rss
-    gradient(memory)
+    solver.gradient(vp, shot, data if memory else data.isel(time=slice(2)), memory or None)
     print(
         int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 - before
     )
 
 
 def peak():
-    header("memory, MB", "peak, MB", "of which over the bound")
-    for memory in (AMPLE, AMPLE // 10, AMPLE // 30):
+    def measured(memory):
         words = [sys.executable, "-W", "ignore", "-c", f"import imaging; imaging.peak_of({memory})"]
-        found = int(subprocess.check_output(words, cwd=sys.path[0]))
-        row(*(f"{size / 1e6:,.0f}" for size in (memory, found, max(found - memory, 0))))
+        return int(subprocess.check_output(words, cwd=sys.path[0]))
+
+    working = measured(0)
+    header("memory, MB", "peak, MB", f"less the {working / 1e6:.0f} MB of a gradient of two steps")
+    for memory in (AMPLE, AMPLE // 10, AMPLE // 30):
+        found = measured(memory)
+        row(*(f"{size / 1e6:,.0f}" for size in (memory, found, found - working)))
 
 
 def peers():

@@ -70,7 +70,7 @@ class DevitoShot:
             name="p", grid=grid, time_order=2, space_order=8, save=kept
         )
         self._first = int(save)
-        self._m, self._damp = m, damp = (
+        m, damp = self._m, self._damp = tuple(
             devito.Function(name=name, grid=grid, space_order=1) for name in ("m", "damp")
         )
         m.data[:] = 1 / padded**2

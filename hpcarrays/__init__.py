@@ -13,6 +13,8 @@ from hpcarrays.resident.run_blocks import run_blocks
 from hpcarrays.resident.simulation import Simulation
 from hpcarrays.resident.storage.checkpoint import Checkpoint
 from hpcarrays.resident.storage.snapshots import Snapshots
+from hpcarrays.sharing import access, schedule
+from hpcarrays.sharing.parallel_for import parallel_for
 from hpcarrays.stencils.stencil import Stencil, stencil
 from hpcarrays.tracing.recording import region
 from hpcarrays.tracing.trace import Trace
@@ -27,13 +29,16 @@ __all__ = [
     "Snapshots",
     "Stencil",
     "Trace",
+    "access",
     "connect",
     "explain",
     "iterate",
     "map_overlap",
     "optimize",
+    "parallel_for",
     "region",
     "run_blocks",
+    "schedule",
     "stencil",
     "trace",
 ]

@@ -24,6 +24,7 @@ def blocks(page, language):
         "docs/solvers.md",
         "docs/waves.md",
         "docs/imaging.md",
+        "docs/parallel-for.md",
         "docs/poisson.md",
         "docs/tracing.md",
     ],

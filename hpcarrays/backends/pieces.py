@@ -82,7 +82,7 @@ def padded(
 
     If there may be `gaps`, such as corners that are not read and so in no piece, they are zero.
     """
-    whole = _with_sources(window, domain, field)
+    whole = with_sources(window, domain, field)
     new = np.zeros_like if gaps else np.empty_like
     result = Piece(whole, new(pieces[0].data, shape=whole.shape, order="C"))
     paste(unrolled(pieces, whole, domain), result)
@@ -100,7 +100,7 @@ def padded(
     return result.view(window)
 
 
-def _with_sources(window: Box, domain: Domain, field: int) -> Box:
+def with_sources(window: Box, domain: Domain, field: int) -> Box:
     """`window`, widened to hold the cells that its outside cells are copies of."""
     spans = []
     for (low, high), size, rules in zip(

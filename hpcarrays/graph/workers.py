@@ -81,13 +81,15 @@ class Workers:
         return self.cluster is None
 
     def have_gpus(self) -> bool:
-        """Whether dask-cuda or `connect` gave each worker one. A GPU nearby is not enough."""
-        if not self.memory:
-            return False
+        return bool(self.memory) and all(map(self.has_gpu, self.memory))
+
+    def has_gpu(self, worker: str) -> bool:
+        """Whether dask-cuda or `connect` gave it one. A GPU nearby is not enough."""
         known = _is_gpu_worker.setdefault(self.cluster, {})
-        if new := [address for address in self.memory if address not in known]:
+        if worker not in known:
+            new = [address for address in self.memory if address not in known]
             known.update(self.cluster.run(_has_gpu, workers=new, on_error="ignore"))
-        return all(known.get(address, False) for address in self.memory)
+        return known.get(worker, False)
 
     def split(self, domain: Domain) -> Partition:
         """A block per worker, for an array in memory. A kernel uses all cores on one block."""

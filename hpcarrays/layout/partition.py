@@ -103,6 +103,19 @@ class Partition:
             if start < stop:
                 yield position, (start, stop)
 
+    def shared_with(self, box: Box) -> Iterator[tuple[Index, Box]]:
+        """The blocks that hold cells of `box`, each with those cells."""
+        for choice in itertools.product(*map(self.owners, itertools.count(), box.spans)):
+            index, spans = zip(*choice, strict=True)
+            yield index, Box.of_spans(spans)
+
+
+def shared_out(size: int, shares: Sequence[float]) -> list[int]:
+    """Whole numbers in those proportions, whose sum is `size`."""
+    totals = list(itertools.accumulate(shares, initial=0))
+    cuts = [round(size * (total / totals[-1])) for total in totals]
+    return [stop - start for start, stop in itertools.pairwise(cuts)]
+
 
 @functools.lru_cache(maxsize=256)
 def cheapest_counts(

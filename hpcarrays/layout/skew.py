@@ -101,10 +101,8 @@ class RoundPlan:
         live, found = self.room(index, field) & self._boxes[field], []
         grid = Box.of_shape(self.partition.shape)
         for shift in images(grid, live, grid.shape, self._periodic):
-            spans = (live.shift([-by for by in shift]) & grid).spans
-            for choice in itertools.product(*map(self.partition.owners, itertools.count(), spans)):
-                owner, owned = zip(*choice, strict=True)
-                found += [Halo(owner, field, Box.of_spans(owned))] * (owner != index)
+            for owner, box in self.partition.shared_with(live.shift([-by for by in shift]) & grid):
+                found += [Halo(owner, field, box)] * (owner != index)
         return outermost(found)
 
     def given(self, owner: Index, field: int) -> dict[Index, list[Halo]]:

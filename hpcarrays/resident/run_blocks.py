@@ -22,6 +22,7 @@ from hpcarrays.layout.boundary import Edges
 from hpcarrays.layout.domain import Domain
 from hpcarrays.layout.footprint import Footprint
 from hpcarrays.layout.partition import Partition
+from hpcarrays.resident.balancing import blocks_for
 from hpcarrays.resident.blocks import check_room, parse_blocks
 from hpcarrays.resident.handle import Block, check_finished, own_part, padded
 from hpcarrays.resident.teams.recovery import persevere
@@ -94,7 +95,7 @@ def run_blocks(
 
     def attempt(team: Team) -> tuple[list[Any], Any]:
         count = len(team.workers.memory) or (1 if backend == "cuda" else thread_count())
-        partition = blocks or Partition.compact(shape, count, domain.cut_costs)
+        partition = blocks or blocks_for(team.workers, shape, count, domain.cut_costs, backend)
         wide = tuple(n + sum(r) for n, r in zip(shape, domain.reach, strict=True))
         cell_bytes = 2 * sum(a.dtype.itemsize for a in arrays) * np.prod(np.divide(wide, shape))
         check_room(partition, int(cell_bytes) * (backend != "cuda"), team.workers)

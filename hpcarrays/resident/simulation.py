@@ -19,6 +19,7 @@ from hpcarrays.io.labels import as_dataset
 from hpcarrays.layout.axes import whole_number
 from hpcarrays.layout.partition import Partition
 from hpcarrays.progress import bar
+from hpcarrays.resident.balancing import blocks_for
 from hpcarrays.resident.blocks import check_room, parse_blocks
 from hpcarrays.resident.course import Course, Ending, Goal, Position
 from hpcarrays.resident.signals import Trap, interruption
@@ -162,7 +163,11 @@ class Simulation:
         backend = check_backend(self._backend, self._metas, workers.have_gpus)
         if workers.local:
             backend = make_kernel(problem, backend).name
-        partition = self._blocks or workers.split(problem.domain)
+        domain, count = problem.domain, max(len(workers.memory), 1)
+        work = domain.box.size * (goal.step - self.step)
+        partition = self._blocks or blocks_for(
+            workers, domain.shape, count, domain.cut_costs, backend, work
+        )
         self._check_room(team, partition, backend)
         identity = self._identity, self._names
         with contextlib.ExitStack() as stack:

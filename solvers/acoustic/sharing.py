@@ -11,6 +11,7 @@ from hpcarrays.backends.choice import is_on_device
 from hpcarrays.errors import TooLargeError
 from hpcarrays.graph.workers import Workers, thread_count
 from hpcarrays.layout.partition import Partition
+from hpcarrays.resident.balancing import blocks_for
 from hpcarrays.resident.blocks import check_room
 
 from .plan import Plan
@@ -18,6 +19,7 @@ from .scheme import Grid
 
 _SMALLEST_BLOCK = 2**17  # cells; a smaller one waits more than it computes
 _SMALL_GRID = 2**23  # cells, up to which a thread does better on a shot of its own
+_STEP_COST = 10  # steps of Jacobi
 _SPLIT_EFFICIENCY = 0.8
 _USABLE = 0.75  # of a worker's memory, before Dask pauses it
 
@@ -63,7 +65,8 @@ def share_out(
         return min(left, count), whole
     # Short rows are slow, so the last axis is the last to be cut.
     costs = (*[1] * (grid.ndim - 1), 4)
-    blocks = Partition.compact(grid.nodes, worth if fits(whole) else count, costs)
+    work = _STEP_COST * cells * plan.steps
+    blocks = blocks_for(workers, grid.nodes, worth if fits(whole) else count, costs, backend, work)
     check(blocks)
     return 1, blocks
 

@@ -13,6 +13,7 @@ import numpy as np
 from hpcarrays.backends.choice import check_backend, is_on_device
 from hpcarrays.graph.workers import Workers
 from hpcarrays.layout.partition import Partition
+from hpcarrays.resident.balancing import blocks_for
 from hpcarrays.resident.blocks import check_room, parse_blocks
 from hpcarrays.resident.teams.recovery import persevere
 from hpcarrays.resident.teams.team import Job, Outline, Placed, Team
@@ -70,7 +71,7 @@ class Session:
         system = self._problem.system
         count = min(max(len(workers.memory), 1), math.prod(system.shape) // _SMALLEST_BLOCK + 1)
         costs = (*[1] * (len(system.shape) - 1), 4)
-        partition = self._blocks or Partition.compact(system.shape, count, costs)
+        partition = self._blocks or blocks_for(workers, system.shape, count, costs, backend)
         # The source and the result, four vectors, and then each level's two more and its matrix.
         matrix = len(system.shape) * system.varies + system.masked
         fields = 6 + (1.4 * (matrix + 2) if system.preconditioner == "multigrid" else matrix)

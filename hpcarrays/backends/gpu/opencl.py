@@ -59,7 +59,7 @@ class OpenclDevice(Device):
         self.has_float64 = "cl_khr_fp64" in device.extensions
         exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         self._options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)]
-        self._context = cl.Context([device])
+        self.context = cl.Context([device])
         self._local = threading.local()
         self._launching = threading.Lock()
 
@@ -71,7 +71,7 @@ class OpenclDevice(Device):
             local.queues, local.queue = {}, None
         if (urgent, timed) not in local.queues:
             flags = cl.command_queue_properties.PROFILING_ENABLE * timed
-            local.queues[urgent, timed] = cl.CommandQueue(self._context, properties=flags)
+            local.queues[urgent, timed] = cl.CommandQueue(self.context, properties=flags)
         outer = local.queue
         if outer:
             outer.finish()
@@ -90,10 +90,10 @@ class OpenclDevice(Device):
         self._local.queue.finish()
 
     def _allocate(self, size: int) -> Any:
-        return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)
+        return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
 
     def pinned(self, size: int) -> Any:
-        buffer = cl.Buffer(self._context, cl.mem_flags.ALLOC_HOST_PTR, size)
+        buffer = cl.Buffer(self.context, cl.mem_flags.ALLOC_HOST_PTR, size)
         both = cl.map_flags.READ | cl.map_flags.WRITE
         return cl.enqueue_map_buffer(self._local.queue, buffer, both, 0, (size,), np.uint8)[0]
 
@@ -113,7 +113,7 @@ class OpenclDevice(Device):
     def _compile(self, source: str, name: str) -> Any:
         try:
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                return cl.Kernel(cl.Program(self._context, source).build(self._options), name)
+                return cl.Kernel(cl.Program(self.context, source).build(self._options), name)
         except cl.Error as error:
             raise UnavailableError(f"{self.name} could not build a kernel: {error}") from None
 

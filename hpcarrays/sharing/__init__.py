@@ -1,0 +1,1 @@
+"""`parallel_for`, and its schedules for unequal devices."""

@@ -1,0 +1,120 @@
+"""This process's threads and devices, for a scheduled run."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from typing import Any
+
+import dask.array as da
+from dask.base import compute
+from dask.task_spec import DataNode
+
+from hpcarrays.backends.gpu.device import open_device
+from hpcarrays.errors import BadValueError, UnavailableError
+from hpcarrays.graph.workers import thread_count
+from hpcarrays.layout.box import Box, Span
+from hpcarrays.layout.partition import Partition
+from hpcarrays.sharing.board import Timing
+from hpcarrays.sharing.kernels import Kernel, upload
+from hpcarrays.sharing.reading import Input, Part, join
+from hpcarrays.sharing.sending import Sender
+from hpcarrays.tracing.recording import as_block
+
+
+class LocalDevices:
+    def __init__(
+        self, kernel: Kernel, inputs: Sequence[Input], whole: Box, devices: Sequence[str]
+    ) -> None:
+        self._kernel, self._inputs, self._whole, self._devices = kernel, inputs, whole, devices
+        self.names: Sequence[str] = [
+            f"{name} #{devices[:n].count(name) + 1}" if devices.count(name) > 1 else name
+            for n, name in enumerate(devices)
+        ]
+        for device in devices:
+            _check_present(device)
+        self._chunks: list[tuple[Partition, Any]] = []
+        self._senders = [Sender(inputs, whole) for _ in devices]
+        self._computing, self._stopped = [threading.Lock() for _ in devices], False
+
+    def load(self) -> None:
+        for each in self._inputs:
+            lazy = isinstance(each.array, da.Array)
+            partition = Partition(each.array.chunks) if lazy else Partition.whole(each.array.shape)
+            chunks = compute(*each.array.to_delayed().flat) if lazy else [each.array]
+            self._chunks.append((partition, dict(zip(partition, chunks, strict=True))))
+
+    def run(self, device: int, span: Span) -> tuple[dict[Span, Any], Timing]:
+        name, box = self._devices[device], self._whole.with_span(0, span)
+
+        def send(wanted: Sequence[tuple[int, Part]]) -> list[Any]:
+            return [upload(name, self._part(*each)) for each in wanted]
+
+        with as_block(device if len(self._devices) > 1 else None):
+            with self._senders[device].sending([box], send) as ((parts,), seconds):
+                # Taken before the next packet is sent, so that they are computed in order.
+                self._computing[device].acquire()
+            try:
+                if self._stopped:
+                    raise CancelledError
+                array, computing = self._kernel.on_device(name, box, *parts)
+            finally:
+                self._computing[device].release()
+        return {span: array}, Timing(*seconds, computing)
+
+    def lost(self, now: bool) -> set[int]:
+        return set()
+
+    def stop(self) -> None:
+        self._stopped = True
+
+    def node(self, key: Any, result: Any) -> Any:
+        return DataNode(key, result)
+
+    def _part(self, number: int, part: Part) -> Any:
+        partition, chunks = self._chunks[number]
+        sources = list(part.sources(partition))
+        views = (chunks[index][box.within(partition.box(index))] for index, box in sources)
+        return join(part, [box for _, box in sources], *views)
+
+
+def usual_devices(kernel: Kernel) -> list[str]:
+    """A thread for each core, and every device that the kernel has a version of its own for."""
+    versions = kernel.versions
+    devices = ["cpu"] * thread_count() * ("cpu" in versions)
+    if "cuda" in versions and versions["cuda"] is not versions.get("cpu"):
+        devices += [f"cuda:{number}" for number in range(_gpu_count())]
+    if "opencl" in versions:
+        with contextlib.suppress(ImportError):
+            from hpcarrays.backends.gpu.opencl import list_devices
+
+            devices += [f"opencl:{number}" for number in range(len(list_devices()))]
+    if not devices:
+        raise UnavailableError(
+            f"The kernel is for {' and '.join(versions)}, and there is no such device here. See "
+            "hpcarrays doctor, or add a version for 'cpu'."
+        )
+    return devices
+
+
+def _gpu_count() -> int:
+    try:
+        import cupy
+
+        return int(cupy.cuda.runtime.getDeviceCount())
+    except (ImportError, RuntimeError):
+        return 0
+
+
+def _check_present(device: str) -> None:
+    kind, _, choice = device.partition(":")
+    if kind != "cpu":
+        open_device(device if kind == "opencl" else kind)
+    if (
+        choice
+        and kind != "opencl"
+        and choice not in map(str, range(_gpu_count() * (kind == "cuda")))
+    ):
+        raise BadValueError(f"There is no device {device!r}. See hpcarrays doctor.")

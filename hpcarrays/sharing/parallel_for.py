@@ -1,0 +1,162 @@
+"""`parallel_for`: any kernel, on the parts of its inputs that each chunk of the output reads."""
+
+from __future__ import annotations
+
+import math
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.graph.arrays import from_layer, parse_chunks, require_graphs
+from hpcarrays.graph.workers import Workers, thread_count
+from hpcarrays.layout.axes import is_integer, whole_number
+from hpcarrays.layout.box import Box
+from hpcarrays.layout.partition import Partition
+from hpcarrays.resident.balancing import note_speeds
+from hpcarrays.sharing.dealing import deal
+from hpcarrays.sharing.kernels import Kernel, kind_of, parse_kernel
+from hpcarrays.sharing.lazy import lazily
+from hpcarrays.sharing.local import LocalDevices, usual_devices
+from hpcarrays.sharing.reading import Input, array_of, parse_input
+from hpcarrays.sharing.report import report_of
+from hpcarrays.sharing.schedule import Auto, Schedule
+
+_CHUNK_BYTES = 2**27
+_MOST_DEVICES = 1024
+_TELLING = 0.2  # seconds of computing, from which a worker's speed is believed
+
+
+def parallel_for(
+    kernel: Callable[..., Any] | Mapping[str, Callable[..., Any]],
+    *inputs: tuple[Any, Any],
+    shape: int | Sequence[int] | None = None,
+    dtype: Any = None,
+    chunks: Any = None,
+    schedule: Schedule | None = None,
+    devices: Sequence[str] | None = None,
+) -> da.Array:
+    """An array whose chunks `kernel` makes, each from a part of every input.
+
+    Parameters
+    ----------
+    kernel
+        It gets the parts and returns the chunk. If it has a parameter `box`, that gets the chunk's
+        slices of the whole. A dict has a version for some of "cpu", "cuda" and "opencl".
+    inputs
+        Pairs of an array and a pattern from `access`, or a function from a box to a box.
+    shape, dtype, chunks
+        Of the result. By default, the first input's.
+    schedule
+        One from `schedule`. The work is then done now, shared along the first axis.
+    devices
+        For a schedule: in this process, or else one for each worker. As in ["cpu", "opencl:0"].
+
+    Examples
+    --------
+    >>> from hpcarrays import access
+    >>> a, b = np.arange(6).reshape(3, 2), np.array([[1, 10], [0, 1]])
+    >>> parallel_for(np.matmul, (a, access.Slice(1)), (b, access.Slice(0)), chunks=2).compute()
+    array([[ 0,  1],
+           [ 2, 23],
+           [ 4, 45]])
+    """
+    require_graphs()
+    arrays = [array_of(given, number) for number, given in enumerate(inputs, 1)]
+    like = _output(arrays, shape, dtype)
+    versions = parse_kernel(kernel, like.dtype)
+    parsed = [parse_input(inputs[n], array, n + 1, like.ndim) for n, array in enumerate(arrays)]
+    if not isinstance(schedule, Schedule | None):
+        raise BadTypeError(f"schedule is {schedule!r}. Give one such as ha.schedule.Auto().")
+    if devices is not None and schedule is None:
+        raise BadValueError("devices goes with a schedule, such as ha.schedule.Auto().")
+    if not like.size:
+        empty: da.Array = da.empty(like.shape, dtype=like.dtype)
+        return empty
+    partition = _partition(like, chunks, arrays)
+    if schedule is None:
+        return lazily(versions, parsed, partition)
+    result = _now(versions, parsed, Box.of_shape(like.shape), schedule, _devices(devices, versions))
+    return result if chunks is None else result.rechunk(partition.chunks)
+
+
+def _now(
+    kernel: Kernel, inputs: Sequence[Input], whole: Box, schedule: Schedule, named: list[str]
+) -> da.Array:
+    workers, rows = Workers.current(), whole.stop[0]
+    devices: Any
+    if workers.local:
+        devices = LocalDevices(kernel, inputs, whole, named or usual_devices(kernel))
+    else:
+        from hpcarrays.sharing.remote import RemoteDevices
+
+        devices = RemoteDevices(workers.cluster, kernel, inputs, whole, named)
+    schedule._check(devices.names, rows)
+    devices.load()
+    board, seconds = deal(schedule, devices, rows)
+    schedule.report = report = report_of(board, devices.names, seconds)
+    results = {s: r for lane in board.lanes for p in lane.finished for s, r in p.result.items()}
+    if not workers.local:
+        devices.loosen(results.values())
+        alike = len(set(devices.devices)) == 1
+        # Other schedules may give one worker just the rows that cost most.
+        if (
+            alike
+            and isinstance(schedule, Auto)
+            and min(d.computing for d in report.devices) > _TELLING
+        ):
+            speeds = (device.share / device.computing for device in report.devices)
+            note_speeds(workers, dict(zip(devices.addresses, speeds, strict=True)))
+    name, spans, rest = f"{kernel.name}-{uuid.uuid4().hex}", sorted(results), whole.shape[1:]
+    keys = [(name, n, *[0] * len(rest)) for n in range(len(spans))]
+    layer = {key: devices.node(key, results[span]) for key, span in zip(keys, spans, strict=True)}
+    chunks = (tuple(stop - start for start, stop in spans), *((size,) for size in rest))
+    return from_layer(layer, name, [], chunks, np.empty((0,) * len(chunks), kernel.dtype))
+
+
+def _output(arrays: Sequence[Any], shape: Any, dtype: Any) -> Any:
+    """An array of its shape and type, that takes no memory."""
+    if not arrays and (shape is None or dtype is None):
+        raise BadValueError("With no input, give shape and dtype.")
+    shape = arrays[0].shape if shape is None else (shape,) if is_integer(shape) else shape
+    if not isinstance(shape, tuple | list) or not shape:
+        raise BadTypeError(f"shape is {shape!r}. Give a size for each of one or more axes.")
+    sizes = [whole_number(size, "A size in shape") for size in shape]
+    try:
+        return np.broadcast_to(np.zeros((), arrays[0].dtype if dtype is None else dtype), sizes)
+    except (TypeError, ValueError) as error:
+        raise BadValueError(f"No array has shape={shape} and dtype={dtype!r}: {error}") from None
+
+
+def _partition(like: Any, chunks: Any, arrays: Sequence[Any]) -> Partition:
+    if (
+        chunks is None
+        and arrays
+        and isinstance(arrays[0], da.Array)
+        and arrays[0].shape == like.shape
+    ):
+        chunks = arrays[0].chunks
+    elif chunks is None:
+        count = max(Workers.current().threads or thread_count(), like.nbytes / _CHUNK_BYTES)
+        chunks = {0: math.ceil(len(like) / count)}
+    sizes = parse_chunks(chunks, like, range(like.ndim)).chunks
+    return Partition(tuple(tuple(filter(None, along)) for along in sizes))
+
+
+def _devices(devices: Any, kernel: Kernel) -> list[str]:
+    if devices is None:
+        return []
+    listed = [devices] if isinstance(devices, str) else devices
+    if not isinstance(listed, list | tuple) or not 0 < len(listed) <= _MOST_DEVICES:
+        raise BadTypeError(f"devices is {devices!r}. Give 1 to 1,024, as in ['cpu', 'opencl:0'].")
+    names = [str(device).strip().lower() for device in listed]
+    for name in names:
+        if kind_of(name) not in kernel.versions:
+            raise BadValueError(
+                f"devices has {name!r}, and the kernel is for {', '.join(kernel.versions)}. Give "
+                "the kernel as a dict with a version for each kind."
+            )
+    return names

@@ -1,0 +1,188 @@
+"""Dask's workers, for a scheduled run. A packet is a task for each of its worker's threads."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+import threading
+import time
+import uuid
+import weakref
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from typing import Any
+
+import dask.array as da
+from dask.task_spec import Task
+from distributed import Client, KilledWorker, Worker, futures_of, get_worker, secede
+
+from hpcarrays.errors import BadValueError, WorkerLostError
+from hpcarrays.graph.workers import Workers
+from hpcarrays.layout.box import Box, Span
+from hpcarrays.layout.partition import Partition
+from hpcarrays.resident.teams.cluster import ClusterTeam
+from hpcarrays.sharing.board import Timing
+from hpcarrays.sharing.kernels import Kernel, Outcome, kind_of, upload
+from hpcarrays.sharing.lazy import part_from_chunks, part_from_memory
+from hpcarrays.sharing.reading import Input, Part
+from hpcarrays.sharing.sending import Sender
+
+_ROLL_CALL = 0.5  # seconds
+_GRACE = 5.0  # seconds for the scheduler to hear of a worker's death
+
+_turns: weakref.WeakKeyDictionary[Worker, dict[str, threading.Semaphore]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+class RemoteDevices:
+    """The workers are in the order of their names."""
+
+    def __init__(
+        self, client: Client, kernel: Kernel, inputs: Sequence[Input], whole: Box, devices: Any
+    ) -> None:
+        self._client, self._kernel, self._inputs, self._whole = client, kernel, inputs, whole
+        workers, found = ClusterTeam(client).workers, client.scheduler_info(n_workers=-1)["workers"]
+        titles = {address: str(found[address]["name"]) for address in workers.memory}
+        self.addresses = sorted(titles, key=lambda address: (len(titles[address]), titles[address]))
+        self.devices = devices or [_usual(kernel, workers, at) for at in self.addresses]
+        if len(self.devices) != len(self.addresses):
+            raise BadValueError(
+                f"devices names {len(self.devices)}, and there are {len(titles)} workers. Give "
+                "one for each."
+            )
+        pairs = list(zip(self.addresses, self.devices, strict=True))
+        self.names: Sequence[str] = [f"worker {titles[at]} ({device})" for at, device in pairs]
+        self._threads = [found[at]["nthreads"] if kind_of(d) == "cpu" else 1 for at, d in pairs]
+        self._senders = [Sender(inputs, whole) for _ in pairs]
+        self._chunks: dict[int, dict[Any, Any]] = {}
+        self._token, self._numbers = uuid.uuid4().hex, itertools.count()
+        self._lost, self._called, self._stopped = set[int](), 0.0, threading.Event()
+
+    def load(self) -> None:
+        """The results of lazy inputs stay on the workers that make them."""
+        for number, each in enumerate(self._inputs):
+            if isinstance(each.array, da.Array):
+                futures = futures_of(self._client.persist(each.array))
+                self._chunks[number] = {future.key[1:]: future for future in futures}
+
+    def run(self, device: int, span: Span) -> tuple[dict[Span, Any], Timing]:
+        address, name, box = (
+            self.addresses[device],
+            self.devices[device],
+            self._whole.with_span(0, span),
+        )
+        cuts = Partition.even(box.shape[:1], [min(self._threads[device], box.shape[0])]).cuts[0]
+        boxes = [box.with_span(0, (span[0] + a, span[0] + b)) for a, b in itertools.pairwise(cuts)]
+        send = functools.partial(self._send, device)
+        with self._senders[device].sending(boxes, send) as (parts, seconds):
+            outcomes = [
+                self._submit(
+                    address,
+                    functools.partial(_compute, self._kernel, name, self._threads[device], box),
+                    *own,
+                )
+                for box, own in zip(boxes, parts, strict=True)
+            ]
+            longest = self._submit(address, _longest, *outcomes)
+        del parts
+        computing = self._await(device, longest, fetch=True)
+        results = {box.spans[0]: outcome for box, outcome in zip(boxes, outcomes, strict=True)}
+        return results, Timing(*seconds, computing)
+
+    def lost(self, now: bool) -> set[int]:
+        if now or time.monotonic() - self._called > _ROLL_CALL:
+            self._called, present = time.monotonic(), self._client.nthreads()
+            self._lost = {n for n, address in enumerate(self.addresses) if address not in present}
+        return self._lost
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def node(self, key: Any, result: Any) -> Any:
+        return Task(key, operator.itemgetter(0), result)
+
+    def _send(self, device: int, wanted: Sequence[tuple[int, Part]]) -> list[Any]:
+        """What is in this process goes straight to the worker."""
+        address, name = self.addresses[device], self.devices[device]
+        mine = [each for each in wanted if each[0] not in self._chunks]
+        parts = [part_from_memory(self._inputs[number].array, part) for number, part in mine]
+        try:
+            options = {"workers": [address], "hash": False, "direct": True, "timeout": 2}
+            there = dict(
+                zip(mine, self._client.scatter(parts, **options) if mine else (), strict=True)
+            )
+        except OSError as error:
+            raise self._failure(device, error) from None
+        for number, part in (each for each in wanted if each not in there):
+            layer, partition = dict[Any, Any](), Partition(self._inputs[number].array.chunks)
+            token = f"{self._token}-{next(self._numbers)}"
+            function, *sources = part_from_chunks(
+                part, partition, self._chunks[number].__getitem__, token, layer
+            )
+            cuts = dict(
+                zip(
+                    layer,
+                    self._client.get(layer, list(layer), sync=False) if layer else (),
+                    strict=True,
+                )
+            )
+            sources = [cuts.get(source.key, source) for source in sources]
+            there[number, part] = self._submit(address, function, *sources)
+        if name != "cpu":
+            there = {
+                each: self._submit(address, upload, name, part) for each, part in there.items()
+            }
+        for each in (each for each in wanted if each not in mine):
+            self._await(device, there[each])
+        return [there[each] for each in wanted]
+
+    def _submit(self, address: str, function: Callable[..., Any], *args: Any) -> Any:
+        key = f"{self._kernel.name}-{self._token}-{next(self._numbers)}"
+        return self._client.submit(function, *args, key=key, workers=[address])
+
+    def _await(self, device: int, future: Any, fetch: bool = False) -> Any:
+        """A task would wait for ever for its worker, if that has gone."""
+        while device not in self._lost and not self._stopped.is_set():
+            try:
+                if not future.exception(_ROLL_CALL) and not fetch:
+                    return None
+                return future.result(_GRACE)
+            except (CancelledError, KilledWorker) as error:
+                raise self._failure(device, error) from None
+            except TimeoutError:
+                if future.status == "error":
+                    raise
+        raise WorkerLostError(f"The {self.names[device]} has gone.")
+
+    def _failure(self, device: int, error: BaseException) -> WorkerLostError:
+        deadline = time.monotonic() + _GRACE
+        while device not in self.lost(True) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return WorkerLostError(f"The {self.names[device]} lost a packet or its input: {error!r}")
+
+    def loosen(self, results: Sequence[Any]) -> None:
+        """If a worker dies later, Dask then reports its results as lost, or makes them again."""
+        assert self._client.scheduler
+        free = dict.fromkeys(result.key for result in results)
+        self._client.sync(self._client.scheduler.set_restrictions, worker=free)
+
+
+def _compute(kernel: Kernel, device: str, threads: int, box: Box, *parts: Any) -> Outcome:
+    """It leaves the worker's threads free, to cut and receive the next packets' inputs."""
+    turns = _turns.setdefault(get_worker(), {}).setdefault(device, threading.Semaphore(threads))
+    secede()
+    with turns:
+        return kernel.on_device(device, box, *parts)
+
+
+def _longest(*outcomes: Any) -> float:
+    return float(max(outcome.seconds for outcome in outcomes))
+
+
+def _usual(kernel: Kernel, workers: Workers, address: str) -> str:
+    order = ("cuda", "opencl", "cpu") if workers.has_gpu(address) else ("cpu", "opencl")
+    if kind := next((kind for kind in order if kind in kernel.versions), None):
+        return kind
+    raise BadValueError(f"The worker {address} has no GPU. Add a version of the kernel for 'cpu'.")

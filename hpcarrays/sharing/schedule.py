@@ -1,0 +1,150 @@
+"""How `parallel_for` shares the output's first axis among devices, in packets of rows.
+
+After a run, a schedule's `report` says what each device did.
+"""
+
+from __future__ import annotations
+
+import abc
+import itertools
+import math
+import numbers
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.layout.axes import whole_number
+from hpcarrays.layout.partition import shared_out
+from hpcarrays.sharing.board import Board, Lane
+from hpcarrays.sharing.report import Report
+
+__all__ = ["Auto", "Dynamic", "HGuided", "Static"]
+
+MOST_PACKETS = 100_000
+
+_PROBES = 64  # A first packet is this much smaller than an equal share.
+_GROWTH = 8
+_WORTH_HALVING = 8  # times a packet's latency
+_SHORTEST = 2e-3  # seconds; a packet costs the script itself a fair part of that
+
+
+@dataclass
+class Schedule(abc.ABC):
+    report: Report | None = field(default=None, init=False, repr=False, compare=False)
+
+    def _check(self, devices: Sequence[str], rows: int) -> None:  # noqa: B027
+        """Refuse, before any work, what does not suit these."""
+
+    @abc.abstractmethod
+    def _rows(self, board: Board, lane: Lane, now: float) -> int:
+        """For the next packet of a device that asks. It may get none."""
+
+
+@dataclass
+class Static(Schedule):
+    """One packet for each device, in proportion to its entry in `shares`."""
+
+    shares: Sequence[float]
+
+    def __post_init__(self) -> None:
+        listed = isinstance(self.shares, Iterable) and not isinstance(self.shares, dict | set)
+        shares = list(self.shares) if listed else []
+        if not shares or not all(isinstance(share, numbers.Real) for share in shares):
+            raise BadTypeError(f"shares is {self.shares!r}. Give a number for each device.")
+        if not (min(shares) >= 0 and 0 < sum(shares) < math.inf):
+            raise BadValueError(f"shares is {shares}. None may be below 0, and one must be above.")
+        self.shares = tuple(map(float, shares))
+
+    def _check(self, devices: Sequence[str], rows: int) -> None:
+        if len(self.shares) != len(devices):
+            raise BadValueError(
+                f"There are {len(self.shares)} shares, for {len(devices)} device(s) or worker(s): "
+                f"{', '.join(devices)}. Give one for each, in that order."
+            )
+
+    def _rows(self, board: Board, lane: Lane, now: float) -> int:
+        sizes = dict(zip(board.lanes, shared_out(board.rows, self.shares), strict=True))
+        if board.dealt < sum(map(bool, sizes.values())):
+            return 0 if lane.finished or lane.under_way else sizes[lane]
+        # What a lost device left goes to the next that is idle, and has a share if any has.
+        others = any(size and each.alive for each, size in sizes.items())
+        return board.remaining * (not lane.under_way and bool(sizes[lane] or not others))
+
+
+@dataclass
+class Dynamic(Schedule):
+    """So many equal packets, each taken by the next device that is idle."""
+
+    packets: int
+
+    def __post_init__(self) -> None:
+        if whole_number(self.packets, "packets", 1) > MOST_PACKETS:
+            raise BadValueError(f"packets is {self.packets:,}, past the limit of {MOST_PACKETS:,}.")
+
+    def _rows(self, board: Board, lane: Lane, now: float) -> int:
+        size, larger = divmod(board.rows, self.packets)
+        return max(size + (board.dealt < larger), 1)
+
+
+@dataclass
+class HGuided(Schedule):
+    """An idle device takes the rows that remain, times its share of the speed, over `k`.
+
+    It takes at least `minimum`. Until all speeds are measured, they count as equal.
+    """
+
+    k: float = 2.0
+    minimum: int = 1
+
+    def __post_init__(self) -> None:
+        if isinstance(self.k, bool) or not isinstance(self.k, numbers.Real):
+            raise BadTypeError(f"k must be a number, not {self.k!r}.")
+        if not 1 <= float(self.k) <= 1000:
+            raise BadValueError(f"k must be from 1 to 1,000, not {self.k}. Usual are 1.5 to 4.")
+        whole_number(self.minimum, "minimum", 1)
+
+    def _rows(self, board: Board, lane: Lane, now: float) -> int:
+        rates = [each.rate for each in board.lanes if each.alive]
+        share = lane.rate / sum(rates) if all(rates) else 1 / len(rates)
+        return max(int(board.remaining * share / self.k), int(self.minimum))
+
+
+@dataclass
+class Auto(Schedule):
+    """It measures each device's speed and transfers, from a small first packet on.
+
+    A device then takes up to half of what it could do by the time that all would end together.
+    So packets shrink towards the end, and a device that would be late gets nothing.
+    """
+
+    def _rows(self, board: Board, lane: Lane, now: float) -> int:
+        if not lane.finished:
+            return max(board.rows // (_PROBES * len(board.lanes)), 1)
+        known = [each for each in board.lanes if each.finished]
+        starts = {each: max(each.free_at(now), now + each.latency) for each in known}
+        seconds = _common_end(starts, board.remaining) - starts[lane]
+        # An idle device's first rows are sent and then computed, not both at once.
+        if not lane.under_way:
+            seconds /= 1 + _overlap_share(lane) * (seconds < _WORTH_HALVING * lane.latency)
+        rows = seconds * lane.rate
+        if rows < 1:
+            ends = {each: start + 1 / each.rate for each, start in starts.items()}
+            return int(ends[lane] == min(ends.values()))
+        if seconds > (least := max(_WORTH_HALVING * lane.latency, _SHORTEST)):
+            # Rows may grow dearer. A slow device then has the most to lose, and the least to add.
+            parts = 2 * math.sqrt(max(each.rate for each in known) / lane.rate)
+            rows = max(rows / parts, least / 2 * lane.rate)
+        return max(min(round(rows), _GROWTH * max(p.rows for p in lane.finished)), 1)
+
+
+def _common_end(starts: dict[Lane, float], rows: int) -> float:
+    """When those rows would be done, if each device went on from its start until then."""
+    lanes = sorted(starts, key=starts.__getitem__)
+    rates = itertools.accumulate(lane.rate for lane in lanes)
+    missed = itertools.accumulate(lane.rate * starts[lane] for lane in lanes)
+    return min((rows + before) / rate for before, rate in zip(missed, rates, strict=True))
+
+
+def _overlap_share(lane: Lane) -> float:
+    _, *both = lane.finished[-1].timing
+    return min(both) / max(*both, 1e-9)

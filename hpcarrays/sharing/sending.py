@@ -1,0 +1,40 @@
+"""Getting packets' inputs to one device: a packet at a time, and what all of them read once."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from hpcarrays.layout.box import Box
+from hpcarrays.sharing.reading import Input, Part
+
+Send = Callable[[Sequence[tuple[int, Part]]], list[Any]]
+"""It takes parts, each with its input's number, and gives what stands for them on the device."""
+
+
+class Sender:
+    def __init__(self, inputs: Sequence[Input], whole: Box) -> None:
+        self._inputs, self._lock, rows = inputs, threading.Lock(), whole.stop[0]
+        ends = [whole.with_span(0, span) for span in ((0, 1), (rows - 1, rows), (0, rows))]
+        found = [{each.part(box) for box in ends} for each in inputs]
+        self._common = [(n, parts.pop()) for n, parts in enumerate(found) if len(parts) == 1]
+        self._there: dict[tuple[int, Part], Any] = {}
+
+    @contextlib.contextmanager
+    def sending(
+        self, boxes: Sequence[Box], send: Send
+    ) -> Iterator[tuple[list[list[Any]], tuple[float, float]]]:
+        """Yields each box's parts, and the seconds for the common ones and for the rest."""
+        wanted = [[(n, each.part(box)) for n, each in enumerate(self._inputs)] for box in boxes]
+        with self._lock:
+            began = time.perf_counter()
+            if self._common and not self._there:
+                self._there = dict(zip(self._common, send(self._common), strict=True))
+            middle = time.perf_counter()
+            own = list({each: 0 for parts in wanted for each in parts if each not in self._there})
+            there = self._there | dict(zip(own, send(own), strict=True))
+            seconds = middle - began, time.perf_counter() - middle
+            yield [[there[each] for each in parts] for parts in wanted], seconds
