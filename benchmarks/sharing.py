@@ -65,8 +65,6 @@ def compare(title, **options):
             result = ha.parallel_for(case.kernel, *case.inputs, schedule=schedule, **options)
             seconds = time.perf_counter() - began
             assert abs(result.compute() - case.wanted).max() <= case.tolerance * case.wanted.max()
-            if os.environ.get("REPORTS"):
-                print(schedule, schedule.report, sep="\n")
             return seconds
 
         run(Auto)

@@ -1,4 +1,7 @@
-"""Five kernels for `parallel_for`, in NumPy and in OpenCL, each with its answer from NumPy."""
+"""Five kernels for `parallel_for`, in NumPy and in OpenCL, each with its answer from NumPy.
+
+They make no large temporary arrays in their loops, for which Dask's workers would map new pages.
+"""
 
 import functools
 from typing import Any, NamedTuple
@@ -13,7 +16,8 @@ kernel void sum(global const float *a, global const float *b, global float *out)
     out[i] = a[i] + b[i];
 }
 /* Four rows of 64 columns. The last rows of a packet may be computed twice. */
-kernel void product(global const float *a, global const float *b, global float *out, int rows, int n) {
+kernel void product(global const float *a, global const float *b, global float *out,
+                    int rows, int n) {
     const int first = 4 * get_global_id(0), column = 64 * get_global_id(1);
     float16 sums[4][4] = {{0}};
     for (int k = 0; k < n; k++)
@@ -87,13 +91,13 @@ def launch(name, sizes, arrays, shape, *numbers):
     return out
 
 
-def matrix_sum(rng, side=4096):
+def matrix_sum(rng, side=6144):
     a, b = rng.random((2, side, side), np.float32)
     kernel = {"cpu": np.add, "opencl": lambda a, b: launch("sum", (a.size,), (a, b), a.shape)}
     return Case(kernel, [(a, access.OneToOne()), (b, access.OneToOne())], a + b)
 
 
-def product(rng, side=3840):
+def product(rng, side=5632):
     def there(a, b):
         return launch("product", (-(-len(a) // 4), side // 64), (a, b), a.shape, len(a), side)
 
@@ -102,7 +106,7 @@ def product(rng, side=3840):
     return Case({"cpu": np.matmul, "opencl": there}, inputs, a @ b, 1e-5)
 
 
-def n_body(rng, count=16_384):
+def n_body(rng, count=26_624):
     """A body is its place, its velocity and its mass."""
 
     def step(own, everyone):
@@ -111,10 +115,13 @@ def n_body(rng, count=16_384):
             everyone[:, 6].copy(),
             np.empty_like(own[:, :3]),
         )
+        apart, (square, root) = np.empty_like(places), np.empty((2, count), places.dtype)
         for i, here in enumerate(own[:, :3]):
-            apart = places - here[:, None]
-            square = np.einsum("ij,ij->j", apart, apart) + np.float32(0.01)
-            pull[i] = apart @ (masses / (square * np.sqrt(square)))
+            np.subtract(places, here[:, None], apart)
+            np.einsum("ij,ij->j", apart, apart, out=square)
+            square += 0.01
+            square *= np.sqrt(square, root)
+            pull[i] = apart @ np.divide(masses, square, square)
         speed = own[:, 3:6] + 0.1 * pull
         return np.hstack([own[:, :3] + 0.1 * speed, speed, own[:, 6:]])
 
@@ -127,17 +134,15 @@ def n_body(rng, count=16_384):
     return Case({"cpu": step, "opencl": there}, inputs, step(exact, exact), 1e-4)
 
 
-def gaussian(rng, side=4096):
+def gaussian(rng, side=7168):
     def blur(part):
         out = np.empty((len(part) - 4, side, 4), np.uint8)
-        for top in range(0, len(out), 4):
-            rows = part[top : top + 8].astype(np.float32)
-            terms = (
-                a * b * rows[i : len(rows) - 4 + i, j : side + j]
-                for i, a in enumerate(TAPS)
-                for j, b in enumerate(TAPS)
-            )
-            out[top : top + 4] = (sum(terms) + 128) / 256
+        rows, (total, term) = np.empty((5, side + 4, 4), "f4"), np.empty((2, side, 4), "f4")
+        for top in range(len(out)):
+            rows[:], total[:] = part[top : top + 5], 128
+            for i, j in np.ndindex(5, 5):
+                total += np.multiply(rows[i, j : side + j], TAPS[i] * TAPS[j], term)
+            out[top] = np.divide(total, 256, total)
         return out
 
     def there(part):
@@ -150,11 +155,11 @@ def gaussian(rng, side=4096):
     return Case({"cpu": blur, "opencl": there}, [(image, access.Neighborhood((2, 2, 0)))], wanted)
 
 
-def allocation(rng, count=90_000):
+def allocation(rng, count=110_000):
     def best(a, b, box):
-        back = b[::-1].copy()
+        back, sums = b[::-1].copy(), np.empty_like(a)
         rows = range(box[0].start, box[0].stop)
-        return np.array([(a[: i + 1] + back[len(b) - 1 - i :]).max() for i in rows])
+        return np.array([np.add(a[: i + 1], back[-1 - i :], sums[: i + 1]).max() for i in rows])
 
     def there(a, b, box):
         rows = (box[0].stop - box[0].start,)

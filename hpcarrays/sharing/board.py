@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hpcarrays.layout.box import Span
 
 _RECENT = 2  # packets, from which a device's pace is taken
+_REMEMBERED = 16
 _EARLY = 1.5  # times its lead, by which the next packet is asked for before it is needed
 _TINY = 1e-9
 
@@ -42,21 +44,21 @@ class Lane:
 
     Attributes
     ----------
+    rate
+        Rows a second, or 0 if that is not yet known.
+    fixed
+        The seconds of computing that a packet costs, however few its rows.
     latency
-        The seconds that a packet costs besides those two, if the device was idle.
+        The seconds that a packet costs besides, if the device was idle.
     """
 
     finished: list[Packet] = field(default_factory=list)
     under_way: list[Packet] = field(default_factory=list)
     alive: bool = True
+    rate: float = 0.0
+    fixed: float = 0.0
     latency: float = 0.0
     _paces: list[float] = field(default_factory=list)
-
-    @property
-    def rate(self) -> float:
-        """Rows a second, or 0 if that is not yet known."""
-        rows = sum(packet.rows for packet in self.finished[-_RECENT:])
-        return rows / max(sum(self._paces[-_RECENT:]), _TINY)
 
     def lead(self, rows: float) -> float:
         """The seconds from giving an idle device a packet until it could start on it."""
@@ -67,10 +69,10 @@ class Lane:
     def free_at(self, now: float) -> float:
         """When it should have done all that it has. One that is overdue will take some more."""
         recent, end = self.finished[-_RECENT:], self.finished[-1].done
-        each = sum(p.timing.computing for p in recent) / sum(p.rows for p in recent)
+        each = sum(self._own(p.timing.computing) for p in recent) / sum(p.rows for p in recent)
         for packet in self.under_way:
             start = max(end, packet.given + self.lead(packet.rows))
-            end = max(start + packet.rows * each, now + (now - start) / 8)
+            end = max(start + self.fixed + packet.rows * each, now + (now - start) / 8)
         return max(end, now)
 
     def asks_at(self, now: float) -> float | None:
@@ -91,6 +93,24 @@ class Lane:
         self.under_way.remove(packet)
         self.finished.append(packet)
         self._paces.append(pace)
+        self.fixed = _fixed_cost(self.finished[-_REMEMBERED:])
+        rows = sum(packet.rows for packet in self.finished[-_RECENT:])
+        self.rate = rows / max(sum(map(self._own, self._paces[-_RECENT:])), _TINY)
+
+    def _own(self, seconds: float) -> float:
+        return max(seconds - self.fixed, seconds / 4)
+
+
+def _fixed_cost(packets: Sequence[Packet]) -> float:
+    """Where the line through the quickest packet and the largest meets no rows.
+
+    The first may have compiled something, and then another is quicker.
+    """
+    (least, few), (many, most) = (
+        min((packet.timing.computing, packet.rows) for packet in packets),
+        max((packet.rows, packet.timing.computing) for packet in packets),
+    )
+    return max(least - few * (most - least) / (many - few), 0) if many >= 2 * few else 0
 
 
 class Board:

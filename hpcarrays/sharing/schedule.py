@@ -24,7 +24,8 @@ MOST_PACKETS = 100_000
 
 _PROBES = 64  # A first packet is this much smaller than an equal share.
 _GROWTH = 8
-_WORTH_HALVING = 8  # times a packet's latency
+_WORTH_SPLITTING = 6  # times what one more packet costs
+_SMALLEST_SHARE = 0.04  # of the time so far; an error in so short a packet hardly shows
 _SHORTEST = 2e-3  # seconds; a packet costs the script itself a fair part of that
 
 
@@ -120,21 +121,25 @@ class Auto(Schedule):
     def _rows(self, board: Board, lane: Lane, now: float) -> int:
         if not lane.finished:
             return max(board.rows // (_PROBES * len(board.lanes)), 1)
-        known = [each for each in board.lanes if each.finished]
-        starts = {each: max(each.free_at(now), now + each.latency) for each in known}
-        seconds = _common_end(starts, board.remaining) - starts[lane]
-        # An idle device's first rows are sent and then computed, not both at once.
-        if not lane.under_way:
-            seconds /= 1 + _overlap_share(lane) * (seconds < _WORTH_HALVING * lane.latency)
-        rows = seconds * lane.rate
-        if rows < 1:
-            ends = {each: start + 1 / each.rate for each, start in starts.items()}
-            return int(ends[lane] == min(ends.values()))
-        if seconds > (least := max(_WORTH_HALVING * lane.latency, _SHORTEST)):
-            # Rows may grow dearer. A slow device then has the most to lose, and the least to add.
-            parts = 2 * math.sqrt(max(each.rate for each in known) / lane.rate)
-            rows = max(rows / parts, least / 2 * lane.rate)
-        return max(min(round(rows), _GROWTH * max(p.rows for p in lane.finished)), 1)
+        known, left = [each for each in board.lanes if each.finished], board.remaining
+        starts = {each: max(each.free_at(now), now + each.latency) + each.fixed for each in known}
+        seconds = _common_end(starts, left) - starts[lane]
+        rows, overhead = seconds * lane.rate, lane.latency + lane.fixed
+        if rows < 1 or seconds < overhead / 2:
+            # That is not worth a packet, unless this device would be the first to do all the rest.
+            ends = {each: start + left / each.rate for each, start in starts.items()}
+            return left * (ends[lane] == min(ends.values()))
+        least = max(_WORTH_SPLITTING * overhead, _SMALLEST_SHARE * now, _SHORTEST)
+        # Rows may grow dearer. A slow device then has the most to lose, and the least to add.
+        slowness = max(each.rate for each in known) / lane.rate
+        growth = min(max(4 * _GROWTH / slowness, 2), _GROWTH)
+        if seconds > least:
+            # Only a second packet, well larger than the first, tells a fixed cost from the rate.
+            telling = min(rows / 2, 4 * lane.finished[0].rows) * (len(lane.finished) == 1)
+            rows = max(rows / (2 * math.sqrt(slowness)), least / 2 * lane.rate, telling)
+        elif left - rows < lane.rate * overhead:
+            rows = left
+        return max(round(min(rows, growth * max(p.rows for p in lane.finished))), 1)
 
 
 def _common_end(starts: dict[Lane, float], rows: int) -> float:
@@ -143,8 +148,3 @@ def _common_end(starts: dict[Lane, float], rows: int) -> float:
     rates = itertools.accumulate(lane.rate for lane in lanes)
     missed = itertools.accumulate(lane.rate * starts[lane] for lane in lanes)
     return min((rows + before) / rate for before, rate in zip(missed, rates, strict=True))
-
-
-def _overlap_share(lane: Lane) -> float:
-    _, *both = lane.finished[-1].timing
-    return min(both) / max(*both, 1e-9)
