@@ -65,7 +65,7 @@ class DevitoShot:
         padded, self._dt, self._steps = np.pad(vp, layer, "edge"), dt, len(wavelet)
         extent = [h * (n - 1) for n in padded.shape]
         grid = devito.Grid(shape=padded.shape, extent=extent, origin=[-h * layer] * vp.ndim)
-        kept = len(wavelet) + 1 if save else devito.Buffer(2)
+        kept = len(wavelet) if save else devito.Buffer(2)
         self._p = p = devito.TimeFunction(
             name="p", grid=grid, time_order=2, space_order=8, save=kept
         )
@@ -105,7 +105,8 @@ class DevitoShot:
 
     def _apply(self, steps, blocks):
         began = time.perf_counter()
-        self._operator.apply(time_m=self._first, time_M=steps - 1, dt=self._dt, **blocks)
+        last = min(steps, self._steps - self._first) - 1
+        self._operator.apply(time_m=self._first, time_M=last, dt=self._dt, **blocks)
         return time.perf_counter() - began
 
 
@@ -143,7 +144,7 @@ class DevitoGradient(DevitoShot):
 
     def _back(self, steps, blocks):
         began = time.perf_counter()
-        self._adjoint.apply(time_m=1, time_M=steps - 1, dt=self._dt, **blocks)
+        self._adjoint.apply(time_m=1, time_M=min(steps, self._steps - 1) - 1, dt=self._dt, **blocks)
         return time.perf_counter() - began
 
 

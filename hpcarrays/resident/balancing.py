@@ -25,6 +25,7 @@ from hpcarrays.stencils.stencil import Stencil
 
 _UNEQUAL = 1.4  # times the slowest worker's speed; less may be noise
 _LONG_RUN = 2**34  # steps of Jacobi on a cell, for each thread; a device does a hundred times more
+_SMALLEST_BLOCK = 2**18  # cells; a smaller one waits more than it computes
 _TRIALS = (0.2, 0.8)  # seconds; the second confirms that workers are unequal
 _FRESH = 600.0  # seconds
 _ROOM = 64  # bytes for each cell of the largest block, which a worker must have
@@ -55,7 +56,8 @@ def blocks_for(
         return even
     when, known = _known.get(workers.cluster, (0.0, {}))
     stale = not known.keys() >= set(addresses) or time.monotonic() - when > _FRESH
-    if stale and work > _LONG_RUN * (100 * count if is_on_device(backend) else workers.threads):
+    long = work > _LONG_RUN * (100 * count if is_on_device(backend) else workers.threads)
+    if stale and long and math.prod(shape) >= count * _SMALLEST_BLOCK:
         note_speeds(workers, known := _measure(workers, backend))
     speeds = [known.get(address, 0.0) for address in addresses]
     if not 0 < _UNEQUAL * min(speeds) < max(speeds):

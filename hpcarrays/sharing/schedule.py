@@ -65,11 +65,11 @@ class Static(Schedule):
 
     def _rows(self, board: Board, lane: Lane, now: float) -> int:
         sizes = dict(zip(board.lanes, shared_out(board.rows, self.shares), strict=True))
-        if board.dealt < sum(map(bool, sizes.values())):
-            return 0 if lane.finished or lane.under_way else sizes[lane]
+        sharers = [each for each, size in sizes.items() if size and each.alive]
+        if waiting := [each for each in sharers if not (each.finished or each.under_way)]:
+            return sizes[lane] * (lane in waiting)
         # What a lost device left goes to the next that is idle, and has a share if any has.
-        others = any(size and each.alive for each, size in sizes.items())
-        return board.remaining * (not lane.under_way and bool(sizes[lane] or not others))
+        return board.remaining * (not lane.under_way and (lane in sharers or not sharers))
 
 
 @dataclass

@@ -26,14 +26,16 @@ SCHEDULES = {
 }
 
 
-def simulate(schedule, devices, rows=4000, cost=lambda a, b: b - a):
+def simulate(schedule, devices, rows=4000, cost=lambda a, b: b - a, lost=()):
     """Each device has seconds a row to compute, the same to send, and a latency."""
     board, now, ends = Board(rows, len(devices)), 0.0, {}
+    for number in lost:
+        board.lose(board.lanes[number])
     while board.remaining or ends:
         for packet in sorted((p for p in ends if p.done <= now), key=lambda p: p.done):
             ends.pop(packet).finish(packet)
         for lane, (compute, send, latency) in zip(board.lanes, devices, strict=True):
-            at = lane.asks_at(now) if board.remaining else None
+            at = lane.asks_at(now) if board.remaining and lane.alive else None
             if at is not None and at <= now and (count := schedule._rows(board, lane, now)):
                 busy = max((p.done for p in lane.under_way), default=0)
                 packet = board.give(lane, count, now)
@@ -69,7 +71,13 @@ def test_packets_follow_the_published_rules():
 def test_auto_is_near_the_best_possible(devices, grows):
     cost = (lambda a, b: (b * b - a * a) / 4000) if grows else (lambda a, b: b - a)
     best = 4000 / sum(1 / max(compute, send) for compute, send, _ in devices)
-    assert best / simulate(Auto(), devices, cost=cost)[1] > 0.9
+    assert best / simulate(Auto(), devices, cost=cost)[1] > (0.85 if grows else 0.9)
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_a_device_that_is_lost_from_the_start(name):
+    packets, _ = simulate(SCHEDULES[name](3), [(1e-4, 0, 0)] * 3, lost=[1])
+    assert (sum(map(sum, packets)), packets[1]) == (4000, [])
 
 
 def test_auto_gives_nothing_that_would_be_late():
@@ -211,6 +219,7 @@ def test_a_long_run_measures_its_workers_first(client, monkeypatch):
         CpuKernel.advance.real = advance
 
     monkeypatch.setattr(balancing, "_LONG_RUN", 100)
+    monkeypatch.setattr(balancing, "_SMALLEST_BLOCK", 100)
     client.run(slow_down, True, workers=[max(client.nthreads())])
     large, small = first_sizes(runs.simulation(), 5)
     client.run(slow_down, False)

@@ -2,7 +2,7 @@
 
 Those in `stored/` are never made again: a new format gets a new folder beside them. Format 1's came
 from `survey(folder)` on one thread, stopped by an error once the second shot had its checkpoint of
-step 40.
+step 40. Its `image` came from `migration(folder, every=1)`, stopped by an error in the second shot.
 """
 
 import json
@@ -14,7 +14,7 @@ import pytest
 import runs
 import waves
 import xarray as xr
-from hpcarrays.solvers.acoustic import Ricker, Shot, Solver, shooting
+from hpcarrays.solvers.acoustic import Ricker, Shot, Solver, reversing, shooting
 
 import hpcarrays as ha
 
@@ -32,6 +32,16 @@ def survey(folder, absorb=2, backend="auto", **options):
     checkpoint = ha.Checkpoint(folder / "checkpoint", 40)
     snapshots = ha.Snapshots(folder / "wavefields", 30)
     return solver.forward(VP, SHOTS, checkpoint=checkpoint, snapshots=snapshots, **options)
+
+
+def migration(folder, every=None):
+    values = np.arange(2 * 3 * 36).reshape(2, 3, 36) * 5 % 13 - 6.0
+    live = ("shot", "receiver"), [[True, True, False], [True] * 3]
+    data = xr.DataArray(values, {"time": np.arange(36) / 256, "live": live}, (*live[0], "time"))
+    solver = Solver(Ricker(20, 0.0625), dt=0.002, order=4, absorb=2, backend="numpy")
+    return solver.migrate(
+        VP, SHOTS, data, checkpoint=ha.Checkpoint(folder / "image", every), chunks=9
+    )
 
 
 def assert_close(found, wanted):
@@ -81,3 +91,12 @@ def test_what_is_written_as_format_1_has_its_record(tmp_path):
 
     survey(tmp_path)
     assert record(tmp_path) == record(STORED / "format-1")
+
+
+def test_a_migration_goes_on(folder, tmp_path, monkeypatch):
+    wanted, shots, run = migration(tmp_path), [], reversing._Reversal.run
+    monkeypatch.setattr(
+        reversing._Reversal, "run", lambda r: (shots.append(r._gather.number), run(r))[1]
+    )
+    np.testing.assert_allclose(migration(folder), wanted, atol=1e-5 * float(abs(wanted).max()))
+    assert shots == [1]
