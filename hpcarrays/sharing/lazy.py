@@ -82,7 +82,7 @@ class _Reader:
 
     def key(self, part: Part) -> Key:
         array = self._array
-        key: Key = (f"part-{self._name}", *part.box.start, *part.box.stop)  # type: ignore[assignment]
+        key: Key = (f"part-{self._name}", *part.box.start, *part.box.stop)
         if key in self._layer:
             return key
         if self._partition:

@@ -85,12 +85,13 @@ def merge(buffers: Sequence[Buffer], window: tuple[int, int], started: str, note
     processes = events["worker"].map(process_of).to_numpy(int)
     for column in ("begin", "end"):
         events[column] = correct(processes, events[column].to_numpy())
-    inside = (events["begin"] < length - 1) & (events["end"] >= 0)
-    events = events[inside].assign(begin=lambda kept: kept["begin"].clip(lower=0))
+    events = events[events["end"] >= 0].assign(begin=lambda kept: kept["begin"].clip(lower=0))
     least = events["begin"] + ~events["kind"].isin(INSTANTS)
-    events["end"] = np.maximum(events["end"].clip(upper=length), least)
+    events["end"] = np.maximum(events["end"], least)
     if early := _pair_up(events, dataclasses.replace(record, events=events).messages()):
         notes.append(f"A clock jumped, so {early:,} receives were moved to after their sends.")
+    # On a clock that is a little off, the last events may seem to come after the end.
+    length = int(events["end"].to_numpy().max(initial=length))
     return Record(in_order(events), members, length, started, notes)
 
 

@@ -91,11 +91,11 @@ def logging_kernel(folder, dies=False):
 
     def kernel(a, b, box):
         rows, mine = box[0], list(folder.glob(f"{os.getpid()}-*"))
-        if (
-            dies
-            and (mine or dies == "at once")
-            and os.getpid() == int((folder / "victim").read_text())
-        ):
+        if dies and os.getpid() != int((folder / "victim").read_text()):
+            while not (folder / "died").exists():
+                time.sleep(0.01)
+        elif dies and (mine or dies == "at once"):
+            (folder / "died").touch()
             os._exit(1)
         time.sleep(0.003 * len(a))
         (folder / f"{os.getpid()}-{rows.start}-{rows.stop}-{time.monotonic_ns()}").touch()
@@ -157,7 +157,7 @@ def test_what_all_read_is_sent_once_and_the_rest_under_the_kernel(monkeypatch):
         sent.append(len(part))
         if len(sent) == 5:
             fourth.set()
-        time.sleep(0.05)
+        time.sleep(0.3)
         return upload(device, part)
 
     def kernel(a, b, box):
@@ -198,7 +198,7 @@ def test_a_schedules_speeds_size_resident_blocks(client):
     slow = client.run(os.getpid)[min(client.nthreads())]
 
     def kernel(a, b):
-        time.sleep(len(a) * (0.04 if os.getpid() == slow else 0.01))
+        time.sleep(len(a) * (0.25 if os.getpid() == slow else 0.03))
         return a @ b
 
     simulation = runs.simulation()
