@@ -1,11 +1,15 @@
-"""`parallel_for` as a Dask graph. Chunks are cut where they are, so only what is read moves."""
+"""`parallel_for` as a Dask graph. Chunks are cut where they are, so only what is read moves.
+
+Left alone, Dask would steal a task that cuts a chunk, and move all of the chunk. So tasks are
+pinned, as the halo layer's are.
+"""
 
 from __future__ import annotations
 
 import functools
 import uuid
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -16,10 +20,36 @@ from dask.typing import Key
 from hpcarrays.errors import BadValueError
 from hpcarrays.graph.arrays import from_layer
 from hpcarrays.graph.rounds import MAX_TASKS
+from hpcarrays.graph.tasks import Call, address_of
+from hpcarrays.graph.workers import Workers
 from hpcarrays.layout.box import Box
 from hpcarrays.layout.partition import Index, Partition
 from hpcarrays.sharing.kernels import Kernel
 from hpcarrays.sharing.reading import Input, Part, cut, join, slices_of
+
+Layer = dict[Any, Any]
+
+
+class Chunks(NamedTuple):
+    """Those of a Dask array: what stands for each in a task, and the worker that has it."""
+
+    partition: Partition
+    source: Callable[[Index], Any]
+    homes: Mapping[Index, Hashable]
+
+    def pieces(self, part: Part, name: str, layer: Layer) -> tuple[list[Box], list[Any]]:
+        """What `join` needs for the part. The tasks that cut chunks are added to `layer`."""
+        boxes, sources = [], []
+        for index, box in part.sources(self.partition):
+            source, whole = self.source(index), self.partition.box(index)
+            if box != whole:
+                key: Any = (f"cut-{name}", *box.start, *box.stop)
+                home = address_of(self.homes[index])
+                call = Call(cut, whole, box, worker=home, homed=[source.key], urgent=True)
+                layer[key], source = Task(key, call, source), TaskRef(key)
+            boxes.append(box)
+            sources.append(source)
+        return boxes, sources
 
 
 def lazily(kernel: Kernel, inputs: Sequence[Input], partition: Partition) -> da.Array:
@@ -29,69 +59,64 @@ def lazily(kernel: Kernel, inputs: Sequence[Input], partition: Partition) -> da.
     run = functools.partial(kernel, kind)
     if kind not in kernel.versions:
         run, meta = functools.partial(kernel.through, next(iter(kernel.versions))), np.empty(0)
-    token, layer = uuid.uuid4().hex, dict[Key, Any]()
+    arrays = [each.array for each in inputs if isinstance(each.array, da.Array)]
+    workers, size = Workers.current(), 2 * sum(array.nbytes for array in arrays)
+
+    def homes_of(array: da.Array, blocks: Partition) -> Mapping[Index, Hashable]:
+        return workers.homes(array.dask, blocks, [1] * len(blocks.chunks), size)
+
+    homes = homes_of(arrays[0], partition) if arrays else dict.fromkeys(partition)
+    token, layer = uuid.uuid4().hex, Layer()
     name = f"{kernel.name}-{token}"
-    readers = [_Reader(each.array, f"{token}-{n}", layer) for n, each in enumerate(inputs)]
+    readers = [_Reader(each, f"{token}-{n}", layer, homes_of) for n, each in enumerate(inputs)]
     for index in partition:
-        box = partition.box(index)
-        parts = (reader.key(each.part(box)) for reader, each in zip(readers, inputs, strict=True))
-        layer[name, *index] = Task(
-            (name, *index), functools.partial(run, box), *map(TaskRef, parts)
-        )
+        box, home = partition.box(index), address_of(homes[index])
+        parts = (TaskRef(reader.key(box, home)) for reader in readers)
+        layer[name, *index] = Task((name, *index), Call(_run, run, box, worker=home), *parts)
         if len(layer) > MAX_TASKS:
             raise BadValueError(
                 f"These chunks and patterns are past the limit of {MAX_TASKS:,} tasks in one "
                 "graph. Use larger chunks."
             )
-    arrays = [each.array for each in inputs if isinstance(each.array, da.Array)]
     meta = meta_from_array(meta, len(partition.chunks), kernel.dtype)
     return from_layer(layer, name, arrays, partition.chunks, meta)
 
 
-def part_from_memory(array: Any, part: Part) -> Any:
+def views_for(array: Any, part: Part) -> tuple[list[Box], list[Any]]:
+    """What `join` needs for a part of an array in memory."""
     boxes = [box for _, box in part.sources(Partition.whole(array.shape))]
-    return join(part, boxes, *(array[slices_of(box)] for box in boxes))
+    return boxes, [array[slices_of(box)] for box in boxes]
 
 
-def part_from_chunks(
-    part: Part,
-    partition: Partition,
-    chunk: Callable[[Index], TaskRef],
-    name: str,
-    layer: dict[Key, Any],
-) -> tuple[Any, ...]:
-    """A function that gives the part, and its arguments. Tasks that cut chunks join `layer`."""
-    boxes, sources = [], []
-    for index, box in part.sources(partition):
-        source, whole = chunk(index), partition.box(index)
-        if box != whole:
-            key: Any = (f"cut-{name}", *box.start, *box.stop)
-            layer[key] = Task(key, functools.partial(cut, whole=whole, box=box), source)
-            source = TaskRef(key)
-        boxes.append(box)
-        sources.append(source)
-    return functools.partial(join, part, boxes), *sources
+def _run(run: Callable[..., Any], box: Box, *parts: Any) -> Any:
+    return run(box, *parts)
 
 
 class _Reader:
-    """A part that several chunks read is put together once."""
+    """A part that several chunks read is put together once on each worker."""
 
-    def __init__(self, array: Any, name: str, layer: dict[Key, Any]) -> None:
-        self._array, self._name, self._layer = array, name, layer
-        self._partition = Partition(array.chunks) if isinstance(array, da.Array) else None
-
-    def key(self, part: Part) -> Key:
-        array = self._array
-        key: Key = (f"part-{self._name}", *part.box.start, *part.box.stop)
-        if key in self._layer:
-            return key
-        if self._partition:
-            call = part_from_chunks(
-                part, self._partition, lambda i: TaskRef((array.name, *i)), self._name, self._layer
+    def __init__(self, given: Input, name: str, layer: Layer, homes_of: Any) -> None:
+        self._input, self._name, self._layer, array = given, name, layer, given.array
+        self._keys: dict[tuple[Box, str | None], Key] = {}
+        self._chunks = None
+        if isinstance(array, da.Array):
+            blocks = Partition(array.chunks)
+            self._chunks = Chunks(
+                blocks, lambda i: TaskRef((array.name, *i)), homes_of(array, blocks)
             )
+
+    def key(self, box: Box, home: str | None) -> Key:
+        part, chunks, array = self._input.part(box), self._chunks, self._input.array
+        if (part.box, home) in self._keys:
+            return self._keys[part.box, home]
+        key = self._keys[part.box, home] = f"part-{self._name}", len(self._keys)
+        homed: list[Any] = []
+        if chunks:
+            boxes, sources = chunks.pieces(part, self._name, self._layer)
+            read = (index for index, _ in part.sources(chunks.partition))
+            homed = [(array.name, *index) for index in read if chunks.homes[index] == home]
         else:
-            boxes: list[Box] = [box for _, box in part.sources(Partition.whole(array.shape))]
-            views = (DataNode(None, array[slices_of(box)]) for box in boxes)
-            call = functools.partial(join, part, boxes), *views
-        self._layer[key] = Task(key, *call)
+            boxes, views = views_for(array, part)
+            sources = [DataNode(None, view) for view in views]
+        self._layer[key] = Task(key, Call(join, part, boxes, worker=home, homed=homed), *sources)
         return key

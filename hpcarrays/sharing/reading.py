@@ -146,7 +146,7 @@ def shown(box: Box) -> str:
     return f"[{', '.join(f'{start}:{stop}' for start, stop in box.spans)}]"
 
 
-def cut(chunk: Any, whole: Box, box: Box) -> Any:
+def cut(whole: Box, box: Box, chunk: Any) -> Any:
     """Some cells of the chunk that holds `whole`. They don't keep the rest of it alive."""
     return Piece(whole, chunk).copy(box).data
 

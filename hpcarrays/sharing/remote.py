@@ -15,7 +15,7 @@ from typing import Any
 
 import dask.array as da
 from dask.task_spec import Task
-from distributed import Client, KilledWorker, Worker, futures_of, get_worker, secede
+from distributed import Client, KilledWorker, Worker, futures_of, get_worker, secede, wait
 
 from hpcarrays.errors import BadValueError, WorkerLostError
 from hpcarrays.graph.workers import Workers
@@ -24,8 +24,8 @@ from hpcarrays.layout.partition import Partition
 from hpcarrays.resident.teams.cluster import ClusterTeam
 from hpcarrays.sharing.board import Timing
 from hpcarrays.sharing.kernels import Kernel, Outcome, kind_of, upload
-from hpcarrays.sharing.lazy import part_from_chunks, part_from_memory
-from hpcarrays.sharing.reading import Input, Part
+from hpcarrays.sharing.lazy import Chunks, Layer, views_for
+from hpcarrays.sharing.reading import Input, Part, join
 from hpcarrays.sharing.sending import Sender
 
 _ROLL_CALL = 0.5  # seconds
@@ -56,7 +56,7 @@ class RemoteDevices:
         self.names: Sequence[str] = [f"worker {titles[at]} ({device})" for at, device in pairs]
         self._threads = [found[at]["nthreads"] if kind_of(d) == "cpu" else 1 for at, d in pairs]
         self._senders = [Sender(inputs, whole) for _ in pairs]
-        self._chunks: dict[int, dict[Any, Any]] = {}
+        self._chunks: dict[int, Chunks] = {}
         self._token, self._numbers = uuid.uuid4().hex, itertools.count()
         self._lost, self._called, self._stopped = set[int](), 0.0, threading.Event()
 
@@ -65,7 +65,11 @@ class RemoteDevices:
         for number, each in enumerate(self._inputs):
             if isinstance(each.array, da.Array):
                 futures = futures_of(self._client.persist(each.array))
-                self._chunks[number] = {future.key[1:]: future for future in futures}
+                wait(futures)
+                held, chunks = self._client.who_has(futures), {f.key[1:]: f for f in futures}
+                homes = {index: min(held[f.key], default=None) for index, f in chunks.items()}
+                partition = Partition(each.array.chunks)
+                self._chunks[number] = Chunks(partition, chunks.__getitem__, homes)
 
     def run(self, device: int, span: Span) -> tuple[dict[Span, Any], Timing]:
         address, name, box = (
@@ -104,39 +108,35 @@ class RemoteDevices:
         return Task(key, operator.itemgetter(0), result)
 
     def _send(self, device: int, wanted: Sequence[tuple[int, Part]]) -> list[Any]:
-        """What is in this process goes straight to the worker."""
         address, name = self.addresses[device], self.devices[device]
-        mine = [each for each in wanted if each[0] not in self._chunks]
-        parts = [part_from_memory(self._inputs[number].array, part) for number, part in mine]
-        try:
-            options = {"workers": [address], "hash": False, "direct": True, "timeout": 2}
-            there = dict(
-                zip(mine, self._client.scatter(parts, **options) if mine else (), strict=True)
-            )
-        except OSError as error:
-            raise self._failure(device, error) from None
-        for number, part in (each for each in wanted if each not in there):
-            layer, partition = dict[Any, Any](), Partition(self._inputs[number].array.chunks)
-            token = f"{self._token}-{next(self._numbers)}"
-            function, *sources = part_from_chunks(
-                part, partition, self._chunks[number].__getitem__, token, layer
-            )
-            cuts = dict(
-                zip(
-                    layer,
-                    self._client.get(layer, list(layer), sync=False) if layer else (),
-                    strict=True,
-                )
-            )
-            sources = [cuts.get(source.key, source) for source in sources]
-            there[number, part] = self._submit(address, function, *sources)
+        lazy = [each for each in wanted if each[0] in self._chunks]
+        there = {each: self._from_chunks(address, *each) for each in lazy}
+        there |= self._from_here(device, [each for each in wanted if each not in there])
         if name != "cpu":
-            there = {
-                each: self._submit(address, upload, name, part) for each, part in there.items()
-            }
-        for each in (each for each in wanted if each not in mine):
+            there = {each: self._submit(address, upload, name, there[each]) for each in there}
+        for each in lazy:
             self._await(device, there[each])
         return [there[each] for each in wanted]
+
+    def _from_chunks(self, address: str, number: int, part: Part) -> Any:
+        cuts, name = Layer(), f"{self._token}-{next(self._numbers)}"
+        boxes, sources = self._chunks[number].pieces(part, name, cuts)
+        if cuts:
+            cuts = dict(zip(cuts, self._client.get(cuts, list(cuts), sync=False), strict=True))
+        sources = [cuts.get(source.key, source) for source in sources]
+        return self._submit(address, functools.partial(join, part, boxes), *sources)
+
+    def _from_here(self, device: int, wanted: Sequence[tuple[int, Part]]) -> dict[Any, Any]:
+        """They go straight to the worker, and not through the scheduler."""
+        parts = []
+        for number, part in wanted:
+            boxes, views = views_for(self._inputs[number].array, part)
+            parts.append(join(part, boxes, *views))
+        options = {"workers": [self.addresses[device]], "hash": False, "direct": True, "timeout": 2}
+        try:
+            return dict(zip(wanted, parts and self._client.scatter(parts, **options), strict=True))
+        except OSError as error:
+            raise self._failure(device, error) from None
 
     def _submit(self, address: str, function: Callable[..., Any], *args: Any) -> Any:
         key = f"{self._kernel.name}-{self._token}-{next(self._numbers)}"

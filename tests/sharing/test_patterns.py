@@ -94,16 +94,13 @@ def test_only_the_parts_move_between_workers(client):
             client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values()
         )
 
-    a = np.random.default_rng(0).random((2000, 500))
-    halves = [
-        client.scatter(h, workers=[w])
-        for h, w in zip(np.split(a, 2), client.nthreads(), strict=True)
-    ]
-    lazy = da.concatenate([da.from_delayed(h, (1000, 500), float) for h in halves])
-    before, near = moved(), access.Neighborhood({0: (1, 0)})
-    got = ha.parallel_for(lambda p: p[1:] - p[:-1], (lazy, near)).sum().compute()
-    assert got == pytest.approx((a[-1] - a[0]).sum())
-    assert moved() - before < 3 * a[0].nbytes
+    lazy = da.random.default_rng(0).random((2000, 500), chunks=(500, 500))
+    a, near = lazy.compute(scheduler="sync"), access.Neighborhood({0: (1, 0)})
+    for _ in range(3):
+        before = moved()
+        got = ha.parallel_for(lambda p: p[1:] - p[:-1], (lazy, near)).sum().compute()
+        assert got == pytest.approx((a[-1] - a[0]).sum())
+        assert a[0].nbytes <= moved() - before < 2 * a[0].nbytes
 
 
 def test_labels_defaults_and_no_inputs():
