@@ -84,7 +84,7 @@ class Case:
     def in_numpy(self):
         room = self.grid.grow(((MARGIN, MARGIN),) * len(self.shape))
         arrays, heard = {name: np.zeros(room.shape) for name in self.fields}, []
-        for name, (box, values) in self.fields.items():
+        for name, (box, values, _) in self.fields.items():
             arrays[name][box.within(room)] = self.start.get(name, values)
 
         class Cells:
