@@ -10,9 +10,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from hpcarrays.cli.options import option, parse_assignment
-from hpcarrays.cluster import tracing
-from hpcarrays.cluster.allocation import launched_ranks
-from hpcarrays.cluster.connect import address_setting, connect
 from hpcarrays.cluster.slurm import Request, parse_time
 from hpcarrays.tracing.trace import check_files, files_of
 
@@ -27,6 +24,10 @@ def on_cluster(command: _Command) -> _Command:
     """It runs in this process, unless an option, a setting or a launcher asks for workers."""
 
     def run(cluster: dict[str, Any], **options: Any) -> None:
+        from hpcarrays.cluster import tracing
+        from hpcarrays.cluster.allocation import launched_ranks
+        from hpcarrays.cluster.connect import address_setting, connect
+
         # A plain `srun` looks like a launcher of one rank, and must work without the mpi extra.
         launched = launched_ranks() > (0 if importlib.util.find_spec("mpi4py") else 1)
         if trace := cluster.pop("trace"):

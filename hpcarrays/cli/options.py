@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import typer
 
 from hpcarrays.errors import BadValueError
-from hpcarrays.layout.boundary import Fixed
 
 
 def option(text: str, *names: str, panel: str | None = None) -> Any:
     """`text` says the default, where that helps."""
     return typer.Option(*names, help=text, rich_help_panel=panel, show_default=False)
+
+
+def given(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that have a value."""
+    return {key: value for key, value in flags.items() if value is not None and value != []}
 
 
 def parse_number(text: str) -> int | float | None:
@@ -69,6 +73,8 @@ def parse_boundaries(
 
 
 def _parse_rules(text: str) -> Any:
+    from hpcarrays.layout.boundary import Fixed
+
     rules: list[Any] = []
     for part in map(str.strip, text.split(",")):
         number, frame = parse_number(part), re.fullmatch(r"fixed:(\d{1,18})", part.lower())

@@ -11,7 +11,6 @@ import typer
 
 from hpcarrays.cli.groups import own_command, with_slurm_options
 from hpcarrays.cluster import slurm
-from hpcarrays.cluster.tracing import VARIABLE
 from hpcarrays.errors import BadValueError, MissingFileError
 from hpcarrays.io.writing import check_target, replacing
 from hpcarrays.layout.axes import whole_number
@@ -45,6 +44,8 @@ def submit(
     trace: Annotated[Path | None, typer.Option(help="Keep a trace: .json or .prv.")] = None,
 ) -> None:
     """Run a script or a solver on Slurm's nodes, with a worker on each task."""
+    from hpcarrays.cluster.tracing import VARIABLE
+
     if trace:
         check_files(trace, overwrite)
         variables = (*request.variables, (VARIABLE, str(trace.absolute())))

@@ -12,8 +12,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dask.utils import parse_timedelta
-
 from hpcarrays.errors import (
     OUT_OF_TIME,
     BadValueError,
@@ -134,6 +132,8 @@ class Job:
 
 def parse_time(text: str, option: str) -> int:
     """Seconds, from any of Slurm's forms, in which a lone number is minutes, or as in 90m."""
+    from dask.utils import parse_timedelta
+
     text = text.strip().lower()
     if found := re.fullmatch(r"(?:(\d{1,9})-)?(\d{1,9}(?::\d{1,9}){0,2})", text):
         parts = list(map(int, found[2].split(":")))

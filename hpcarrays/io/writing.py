@@ -11,8 +11,6 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dask.utils import format_bytes
-
 from hpcarrays.errors import BadValueError, ExistingFileError, HpcArraysError, StorageError
 
 if TYPE_CHECKING:
@@ -65,6 +63,8 @@ def replacing(path: Path, overwrite: bool) -> Iterator[Path]:
 
 def write_dataset(dataset: xr.Dataset, path: Path, overwrite: bool) -> None:
     """Compute `dataset` into a NetCDF file or a Zarr store, chunk by chunk."""
+    from dask.utils import format_bytes
+
     # The input's packing and chunk settings need not suit the new values, or the new format.
     dataset = dataset.drop_encoding()
     for name in dataset.coords:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from hpcarrays.cli.groups import on_cluster
-from hpcarrays.cli.options import option
+from hpcarrays.cli.options import given, option
 
 _Text = str | None
 _Texts = list[str] | None
@@ -197,7 +197,7 @@ def migrate(
     ] = None,
 ) -> None:
     """Make an image from shot gathers, by reverse-time migration."""
-    flags = {key: value for key, value in locals().items() if value is not None and value != []}
+    flags = given(locals())
     from .migrating import run_migration
 
     run_migration(flags)

@@ -12,9 +12,10 @@ import numpy as np
 import xarray as xr
 from scipy import ndimage
 
+from hpcarrays.cli.outputs import check_outputs, print_written
 from hpcarrays.cli.stores import parse_stores
 from hpcarrays.errors import BadValueError
-from hpcarrays.io.writing import DATA_SUFFIXES, PICTURE_SUFFIXES, check_target, write_dataset
+from hpcarrays.io.writing import write_dataset
 
 from .flags import OF_THE_SOLVER, described, model_of, wavelet_of
 from .gathers import open_gathers
@@ -38,13 +39,8 @@ def run_migration(values: Mapping[str, Any]) -> None:
     if "model" in values and "data" not in values:
         raise BadValueError("Name the gathers too, as in hpcarrays migrate vp.sgy shots.sgy.")
     began, values = time.perf_counter(), values if "model" in values else {**_EXAMPLE, **values}
-    output, plot, overwrite = values.get("output"), values.get("plot"), "overwrite" in values
     inputs = [values[key] for key in ("model", "data", "wavelet") if key in values]
-    for path, suffixes in ((output, DATA_SUFFIXES), (plot, PICTURE_SUFFIXES)):
-        if path:
-            check_target(path, suffixes, overwrite)
-    if output and any(output.resolve().is_relative_to(path.resolve()) for path in inputs):
-        raise BadValueError(f"--output {output} would replace an input. Choose another name.")
+    output, plot, overwrite = check_outputs(values, inputs=inputs)
     kept = parse_stores((values.get("checkpoint"), None), (None, None), 1, [*inputs, output, plot])
     memory = parse_memory(values.get("memory"))
 
@@ -78,8 +74,7 @@ def run_migration(values: Mapping[str, Any]) -> None:
             f"end, with {effort.forward_steps / steps:.2g} forward run(s) a shot; "
             f"{time.perf_counter() - began:.3g} s in all"
         )
-    written = [str(path) for path in (output, plot, values.get("checkpoint")) if path]
-    print(f"Wrote {', '.join(written)}" if written else "Nothing was kept: see --output and --plot")
+    print_written(output, plot, values.get("checkpoint"))
 
 
 def _inputs(values: Mapping[str, Any]) -> tuple[Medium, xr.Dataset]:

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from hpcarrays.cli.outputs import check_outputs, print_written
 from hpcarrays.cli.stores import parse_stores
-from hpcarrays.errors import BadValueError
-from hpcarrays.io.writing import PICTURE_SUFFIXES, check_target
+from hpcarrays.io.writing import PICTURE_SUFFIXES
 
 from . import pictures
 from .flags import OF_THE_SOLVER, described, model_of, wavelet_of
@@ -32,16 +32,9 @@ _TAIL = 1.15  # periods that are recorded after the echo
 
 def run_job(values: Mapping[str, Any]) -> None:
     began, get = time.perf_counter(), values.get
-    output, plot, overwrite = get("output"), get("plot"), get("overwrite", False)
-    for path, suffixes in (
-        (output, GATHER_SUFFIXES),
-        (plot, (*PICTURE_SUFFIXES, pictures.ANIMATED)),
-    ):
-        if path:
-            check_target(path, suffixes, overwrite)
     inputs = [path for path in (get("model"), get("wavelet")) if path]
-    if output and any(output.resolve().is_relative_to(path.resolve()) for path in inputs):
-        raise BadValueError(f"--output {output} would replace an input. Choose another name.")
+    drawn = (*PICTURE_SUFFIXES, pictures.ANIMATED)
+    output, plot, overwrite = check_outputs(values, GATHER_SUFFIXES, drawn, inputs)
     medium = parse_medium(model_of(values))
     settings = settings_of(_solver(values, medium))
     chunks = per_axis(get("chunks"), "--chunks")
@@ -69,8 +62,7 @@ def run_job(values: Mapping[str, Any]) -> None:
             f"{rate:.3g} GCell/s over {effort.seconds:.3g} s of computing, {effort.backend} back "
             f"end; {time.perf_counter() - began:.3g} s in all"
         )
-    written = [str(path) for path in (output, plot, get("snapshots"), get("checkpoint")) if path]
-    print(f"Wrote {', '.join(written)}" if written else "Nothing was kept: see --output and --plot")
+    print_written(output, plot, get("snapshots"), get("checkpoint"))
 
 
 def _solver(values: Mapping[str, Any], medium: Medium) -> Solver:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from hpcarrays.cli.groups import on_cluster
-from hpcarrays.cli.options import option
+from hpcarrays.cli.options import given, option
 
 _Text = str | None
 _Real = float | None
@@ -82,7 +82,7 @@ def poisson(
     ] = False,
 ) -> None:
     """Solve −∇·(k∇u) = f by conjugate gradients, with multigrid."""
-    flags = {key: value for key, value in locals().items() if value is not None and value != []}
+    flags = given(locals())
     from .running import run_job
 
     run_job(flags)

@@ -19,8 +19,6 @@ from hpcarrays.resident.simulation import Simulation
 from ..catalog import STENCILS
 from ..catalog.starts import default_dtype
 
-NAMES = (*STENCILS, "poisson", "wave")
-
 _USUAL_SIZES = {1: 2**24, 2: 4096, 3: 256}
 _LONGEST_PERIODS = {1: 2**16, 2: 256, 3: 48}
 _SHORTEST_PERIOD = 4

@@ -8,23 +8,24 @@ import typer
 
 from hpcarrays.cli.groups import with_slurm_options
 from hpcarrays.cli.options import option, parse_sizes
-from hpcarrays.cluster.allocation import launched_ranks
 from hpcarrays.cluster.slurm import Request, parse_time
 from hpcarrays.errors import BadValueError, DeadlineError, UnavailableError
 from hpcarrays.layout.axes import whole_number
 
-from . import cases, launching
+from ..catalog.names import NAMES
+from . import launching
 from .study import MODES, Point, Settings, Study, blocks_for
 
 _Text = str | None
 _Count = int | None
+_CASES = (*NAMES, "poisson", "wave")
 _MOST_WORKERS = 2**16
 
 
 @with_slurm_options
 def scale(
     request: Request,
-    case: Annotated[str, typer.Argument(help=f"One of {', '.join(cases.NAMES)}.")] = "2d4",
+    case: Annotated[str, typer.Argument(help=f"One of {', '.join(_CASES)}.")] = "2d4",
     workers: Annotated[str, option("The counts to measure: 1,2.")] = "1,2",
     mode: Annotated[str, option("strong, weak or both.")] = "both",
     shape: Annotated[_Text, option("Of the grid; in weak scaling, of each worker's.")] = None,
@@ -41,13 +42,16 @@ def scale(
     trace: Annotated[bool, option("Trace one more run of each point.", "--trace")] = False,
 ) -> None:
     """Measure strong and weak scaling. Run it again to fill what is missing."""
+    from hpcarrays.cluster.allocation import launched_ranks
+
+    from . import cases
     from .report import report
 
     if launched_ranks():
         raise BadValueError(
             "scale starts its own workers. Run it alone, with --launcher mpi or slurm."
         )
-    case, mode = _one_of(case, cases.NAMES, "The case"), _one_of(mode, (*MODES, "both"), "--mode")
+    case, mode = _one_of(case, _CASES, "The case"), _one_of(mode, (*MODES, "both"), "--mode")
     launcher = _one_of(launcher, ("local", "mpi", "slurm"), "--launcher")
     usual = cases.usual_shape(case)
     sizes = parse_sizes(shape, "--shape", len(usual)) if shape else usual

@@ -13,8 +13,9 @@ import numpy as np
 from dask.utils import parse_bytes, parse_timedelta
 
 from hpcarrays.cli.options import parse_sizes
+from hpcarrays.cli.outputs import check_outputs
 from hpcarrays.errors import BadValueError
-from hpcarrays.io.writing import PICTURE_SUFFIXES, check_target, replacing
+from hpcarrays.io.writing import replacing
 from hpcarrays.layout.axes import whole_number
 
 from ..catalog import STENCILS
@@ -41,10 +42,7 @@ class Prediction(NamedTuple):
 
 
 def predict(what: str, flags: Mapping[str, Any]) -> None:
-    output, plot, overwrite = flags["output"], flags["plot"], flags["overwrite"]
-    for path, suffixes in ((output, (".csv",)), (plot, PICTURE_SUFFIXES)):
-        if path:
-            check_target(path, suffixes, overwrite)
+    output, plot, overwrite = check_outputs(flags, [".csv"])
     study = None if what.lower() in STENCILS else Study(Path(what))
     if (case := study.settings.case if study else what.lower()) not in STENCILS:
         raise BadValueError(f"{what} is a study of {case}, and the model is of stencils only.")

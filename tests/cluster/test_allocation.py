@@ -103,7 +103,7 @@ def test_importing_the_package_imports_no_gpu_library(tmp_path):
                 if name.partition(".")[0] in ("cuda", "dask_cuda", "numba", "pyopencl", "mpi4py"):
                     print(name)
         sys.meta_path.insert(0, Spy)
-        import hpcarrays
+        from hpcarrays import *
         print("cupy" in sys.modules)
     """
     assert scripts.run(tmp_path, source) == "False\n"

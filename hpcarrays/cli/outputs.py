@@ -1,0 +1,31 @@
+"""A command's files: refusing them before the work, and naming them after it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from hpcarrays.errors import BadValueError
+from hpcarrays.io.writing import DATA_SUFFIXES, PICTURE_SUFFIXES, check_target
+
+
+def check_outputs(
+    flags: Mapping[str, Any],
+    data: Collection[str] = DATA_SUFFIXES,
+    pictures: Collection[str] = PICTURE_SUFFIXES,
+    inputs: Sequence[Path] = (),
+) -> tuple[Path | None, Path | None, bool]:
+    """--output, --plot and --overwrite. `data` and `pictures` are the suffixes that they take."""
+    output, plot, overwrite = flags.get("output"), flags.get("plot"), bool(flags.get("overwrite"))
+    for path, suffixes in ((output, data), (plot, pictures)):
+        if path:
+            check_target(path, suffixes, overwrite)
+    if output and any(output.resolve().is_relative_to(path.resolve()) for path in inputs):
+        raise BadValueError(f"--output {output} would replace an input. Choose another name.")
+    return output, plot, overwrite
+
+
+def print_written(*paths: Path | None, what: str = "") -> None:
+    written = ", ".join(str(path) for path in paths if path)
+    print(f"Wrote {what}{written}" if written else "Nothing was kept: see --output and --plot")
