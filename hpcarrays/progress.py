@@ -5,8 +5,11 @@ from __future__ import annotations
 import contextlib
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
+
+_SPANS_KEPT = 2**14  # more kernels than end while another one runs
 
 
 class Report(NamedTuple):
@@ -14,6 +17,31 @@ class Report(NamedTuple):
     cell_steps: int
     began: float
     ended: float
+
+
+class Tally:
+    """The sum of reports that come as their kernels end. `seconds` are those in which any ran.
+
+    >>> tally = Tally()
+    >>> for began, ended in [(1, 2), (5, 6), (0, 10), (12, 13)]:
+    ...     tally.add(Report("cpu", 100, began, ended))
+    >>> tally.cell_steps, tally.seconds
+    (400, 11.0)
+    """
+
+    def __init__(self) -> None:
+        self.cell_steps, self.seconds, self.backend = 0, 0.0, "no"
+        self._spans: deque[tuple[float, float]] = deque(maxlen=_SPANS_KEPT)
+
+    def add(self, report: Report) -> None:
+        began, ended, counted = report.began, report.ended, 0.0
+        while self._spans and self._spans[-1][1] >= began:
+            first, last = self._spans.pop()
+            began, ended, counted = min(began, first), max(ended, last), counted + last - first
+        self._spans.append((began, ended))
+        self.seconds += ended - began - counted
+        self.cell_steps += report.cell_steps
+        self.backend = report.backend
 
 
 Listener = Callable[[Report], None]

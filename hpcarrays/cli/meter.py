@@ -9,32 +9,12 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from hpcarrays.graph.workers import Workers
-from hpcarrays.progress import Report, bar, listen
+from hpcarrays.progress import Report, Tally, bar, listen
 
 _POLL = 1.0  # seconds
 
 
-class Meter:
-    """Counts cells times steps, and the seconds in which some kernel was running."""
-
-    def __init__(self) -> None:
-        self.cell_steps = 0
-        self.backend = "no"
-        self._spans: list[tuple[float, float]] = []
-
-    @property
-    def seconds(self) -> float:
-        total = reached = 0.0
-        for began, ended in sorted(self._spans):
-            total += max(ended - max(began, reached), 0)
-            reached = max(reached, ended)
-        return total
-
-    def add(self, report: Report) -> None:
-        self.cell_steps += report.cell_steps
-        self.backend = report.backend
-        self._spans.append((report.began, report.ended))
-
+class Meter(Tally):
     def watching(self, title: str, total: int) -> AbstractContextManager[None]:
         if (workers := Workers.current()).local:
             return self._watching_here(title, total)

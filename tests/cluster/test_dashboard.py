@@ -18,7 +18,9 @@ from hpcarrays.solvers import poisson
 from hpcarrays.solvers.catalog import STENCILS
 
 import hpcarrays as ha
+from hpcarrays import progress
 from hpcarrays.cluster.dashboard import summarise
+from hpcarrays.resident.teams.gauges import Panel
 
 
 @pytest.fixture(scope="module")
@@ -137,3 +139,13 @@ def test_of_many_blocks_those_that_wait_least_and_most_are_shown():
     (run,) = summarise(panels)["runs"]
     assert [each["rank"] for each in run["blocks"]] == [*range(16), *range(2032, 2048)]
     assert (run["count"], run["done"]) == (2048, pytest.approx(0.25))
+
+
+def test_a_long_kernel_counts_in_full_beside_short_ones():
+    with contextlib.closing(Panel()) as panel, progress.working("cpu", 1):
+        began = time.perf_counter()
+        time.sleep(0.05)
+        with progress.working("cpu", 1):
+            passed = time.perf_counter() - began
+    assert panel.lazy["cell_steps"] == 2
+    assert panel.lazy["seconds"] >= passed

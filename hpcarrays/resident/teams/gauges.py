@@ -8,7 +8,7 @@ from collections import deque
 from typing import Any
 
 from hpcarrays.backends.space import Space
-from hpcarrays.progress import Report, listen
+from hpcarrays.progress import Report, Tally, listen
 from hpcarrays.resident.teams.team import Outline
 from hpcarrays.resident.transports.link import Channel, Link, Messages
 
@@ -92,9 +92,8 @@ class Panel:
     """A worker's gauges, and the total of its lazy kernels. Dask calls it for each heartbeat."""
 
     def __init__(self) -> None:
-        self._lock, self._reached = threading.Lock(), 0.0
+        self._lock, self._tally = threading.Lock(), Tally()
         self._gauges: list[Gauge] = []
-        self.lazy = {"cell_steps": 0.0, "seconds": 0.0, "backend": "no"}
         self.close = listen(self._add)
 
     def show(self, gauge: Gauge) -> None:
@@ -105,14 +104,14 @@ class Panel:
     def __call__(self, worker: object) -> dict[str, Any]:
         return {"blocks": [gauge.reading() for gauge in self._gauges], "lazy": self.lazy}
 
-    def _add(self, report: Report) -> None:
-        """Kernels that run side by side count their time once."""
+    @property
+    def lazy(self) -> dict[str, Any]:
         with self._lock:
-            before: Any = self.lazy
-            busy = max(report.ended - max(report.began, self._reached), 0)
-            self._reached = max(self._reached, report.ended)
-            self.lazy = {
-                "cell_steps": before["cell_steps"] + report.cell_steps,
-                "seconds": before["seconds"] + busy,
-                "backend": report.backend,
-            }
+            tally = self._tally
+            # A float, since a heartbeat's integers end at 64 bits.
+            work = float(tally.cell_steps)
+            return {"cell_steps": work, "seconds": tally.seconds, "backend": tally.backend}
+
+    def _add(self, report: Report) -> None:
+        with self._lock:
+            self._tally.add(report)
