@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import signal
 import sys
 import warnings
@@ -33,6 +34,9 @@ def main() -> None:
     for entry in metadata.entry_points(group="hpcarrays.commands"):
         command = entry.load()
         app.command(entry.name, context_settings=vars(command).get("context_settings"))(command)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # In a locale that lacks × or −, printing a result would end the run before it is written.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     # A job that is ended from outside clears up as it does after Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import difflib
 import re
 import tomllib
+import warnings
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hpcarrays.cli.options import parse_assignment, parse_number
+from hpcarrays.cli.options import given, parse_assignment, parse_number
 from hpcarrays.errors import BadTypeError, BadValueError, MissingFileError, StorageError
 from hpcarrays.io.reading import open_grid
 
@@ -22,33 +23,34 @@ _LONGEST_TEXT = 2**26  # bytes
 
 def gather_values(flags: Mapping[str, Any]) -> dict[str, Any]:
     """Those that are set. A flag goes before the job file, whose paths start at its folder."""
-    given = {key: value for key, value in flags.items() if value is not None and value != []}
-    path = given.get("model")
+    typed = given(flags)
+    path = typed.get("model")
     if not path or path.suffix.lower() != ".toml":
-        return given
+        return typed
     try:
         table = tomllib.loads(_read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         hint = " Put a path with backslashes in single quotes." * ("\\" in str(error))
         raise BadValueError(f"{path} is not TOML: {error}.{hint}") from None
+    if not table:
+        raise BadValueError(f"{path} sets nothing. Give it a model, as in model = 'vp.sgy'.")
     values = known_keys(table, [*flags, "shots"], str(path))
     for key in values.keys() & {*_PATHS, *_SWITCHES}:
-        if not isinstance(values[key], str if key in _PATHS else bool):
+        if not isinstance(values[key], str if key in _PATHS else bool) or values[key] == "":
             wanted = "a path in quotes" if key in _PATHS else "true or false"
             raise BadTypeError(f"In {path}, {key} is {values[key]!r}. Give {wanted}.")
         if key in _PATHS:
             values[key] = path.parent / Path(values[key]).expanduser()
-    del given["model"]
-    if "source" in given:
+    del typed["model"]
+    if "source" in typed:
         values.pop("shots", None)
-    if "shots" in values and "receivers" in given:
+    if "shots" in values and "receivers" in typed:
         values["receivers_for_all"] = True
     # Either says what the source emits.
-    for key in ("wavelet",) * ("frequency" in given) + ("frequency", "delay") * (
-        "wavelet" in given
-    ):
-        values.pop(key, None)
-    return values | given
+    for flag, key in (("frequency", "wavelet"), ("wavelet", "frequency"), ("wavelet", "delay")):
+        if flag in typed:
+            values.pop(key, None)
+    return values | typed
 
 
 def known_keys(table: Any, keys: Collection[str], where: str) -> dict[str, Any]:
@@ -118,6 +120,12 @@ def read_wavelet(path: Path) -> Any:
         if not row or (not rows and None in row[:1]):
             if re.search(r"(?i)(?<![a-z])([mµu]s(ec)?|(milli|micro)seconds?)\b", text) and not rows:
                 raise BadValueError(f"{path} says {text.strip()!r}. Give its times in seconds.")
+            if len(row) == 2 and row[1] is not None:
+                warnings.warn(
+                    f"Line {line} of {path}, {text[:60]!r}, is left out as a title. If it is a "
+                    "sample, mend its time. If not, start it with #.",
+                    stacklevel=1,
+                )
             continue  # An empty row, or a title.
         if len(row) != 2 or None in row:
             raise BadValueError(
@@ -125,7 +133,9 @@ def read_wavelet(path: Path) -> Any:
                 "each line, with decimal points."
             )
         rows.append(row)
-    times, values = np.array(rows, float).reshape(-1, 2).T
+    if not rows:
+        raise BadValueError(f"{path} has no line with a time in seconds and a value.")
+    times, values = np.array(rows, float).T
     return xr.DataArray(values, {"time": times})
 
 

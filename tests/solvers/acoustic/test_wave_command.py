@@ -123,12 +123,30 @@ def test_wavelets_as_text(tmp_path, text):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("0,0;1,5\n", "decimal points"), ("1\n2\n", "Line 1"), ("t (ms),w\n0,1\n4,2", "in seconds")],
+    [
+        ("0,0;1,5\n", "decimal points"),
+        ("1\n2\n", "Line 1"),
+        ("t (ms),w\n0,1\n4,2", "in seconds"),
+        ("time,value\n", "w.csv has no line with"),
+    ],
 )
 def test_wavelets_that_could_be_misread(tmp_path, text, message):
     (tmp_path / "w.csv").write_text(text)
     with pytest.raises(ha.HpcArraysError, match=message):
         read_wavelet(tmp_path / "w.csv")
+
+
+def test_a_first_sample_without_its_time_is_not_dropped_silently(tmp_path):
+    (tmp_path / "w.csv").write_text("time,value\nn/a,5\n0.1,1\n0.2,2\n")
+    with pytest.warns(UserWarning, match="Line 2 .* left out as a title"):
+        read_wavelet(tmp_path / "w.csv")
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "latin-1"])
+def test_the_output_needs_no_unicode_locale(command, monkeypatch, encoding):
+    monkeypatch.setenv("PYTHONIOENCODING", encoding)
+    assert "z 30 × 10 m" in command("wave", "vp.nc", "--dry-run").stdout
+    assert "∇" in command("--help").stdout
 
 
 @pytest.mark.parametrize(
@@ -149,6 +167,8 @@ def test_wavelets_that_could_be_misread(tmp_path, text, message):
         ("job.toml", "frequncy = 3", "Is it frequency?"),
         ("job.toml", "duration = 1,5", "line 1"),
         ("job.toml", "order = '8'", "whole number"),
+        ("job.toml", "", "job.toml sets nothing"),
+        ("job.toml", "output = ''", "a path in quotes"),
         ("job.toml", "model = 3", "a path in quotes"),
         ("job.toml", "[shots]\nsource = 'x=1'", "double brackets"),
     ],
