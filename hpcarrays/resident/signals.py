@@ -25,6 +25,12 @@ class Trap:
 
     caught = 0
 
+    def __enter__(self) -> None:
+        self.arm()
+
+    def __exit__(self, *_: object) -> None:
+        self.disarm()
+
     def arm(self) -> None:
         _listening.append(self)
         if threading.current_thread() is threading.main_thread():

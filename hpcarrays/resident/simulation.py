@@ -136,11 +136,7 @@ class Simulation:
         goal = _parse_goal(step, tol, check_every)
         self._refuse_below(goal, self.step)
         name, trap = self._given.problem.update.program.name, Trap() if self._checkpoint else None
-        with contextlib.ExitStack() as stack:
-            show = stack.enter_context(bar(name, goal.step, self.step, progress))
-            if trap:
-                trap.arm()
-                stack.callback(trap.disarm)
+        with bar(name, goal.step, self.step, progress) as show, trap or contextlib.nullcontext():
             try:
                 persevere(
                     lambda team: self._attempt(team, goal, trap, show), lambda: self._saved().step

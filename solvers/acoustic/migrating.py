@@ -24,12 +24,12 @@ from .medium import Medium, parse_medium
 from .observed import parse_observed
 from .pictures import draw_image
 from .plan import make_plan
-from .quantities import positive_number
+from .quantities import parse_memory, positive_number
 from .scheme import longest_step
 from .settings import Settings
 from .shots import Shot
 from .solver import Solver, settings_of
-from .stacking import parse_memory, stack
+from .stacking import stack
 from .wavelets import Ricker
 
 _EXAMPLE = {"smooth": 40.0, "subtract": True, "laplacian": True}

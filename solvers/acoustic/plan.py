@@ -5,13 +5,16 @@ from __future__ import annotations
 import dataclasses
 import math
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from dask.utils import format_bytes
 
+from hpcarrays.backends.choice import check_backend
 from hpcarrays.errors import BadValueError, TooLargeError
+from hpcarrays.graph.workers import Workers
 from hpcarrays.layout.partition import Partition
 from hpcarrays.resident.blocks import parse_blocks
 
@@ -69,6 +72,15 @@ class Plan:
     @property
     def gather_shape(self) -> tuple[int, int, int]:
         return len(self.shots), max(len(firing.receivers) for firing in self.firings), self.samples
+
+    def backend_on(self, workers: Workers) -> str:
+        vp = self.medium.vp.data
+        return check_backend(self.backend, [getattr(vp, "_meta", vp)], workers.have_gpus)
+
+    def title(self, work: str, shots: Sequence[int]) -> str:
+        """For the dashboard and traces, which count from 1."""
+        numbers = f"{shots[0] + 1:,}" + f" to {shots[-1] + 1:,}" * (len(shots) > 1)
+        return f"{work}, shot {numbers} of {len(self.shots):,}"
 
 
 def make_plan(

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 import numpy as np
+from dask.utils import parse_bytes
 
 from hpcarrays.errors import BadTypeError, BadValueError
 
@@ -22,6 +23,22 @@ def positive_number(value: Any, what: str, unit: str) -> float:
     if (number := real_number(value, what, unit)) <= 0:
         raise BadValueError(f"{what} must be more than 0 {unit}, not {number:g}.")
     return number
+
+
+def parse_memory(memory: Any) -> float | None:
+    if memory is None:
+        return None
+    advice = "Give bytes, or text such as '2GB'."
+    if isinstance(memory, bool) or not isinstance(memory, str | int | float | np.number):
+        raise BadTypeError(f"memory is {memory!r}. {advice}")
+    try:
+        size = parse_bytes(memory if isinstance(memory, str) else float(memory))
+        # Dask would take a lone unit for one of it.
+        if size >= 0 and any(map(str.isdigit, str(memory))):
+            return float(size)
+    except (ValueError, OverflowError):
+        pass
+    raise BadValueError(f"memory is {memory!r}. {advice}")
 
 
 def even_step(values: Any, what: str) -> float:

@@ -89,6 +89,11 @@ def extended(grid: Grid, blocks: Partition) -> Partition:
     return Partition(tuple(map(tuple, chunks)))
 
 
+def side_by_side(count: int, blocks: Partition) -> Partition:
+    """Shots that run together are a batch, to which the model broadcasts."""
+    return Partition(((1,) * count, *blocks.chunks))
+
+
 def shot_bytes(grid: Grid) -> int:
     """Roughly: three fields with their margins, the layers' fields, and the model."""
     cells, itemsize = math.prod(grid.shape), np.dtype(grid.dtype).itemsize

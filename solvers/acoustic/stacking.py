@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from dask.utils import format_bytes, parse_bytes
+from dask.utils import format_bytes
 
-from hpcarrays.backends.choice import check_backend
 from hpcarrays.backends.space import Space
-from hpcarrays.errors import BadTypeError, BadValueError, TooLargeError
+from hpcarrays.errors import BadValueError, TooLargeError
 from hpcarrays.graph.rounds import steps_setting
 from hpcarrays.layout.box import Box
 from hpcarrays.layout.partition import Partition
@@ -32,8 +31,9 @@ from .ledger import Ledger
 from .medium import on_host
 from .observed import Observed
 from .plan import Plan
+from .quantities import parse_memory
 from .reversing import Gather, Reversing
-from .sharing import extended, share_out, shot_bytes, spare_memory
+from .sharing import extended, share_out, shot_bytes, side_by_side, spare_memory
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -67,8 +67,7 @@ def stack(
     with contextlib.ExitStack() as exits:
         if checkpoint:
             total.resume(exits.enter_context(open_checkpoint(checkpoint, *total.identity())))
-            total.trap.arm()
-            exits.callback(total.trap.disarm)
+            exits.enter_context(total.trap)
         steps = len(plan.shots) * plan.steps, total.done * plan.steps
         show = exits.enter_context(bar("imaging", *steps, progress))
         persevere(lambda team: total.attempt(team, show), lambda: total.done * plan.steps)
@@ -79,22 +78,6 @@ def stack(
         plan.medium.labelled(values, "gradient" if subtracts else "image"),
         total.effort,
     )
-
-
-def parse_memory(memory: Any) -> float | None:
-    if memory is None:
-        return None
-    advice = "Give bytes, or text such as '2GB'."
-    if isinstance(memory, bool) or not isinstance(memory, str | int | float | np.number):
-        raise BadTypeError(f"memory is {memory!r}. {advice}")
-    try:
-        size = parse_bytes(memory if isinstance(memory, str) else float(memory))
-        # Dask would take a lone unit for one of it.
-        if size >= 0 and any(map(str.isdigit, str(memory))):
-            return float(size)
-    except (ValueError, OverflowError):
-        pass
-    raise BadValueError(f"memory is {memory!r}. {advice}")
 
 
 def _check(plan: Plan, observed: Observed) -> None:
@@ -119,12 +102,8 @@ class _Stack:
     def __init__(
         self, plan: Plan, observed: Observed, subtracts: bool, memory: float | None
     ) -> None:
-        self._plan, self._observed, self._subtracts, self._memory = (
-            plan,
-            observed,
-            subtracts,
-            memory,
-        )
+        self._plan, self._observed = plan, observed
+        self._subtracts, self._memory = subtracts, memory
         self._saving: Saving | None = None
         self.image, self.misfit, self.done = np.zeros(plan.grid.nodes), 0.0, 0
         self.trap, self.effort = Trap(), Effort()
@@ -152,8 +131,7 @@ class _Stack:
 
     def attempt(self, team: Team, show: Callable[[int], None]) -> None:
         plan, workers, grid = self._plan, team.workers, self._plan.grid
-        model = plan.medium.vp.data[None]
-        backend = check_backend(plan.backend, [getattr(model, "_meta", model)], workers.have_gpus)
+        model, backend = plan.medium.vp.data[None], plan.backend_on(workers)
         size, field = 2 * shot_bytes(grid), math.prod(grid.shape) * np.dtype(grid.dtype).itemsize
         fair = recomputing.least_memory(
             plan.steps, recomputing.Sizes(field, 3 * field), _FAIR_SWEEPS
@@ -163,7 +141,7 @@ class _Stack:
         while left := len(plan.shots) - self.done:
             self._stop_if(self.trap.caught)
             count, blocks = share_out(plan, left, workers, backend, size, fair, bound)
-            batch = Partition(((1,) * count, *blocks.chunks))
+            batch = side_by_side(count, blocks)
             sharing = -(-len(batch) // max(len(workers.memory), 1))
             free = max(spare - size * sharing / len(blocks), spare / 8)
             memory = free if self._memory is None else self._memory
@@ -196,8 +174,7 @@ class _Stack:
         show: Callable[[int], None],
     ) -> None:
         plan, count, before = self._plan, len(program.gathers), self.done
-        numbers = f"shot {before + 1:,}" + f" to {before + count:,}" * (count > 1)
-        title = f"imaging, {numbers} of {len(plan.shots):,}"
+        title = plan.title("imaging", range(before, before + count))
         outline = Outline(title, 2 * count * math.prod(plan.grid.shape), 0, plan.steps)
         job = Job(
             program,

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from hpcarrays.backends.choice import check_backend
 from hpcarrays.graph.rounds import steps_setting
 from hpcarrays.layout.box import Box
 from hpcarrays.layout.partition import Partition
@@ -25,7 +24,7 @@ from hpcarrays.resident.teams.team import Job, Outline, Placed, Team
 from .labelling import as_gathers
 from .ledger import Ledger
 from .plan import Plan
-from .sharing import extended, share_out, shot_bytes
+from .sharing import extended, share_out, shot_bytes, side_by_side
 from .shooting import Assignment, Shooting
 from .sinc import resample
 from .wavefields import Film, Filming, open_film
@@ -71,8 +70,7 @@ def run_survey(
         films = [stack.enter_context(open_film(filming, plan, digest)) for filming in filmings]
         show = stack.enter_context(bar("waves", len(plan.shots) * plan.steps, done, progress))
         if survey.trap:
-            survey.trap.arm()
-            stack.callback(survey.trap.disarm)
+            stack.enter_context(survey.trap)
         persevere(lambda team: survey.attempt(team, films, show), survey.steps_done)
     return as_gathers(plan, survey.pressure), survey.effort
 
@@ -90,16 +88,14 @@ class _Survey:
         return finished * self._plan.steps + sum(map(self.ledger.step, self._left))
 
     def attempt(self, team: Team, films: Sequence[Film], show: Callable[[int], None]) -> None:
-        plan, vp = self._plan, self._plan.medium.vp.data
-        backend = check_backend(plan.backend, [getattr(vp, "_meta", vp)], team.workers.have_gpus)
+        plan, backend = self._plan, self._plan.backend_on(team.workers)
         for shot in [shot for shot in self._left if self.ledger.step(shot) == plan.steps]:
             self._finish(shot, self.ledger.traces(shot))
         models = [model[None] for model in self._models]
         size = len(models) * shot_bytes(plan.grid)
         while self._left:
             count, blocks = share_out(plan, len(self._left), team.workers, backend, size)
-            # Shots that run side by side are a batch, to which the model broadcasts.
-            models = team.place(models, Partition(((1,) * count, *blocks.chunks)))
+            models = team.place(models, side_by_side(count, blocks))
             self._run_some(team, self._left[:count], blocks, models, backend, films, show)
 
     def _run_some(
@@ -128,9 +124,8 @@ class _Survey:
             program = Shooting(
                 plan.grid, plan.steps, backend, partition, steps_setting(), assignments
             )
-            batch = Partition(((1,) * len(shots), *blocks.chunks))
-            numbers = f"shot {shots[0] + 1:,}" + f" to {shots[-1] + 1:,}" * (len(shots) > 1)
-            title, cells = f"waves, {numbers} of {len(plan.shots):,}", math.prod(plan.grid.shape)
+            batch = side_by_side(len(shots), blocks)
+            title, cells = plan.title("waves", shots), math.prod(plan.grid.shape)
             outline = Outline(title, len(shots) * cells, firsts[0], plan.steps)
             job = Job(
                 program, batch, backend, self.trap, lambda at: show(done + len(shots) * at), outline

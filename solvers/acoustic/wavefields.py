@@ -14,10 +14,9 @@ import numpy as np
 
 from hpcarrays.backends.pieces import Piece
 from hpcarrays.errors import BadValueError, ExistingFileError, UnavailableError
-from hpcarrays.io.writing import replacing
 from hpcarrays.layout.box import Box
 from hpcarrays.layout.partition import Partition
-from hpcarrays.resident.storage.folder import Claim, claimed, writing
+from hpcarrays.resident.storage.folder import Claim, claimed, creating, is_vacant, writing
 from hpcarrays.resident.storage.parallel import Writer, chunk_shape
 
 from .plan import Plan
@@ -73,7 +72,7 @@ def open_film(filming: Filming, plan: Plan, survey: str) -> Iterator[Film]:
 def _is_there(path: Path, record: dict[str, Any]) -> bool:
     import zarr
 
-    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+    if is_vacant(path):
         return False
     try:
         group: Any = zarr.open_consolidated(path, mode="r", zarr_format=2)
@@ -112,10 +111,6 @@ def _create(filming: Filming, plan: Plan, frames: int, record: dict[str, Any]) -
         {"pressure": (list(coords), unwritten)}, coords, {_KEY: json.dumps(record)}
     )
     chunks = (1, 1, *chunk_shape(Partition.whole(window.shape), dtype.itemsize))
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if path.is_dir():
-            path.rmdir()
-    with replacing(path, False) as new:
+    with creating(path) as new:
         encoding = {"pressure": {"chunks": chunks}}
         dataset.to_zarr(new, zarr_format=2, consolidated=True, encoding=encoding, compute=False)

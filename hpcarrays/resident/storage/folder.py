@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hpcarrays.errors import BadTypeError, BadValueError, HpcArraysError, StorageError
+from hpcarrays.io.writing import replacing
 
 LOCK, OWNER = ".lock", ".owner"
 
@@ -82,6 +83,21 @@ def writing(path: Path) -> Iterator[None]:
             f"{path} could not be written: {error.strerror or error}. What it held before is "
             "untouched. Make room or mend the folder, and run again."
         ) from error
+
+
+def is_vacant(path: Path) -> bool:
+    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+
+
+@contextlib.contextmanager
+def creating(path: Path) -> Iterator[Path]:
+    """Where to write a store that takes the vacant `path` once it is whole."""
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_dir():
+            path.rmdir()
+    with replacing(path, False) as new:
+        yield new
 
 
 def flush(path: Path) -> None:

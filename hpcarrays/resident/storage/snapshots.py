@@ -18,11 +18,17 @@ import numpy as np
 
 from hpcarrays.backends.pieces import Piece
 from hpcarrays.errors import BadTypeError, BadValueError, ExistingFileError, UnavailableError
-from hpcarrays.io.writing import replacing
 from hpcarrays.layout.axes import whole_number
 from hpcarrays.layout.partition import Partition
 from hpcarrays.resident.storage.checkpoint import Checkpoint
-from hpcarrays.resident.storage.folder import Claim, claimed, parse_path, writing
+from hpcarrays.resident.storage.folder import (
+    Claim,
+    claimed,
+    creating,
+    is_vacant,
+    parse_path,
+    writing,
+)
 from hpcarrays.resident.storage.identity import Identity, difference
 from hpcarrays.resident.storage.parallel import Writer, chunk_shape
 from hpcarrays.tracing.recording import span
@@ -102,7 +108,7 @@ def stored_steps(
     """The store's record and steps. It refuses all but this simulation's snapshots."""
     import zarr
 
-    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+    if is_vacant(path):
         return None
     try:
         group: Any = zarr.open_consolidated(path, mode="r", zarr_format=2)
@@ -161,11 +167,7 @@ def _create(path: Path, identity: Identity, partition: Partition, one: xr.Datase
     # As text, so that the dataset can be saved as NetCDF.
     empty.attrs[_KEY] = json.dumps(record)
     encoding = {n: {"chunks": (1, *chunk_shape(partition, one[n].dtype.itemsize))} for n in arrays}
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if path.is_dir():
-            path.rmdir()
-    with replacing(path, False) as new:
+    with creating(path) as new:
         try:
             empty.to_zarr(
                 new,
