@@ -4,9 +4,9 @@ import os
 
 import numpy as np
 import pytest
+from devices import open_or_skip
 
 import hpcarrays as ha
-from hpcarrays.backends.gpu.device import open_device
 from hpcarrays.backends.staged import cpu
 from hpcarrays.graph.workers import Workers
 from hpcarrays.layout.box import Box
@@ -143,11 +143,7 @@ class Case:
 @pytest.mark.parametrize("backend", ["cpu", "numpy", "opencl", "cuda"])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_schemes(monkeypatch, seed, backend):
-    if backend in ("opencl", "cuda"):
-        try:
-            open_device(backend)
-        except ha.HpcArraysError as error:
-            pytest.skip(str(error))
+    open_or_skip(backend)
     case = Case(seed)
     rng, ndim = case.rng, len(case.shape)
     plain = case.run(backend, [1] * ndim, 1, 1)

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from devices import open_or_skip
 from hpcarrays.solvers.poisson.axes import Axis, Coarsening
 
 import hpcarrays as ha
-from hpcarrays.backends.gpu.device import open_device
 from hpcarrays.backends.staged import cpu
 from hpcarrays.backends.staged.storage import Stored
 from hpcarrays.graph.workers import Workers
@@ -41,11 +41,7 @@ def times(matrices, array):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("shape", [(9, 77), (5, 2301), (6, 11, 130)], ids=str)
 def test_down_and_up_and_totals(monkeypatch, shape, dtype, backend):
-    if backend in ("opencl", "cuda"):
-        try:
-            open_device(backend)
-        except ha.HpcArraysError as error:
-            pytest.skip(str(error))
+    open_or_skip(backend)
     monkeypatch.setattr(cpu, "_WORK_PER_THREAD", 1)
     rng, grid, here = np.random.default_rng(len(shape)), Box.of_shape(shape), (0,) * len(shape)
     along = [coarsening(rng, size) for size in shape]

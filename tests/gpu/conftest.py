@@ -1,14 +1,9 @@
 import pytest
-
-import hpcarrays as ha
-from hpcarrays.backends.gpu.device import open_device
+from devices import open_or_skip
 
 
 @pytest.fixture(params=["opencl", "cuda"])
 def backend(request):
     """Each device back end that this machine has."""
-    try:
-        open_device(request.param)
-    except ha.HpcArraysError as error:
-        pytest.skip(str(error))
+    open_or_skip(request.param)
     return request.param

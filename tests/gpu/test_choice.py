@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from devices import open_or_skip
 from distributed import Client
 from hpcarrays.solvers.catalog import STENCILS
 
@@ -10,11 +11,7 @@ U = np.ones((9, 9), np.float32)
 
 
 def test_an_opencl_device_by_index_or_name():
-    pytest.importorskip("pyopencl")
-    try:
-        device = open_device("opencl:0")
-    except RuntimeError as error:
-        pytest.skip(str(error))
+    device = open_or_skip("opencl:0")
     assert open_device(f"opencl:{device.name[1:].lower()}") is device
     assert ha.iterate(STENCILS["2d4"], U, backend=f"OpenCL:{device.name}").sum().compute() == 81
     for choice in ("99", "abacus"):

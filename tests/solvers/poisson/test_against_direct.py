@@ -3,11 +3,9 @@
 import numpy as np
 import poisson_cases as cases
 import pytest
+from devices import open_or_skip
 from hpcarrays.solvers import poisson
 from scipy.sparse.linalg import LinearOperator, cg
-
-import hpcarrays as ha
-from hpcarrays.backends.gpu.device import open_device
 
 PRECONDITIONERS = ["multigrid", "jacobi", None]
 
@@ -65,11 +63,7 @@ def test_several_levels_on_several_blocks(shape, kinds, chunks, varying):
     ids=str,
 )
 def test_other_back_ends(backend, shape, kinds, options):
-    if backend != "numpy":
-        try:
-            open_device(backend)
-        except ha.HpcArraysError as error:
-            pytest.skip(str(error))
+    open_or_skip(backend)
     case = cases.random_case(2, shape, kinds, len(shape) == 2, len(shape) == 2, True)
     case.check(case.solve(backend=backend, **options))
 

@@ -1,0 +1,15 @@
+"""Skipping the tests of a device that this machine lacks."""
+
+import pytest
+
+import hpcarrays as ha
+from hpcarrays.backends.choice import is_on_device
+from hpcarrays.backends.gpu.device import open_device
+
+
+def open_or_skip(backend):
+    """None for a back end that needs no device."""
+    try:
+        return open_device(backend) if is_on_device(backend) else None
+    except ha.HpcArraysError as error:
+        pytest.skip(str(error))
