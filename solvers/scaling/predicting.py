@@ -15,14 +15,13 @@ from dask.utils import parse_bytes, parse_timedelta
 from hpcarrays.cli.options import parse_sizes
 from hpcarrays.cli.outputs import check_outputs
 from hpcarrays.errors import BadValueError
-from hpcarrays.io.writing import replacing
 from hpcarrays.layout.axes import whole_number
 
 from ..catalog import STENCILS
 from ..catalog.starts import default_dtype
 from . import published
 from .model import Machine, Model, powers_of_two
-from .report import COLOURS, efficiency, new_figure, print_table, summarise, write_csv
+from .report import COLOURS, efficiency, new_figure, print_table, save_figure, summarise, write_csv
 from .study import MODES, Point, Study, blocks_for
 
 _MOST_WORKERS = 2**20
@@ -168,5 +167,4 @@ def _draw(rows: Sequence[Prediction], title: str, path: Path, overwrite: bool) -
                 share.plot(workers, shares, style, color=COLOURS[mode])
     figure.legend(loc="outside lower center", ncols=2, fontsize="small", frameon=False)
     figure.set_figheight(5.4)
-    with replacing(path, overwrite) as new:
-        figure.savefig(new, dpi=110)
+    save_figure(figure, path, overwrite)

@@ -102,13 +102,14 @@ def write_csv(path: Path, rows: Sequence[Any], overwrite: bool = True) -> None:
 def new_figure(title: str, workers: Iterable[int], label: str) -> tuple[Any, Any, Any]:
     """With axes for the time and for the efficiency."""
     from matplotlib.figure import Figure
-    from matplotlib.ticker import FormatStrFormatter, NullLocator, PercentFormatter
+    from matplotlib.ticker import NullFormatter, NullLocator, PercentFormatter
 
     figure = Figure(figsize=(10, 4.4), layout="constrained")
     figure.suptitle(title)
     time, share = figure.subplots(1, 2)
     time.set(ylabel="seconds", yscale="log")
-    time.yaxis.set_major_formatter(FormatStrFormatter("%g"))
+    time.yaxis.set_major_formatter("{x:g}")
+    time.yaxis.set_minor_formatter(NullFormatter())
     share.set(ylabel="efficiency")
     share.yaxis.set_major_formatter(PercentFormatter(1))
     share.update_datalim([(1, 0), (1, 1.05)], updatex=False)
@@ -119,6 +120,18 @@ def new_figure(title: str, workers: Iterable[int], label: str) -> tuple[Any, Any
         axes.xaxis.set_minor_locator(NullLocator())
         axes.grid(alpha=0.3)
     return figure, time, share
+
+
+def save_figure(figure: Any, path: Path, overwrite: bool) -> None:
+    """The times get a few round labels, whether they span a tenth or many powers of ten."""
+    from matplotlib.ticker import LogLocator, MaxNLocator
+
+    low, high = (time := figure.axes[0]).get_ylim()
+    if high < 500 * low:
+        ticks = LogLocator(subs=(1, 2, 5)) if high > 10 * low else MaxNLocator(6, steps=(1, 2, 5))
+        time.yaxis.set_major_locator(ticks)
+    with replacing(path, overwrite) as new:
+        figure.savefig(new, dpi=110)
 
 
 def _draw(study: Study, rows: Sequence[Row]) -> None:
@@ -139,8 +152,7 @@ def _draw(study: Study, rows: Sequence[Row]) -> None:
         )
         share.fill_between(workers, *ends, **spread)
     time.legend()
-    with replacing(study.folder / "scaling.png", True) as new:
-        figure.savefig(new, dpi=110)
+    save_figure(figure, study.folder / "scaling.png", True)
 
 
 def _shape(run: Run) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import scripts
 from hpcarrays.solvers.scaling import cases, measure
-from hpcarrays.solvers.scaling.report import summarise
+from hpcarrays.solvers.scaling.report import new_figure, save_figure, summarise
 from hpcarrays.solvers.scaling.study import Point, Settings, Study, blocks_for
 
 import hpcarrays as ha
@@ -121,3 +121,15 @@ def test_a_stored_study_opens_and_a_later_format_is_refused(tmp_path):
     (copy / "study.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(ha.HpcArraysError, match="Upgrade"):
         Study(copy)
+
+
+@pytest.mark.parametrize("seconds", [(1, 1.1), (0.9, 2.3), (0.1, 0.8), (0.01, 3), (1e-3, 900)])
+def test_the_times_get_a_few_plain_labels(tmp_path, seconds):
+    figure, axes, _ = new_figure("", [1, 2], "workers")
+    axes.plot([1, 2], seconds)
+    save_figure(figure, tmp_path / "times.png", False)
+    (low, high), labels = axes.get_ylim(), axes.get_yticklabels(which="both")
+    shown = [each for each in labels if each.get_text() and low <= each.get_position()[1] <= high]
+    assert 3 <= len(shown) <= 9
+    for each in shown:
+        assert float(each.get_text()) == pytest.approx(each.get_position()[1])
