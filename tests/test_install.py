@@ -30,6 +30,10 @@ def test_the_main_job_runs_once_installed(source, tmp_path):
     run(uv, "venv", "--quiet", "--python", sys.executable, "env", cwd=tmp_path)
     run(uv, "pip", "install", "--quiet", "--python", "env", requirement, cwd=tmp_path)
 
+    (installed,) = tmp_path.glob("env/lib/*/site-packages/hpcarrays")
+    assert (installed / "py.typed").exists()
+    assert (installed / "solvers" / "py.typed").exists()
+
     (tmp_path / "solvers.py").write_text("raise SystemExit('shadowed')")
     run("env/bin/python", "-c", "from hpcarrays.solvers import catalog", cwd=tmp_path)
     printed = run("env/bin/hpcarrays", "stencil", "-o", "a.nc", "--plot", "a.png", cwd=tmp_path)
