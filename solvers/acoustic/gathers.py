@@ -15,10 +15,9 @@ from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.io.formats import as_path, find_format
 from hpcarrays.io.grid_options import parse_dims
 from hpcarrays.io.reading import choose_chunks, lazily, open_grid
-from hpcarrays.io.unit_names import parse_unit, stated_units
 from hpcarrays.io.writing import DATA_SUFFIXES, check_target, write_dataset
 
-from .units import in_metres
+from .units import in_metres, in_seconds
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -112,7 +111,7 @@ def open_gathers(
         chunks = dict(zip(array.dims, choose_chunks(array, array.dims[-2:]), strict=True))
         ds[key] = lazily(array, chunks).variable
     if step is not None and "time" in ds.dims:
-        start = _times(ds["time"], str(file))[0] if "time" in ds.coords else 0.0
+        start = in_seconds(ds["time"], f"{file}: time")[0] if "time" in ds.coords else 0.0
         ds = ds.assign_coords(time=start + np.arange(ds.sizes["time"]) * step)
     unwanted = [f"{r}_{a}" for r in ("source", "receiver") for a in {*"xyz"} - {*(axes or "xyz")}]
     return in_layout(ds.drop_vars(unwanted, errors="ignore"), str(file))
@@ -153,7 +152,7 @@ def in_layout(gathers: xr.Dataset | xr.DataArray, what: str) -> xr.Dataset:
 
     coords = {dim: xr.Variable(dim, np.arange(sizes[dim])) for dim in _DIMS[:2]}
     attrs = {**ds["time"].attrs, "units": "s"}
-    coords["time"] = xr.Variable("time", _times(ds["time"], what), attrs)
+    coords["time"] = xr.Variable("time", in_seconds(ds["time"], f"{what}: time"), attrs)
     placed = np.ones(pressure.shape[:2], bool)
     for axis in "xyz":
         pair = {f"source_{axis}": _DIMS[:1], f"receiver_{axis}": _DIMS[:2]}
@@ -173,16 +172,6 @@ def in_layout(gathers: xr.Dataset | xr.DataArray, what: str) -> xr.Dataset:
     labels = {name: label.variable.compute() for name, label in others.coords.items()}
     data = {name: array.variable for name, array in others.data_vars.items()}
     return xr.Dataset({"pressure": pressure, **data}, {**coords, **labels}, dict(ds.attrs))
-
-
-def _times(time: xr.DataArray, what: str) -> np.ndarray[Any, Any]:
-    values, text = time.to_numpy(), stated_units(time.attrs)
-    if values.dtype.kind == "m":
-        return np.asarray(values / np.timedelta64(1, "s"))
-    unit = parse_unit(text or "s")
-    if values.dtype.kind not in "iuf" or unit is None or (unit.length, unit.time) != (0, 1):
-        raise BadValueError(f"{what}: time is in {text or values.dtype}. Give it in seconds.")
-    return values.astype(np.float64) * float(unit.scale)
 
 
 def _seconds(sample: Any) -> float:

@@ -160,3 +160,13 @@ def _samples(vp: xr.DataArray) -> Iterator[Any]:
     yield np.concatenate(samples)
     for box in parts:
         yield vp.variable[box].to_numpy()
+
+
+def in_seconds(time: xr.DataArray, what: str) -> np.ndarray[Any, Any]:
+    values, text = time.to_numpy(), stated_units(time.attrs)
+    if values.dtype.kind == "m":
+        return np.asarray(values / np.timedelta64(1, "s"))
+    unit = parse_unit(text or "s")
+    if values.dtype.kind not in "iuf" or unit is None or (unit.length, unit.time) != (0, 1):
+        raise BadValueError(f"{what} is in {text or values.dtype}. Give it in seconds.")
+    return values.astype(np.float64) * float(unit.scale)

@@ -10,10 +10,10 @@ import numpy as np
 
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.io.labels import is_labelled
-from hpcarrays.io.unit_names import parse_unit, stated_units
 
 from .quantities import even_step, positive_number, real_number
 from .sinc import resample, spread
+from .units import in_seconds
 
 BANDWIDTH = 2.5
 """A wavelet's highest frequency over its strongest. Ricker's has 3.3% of its amplitude there."""
@@ -108,7 +108,8 @@ def _parse_samples(wavelet: Any) -> Sampled:
         )
     if wavelet.dtype.kind not in "iuf":
         raise BadTypeError(f"The wavelet holds {wavelet.dtype}. Give real numbers.")
-    times, values = _seconds(wavelet["time"]), wavelet.to_numpy().astype(np.float64)
+    times = in_seconds(wavelet["time"], "The wavelet's time")
+    values = wavelet.to_numpy().astype(np.float64)
     if (step := even_step(times, "The wavelet's time")) < 0:
         times, values, step = times[::-1], values[::-1], -step
     if not np.isfinite(values).all():
@@ -120,14 +121,3 @@ def _parse_samples(wavelet: Any) -> Sampled:
     spectrum = np.abs(np.fft.rfft(values / np.abs(values).max(), size))
     highest = (np.flatnonzero(spectrum >= _FAINT * spectrum.max())[-1] + 0.5) / (size * step)
     return Sampled(values, float(times[0]), step, float(highest / BANDWIDTH))
-
-
-def _seconds(time: Any) -> Any:
-    if time.dtype.kind == "m":
-        return time.to_numpy() / np.timedelta64(1, "s")
-    unit = parse_unit(text := stated_units(time.attrs) or "s")
-    if time.dtype.kind not in "iuf" or unit is None or (unit.length, unit.time) != (0, 1):
-        raise BadValueError(
-            f"The wavelet's time holds {time.dtype} in {text!r}. Give numbers of seconds."
-        )
-    return time.to_numpy().astype(np.float64) * float(unit.scale)
