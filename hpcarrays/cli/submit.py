@@ -39,9 +39,11 @@ def submit(
     ] = None,
     requeues: Annotated[int, typer.Option(help="How often it may go on in another run.")] = 20,
     save: Annotated[Path | None, typer.Option(help="Keep the batch script here.")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace those files.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print it, and stop.")] = False,
-    trace: Annotated[Path | None, typer.Option(help="Keep a trace: .json or .prv.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace existing files.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the script, and stop.")] = False,
+    trace: Annotated[
+        Path | None, typer.Option(help="Keep a trace: .json, or .prv for Paraver.")
+    ] = None,
 ) -> None:
     """Run a script or a solver on Slurm's nodes, with a worker on each task."""
     from hpcarrays.cluster.tracing import VARIABLE

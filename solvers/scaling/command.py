@@ -110,7 +110,7 @@ def predict(
     what: Annotated[str, typer.Argument(help="A catalog stencil, or a study's folder.")] = "2d4",
     workers: Annotated[int, option("The most workers or GPUs: 2048.")] = 2048,
     shape: Annotated[_Text, option("By default the study's, or the published one.")] = None,
-    steps: Annotated[_Count, option("Likewise.", "--steps", "-n")] = None,
+    steps: Annotated[_Count, option("By default the study's, or 1000.", "--steps", "-n")] = None,
     rate: Annotated[_Text, option("One worker's GCell/s.")] = None,
     latency: Annotated[_Text, option("Of an exchange, as in 20us.")] = None,
     bandwidth: Annotated[_Text, option("Of each worker's link, as in 12GB/s.")] = None,
