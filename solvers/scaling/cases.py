@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -24,6 +24,7 @@ _LONGEST_PERIODS = {1: 2**16, 2: 256, 3: 48}
 _SHORTEST_PERIOD = 4
 _SPACING, _VELOCITY, _DT, _OFFSET = 10.0, 2000.0, 0.001, 8  # m, m/s, s and cells
 _FEWEST_WAVE_STEPS = 300
+_Around = AbstractContextManager[Any] | None
 
 
 class Timing(NamedTuple):
@@ -65,8 +66,11 @@ def check_size(case: str, shape: tuple[int, ...], steps: int | None) -> int | No
 
 def prepare(
     case: str, shape: tuple[int, ...], blocks: Partition, steps: Any
-) -> Callable[[], Timing]:
-    """`shape` is the study's, of which that of the `blocks` is a multiple."""
+) -> Callable[..., Timing]:
+    """`shape` is the study's, of which that of the `blocks` is a multiple.
+
+    A run may be given a context manager, to put around just the part that is timed.
+    """
     if case in STENCILS:
         return _stencil(case, _periods(shape), blocks, steps)
     return _poisson(blocks) if case == "poisson" else _wave(blocks, steps)
@@ -77,17 +81,17 @@ def _periods(shape: tuple[int, ...]) -> list[int]:
     return [next(n for n in range(min(size, most), 0, -1) if not size % n) for size in shape]
 
 
-def _stencil(name: str, periods: list[int], blocks: Partition, steps: int) -> Callable[[], Timing]:
+def _stencil(name: str, periods: list[int], blocks: Partition, steps: int) -> Callable[..., Timing]:
     """On a periodic grid, a random tile that is repeated stays so. NumPy advances just the tile."""
     stencil, noise = STENCILS[name], np.random.default_rng(0).random(periods)
     tile = (noise < 0.35 if name == "life" else noise).astype(default_dtype(stencil))
     small = iterate(stencil, tile, steps=steps, boundary="periodic", backend="numpy", chunks=-1)
     start, wanted = (_repeated(each, blocks) for each in (tile, small.compute()))
 
-    def run() -> Timing:
+    def run(around: _Around = None) -> Timing:
         simulation = Simulation(stencil, start, boundary="periodic", chunks=blocks.chunks)
         simulation.run_to(0, progress=False)  # The blocks are on their workers from here on.
-        seconds, result = _timed(functools.partial(simulation.run_to, steps, progress=False))
+        seconds, result = _timed(around, simulation.run_to, steps)
         (found,) = (array.data.astype(np.float32) for array in result.values())
         error = float(abs(found - wanted).max())
         return Timing(
@@ -105,7 +109,7 @@ def _repeated(tile: Any, blocks: Partition) -> Any:
     return da.map_blocks(block, chunks=blocks.chunks, meta=np.empty(0, tile.dtype))
 
 
-def _poisson(blocks: Partition) -> Callable[[], Timing]:
+def _poisson(blocks: Partition) -> Callable[..., Timing]:
     """A product of parabolas, for which the differences are exact."""
     import xarray as xr
 
@@ -126,15 +130,15 @@ def _poisson(blocks: Partition) -> Callable[[], Timing]:
     # Rounding leaves a residual that grows with the square of the size.
     rtol = max(1e-8, 1e-15 * max(blocks.shape) ** 2)
 
-    def run() -> Timing:
-        seconds, result = _timed(functools.partial(solver.solve, f, rtol=rtol, progress=False))
+    def run(around: _Around = None) -> Timing:
+        seconds, result = _timed(around, solver.solve, f, rtol=rtol)
         error = float(abs(result["u"] - exact).max().compute())
         return Timing(seconds, f.size * result.attrs["iterations"], error, 10 * rtol)
 
     return run
 
 
-def _wave(blocks: Partition, steps: int) -> Callable[[], Timing]:
+def _wave(blocks: Partition, steps: int) -> Callable[..., Timing]:
     """One shot in the middle of a uniform model, where the cuts meet, heard on every side."""
     import xarray as xr
     from scipy.special import hankel2
@@ -163,16 +167,18 @@ def _wave(blocks: Partition, steps: int) -> Callable[[], Timing]:
     exact = np.fft.irfft(np.append(0, green) * np.fft.rfft(wavelet(times)))[:steps]
     cells = math.prod(size + 2 * 12 for size in shape)
 
-    def run() -> Timing:
-        forward = functools.partial(solver.forward, vp, shot, chunks=blocks.chunks, progress=False)
-        seconds, result = _timed(forward)
+    def run(around: _Around = None) -> Timing:
+        seconds, result = _timed(around, solver.forward, vp, shot, chunks=blocks.chunks)
         error = np.linalg.norm(result["pressure"][0] - exact, axis=1).max() / np.linalg.norm(exact)
         return Timing(seconds, cells * steps, float(error), 0.01)
 
     return run
 
 
-def _timed(call: Callable[[], Any]) -> tuple[float, Any]:
-    began = time.perf_counter()
-    result = call()
-    return time.perf_counter() - began, result
+def _timed(
+    around: _Around, call: Callable[..., Any], *args: Any, **kwargs: Any
+) -> tuple[float, Any]:
+    with around or nullcontext():
+        began = time.perf_counter()
+        result = call(*args, **kwargs, progress=False)
+        return time.perf_counter() - began, result

@@ -33,8 +33,7 @@ def measure(study: Study, point: Point, repeats: int) -> None:
             seconds, work, error, _ = _checked(run())
             study.add(Run(*point, repeat, seconds=seconds, work=work, error=error, **shared))
         if path := study.missing_trace(point):
-            with trace(path):
-                run()
+            run(trace(path))
 
 
 def _checked(timing: Timing) -> Timing:

@@ -85,6 +85,8 @@ def report(study: Study) -> None:
         ),
     )
     print(f"Wrote runs.csv, summary.csv and scaling.png in {study.folder}")
+    if study.traced:
+        print(f"The traces are in {study.folder / 'traces'}: see hpcarrays report")
 
 
 def print_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -48,6 +48,9 @@ def test_under_mpiexec(tmp_path):
     assert (row["shape"], row["transport"]) == ("360x60", "mpi")
     events = ha.Trace.open(tmp_path / "study" / "traces" / "weak-3.json").to_dataframe()
     assert events.groupby("worker")["cells"].sum().tolist() == [120 * 60 * 40] * 3
+    # Neither the set-up, which is a run of its own, nor the check of the answer is in the trace.
+    assert (events["kind"] == "run").sum() == 3
+    assert not events["name"].str.contains("max").any()
 
 
 CASES = [
