@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 import tempfile
+import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -74,8 +75,10 @@ def write_dataset(dataset: xr.Dataset, path: Path, overwrite: bool) -> None:
             if variable.chunks:
                 sizes = {dim: max(*sizes, 1) for dim, sizes in variable.chunksizes.items()}
                 dataset[name] = variable.chunk(sizes)
-        with replacing(path, overwrite) as new:
-            dataset.to_zarr(new, consolidated=False)
+        with replacing(path, overwrite) as new, warnings.catch_warnings():
+            # xarray warns whoever opens a store without such metadata, and Zarr whoever writes it.
+            warnings.filterwarnings("ignore", "Consolidated metadata")
+            dataset.to_zarr(new, consolidated=True)
         return
 
     free = shutil.disk_usage(path.resolve().parent).free

@@ -34,6 +34,12 @@ def test_the_main_job_leaves_a_result_and_a_picture(command, tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {"heat.nc", "heat.png"}
 
 
+@pytest.mark.filterwarnings("error")
+def test_zarr_is_written_and_opened_without_a_warning(command, tmp_path):
+    assert "Warning" not in command("stencil", "--shape", 8, "-n", 1, "-o", "u.zarr").stderr
+    assert xr.open_zarr(tmp_path / "u.zarr")["u"].shape == (8, 8)
+
+
 def test_the_published_start(command, tmp_path):
     command("stencil", "2D4", "--shape", "4x5", "--chunks", "2", "-n", "0", "-o", "u.zarr")
     expected = [[1] * 5, [3, 0, 0, 0, 4], [3, 0, 0, 0, 4], [2] * 5]
