@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dask.utils import format_bytes
 
-from hpcarrays.errors import BadValueError
+from hpcarrays.errors import BadValueError, HpcArraysError
 
 from .job import parse_headers, per_axis, read_wavelet
 from .layered import layered_model
@@ -40,10 +41,22 @@ def model_of(values: Mapping[str, Any]) -> Any:
         given[key] = per_axis(given[key], f"--{key}")
     options = {key.removeprefix("file_"): value for key, value in given.items()}
     options["headers"] = parse_headers(options.pop("header", None))
-    vp = open_model(values["model"], **options)
+    try:
+        vp = open_model(values["model"], **options)
+    except HpcArraysError as error:
+        if flags := _flags_for(str(error)):
+            error.args = (f"{error} On the command line, use {' or '.join(flags)}.",)
+        raise
     if "water" in values:
         vp = vp.where(vp != 0, positive_number(values["water"], "--water", "m/s"))
     return vp
+
+
+def _flags_for(message: str) -> list[str]:
+    """`open_model` names its own arguments, and --order and --dtype are the solver's here."""
+    named = set(re.findall(r"\b(\w+?)s?=", message))
+    keys = (key for key in _OF_THE_FILE if key.removeprefix("file_").removesuffix("s") in named)
+    return [f"--{key.replace('_', '-')}" for key in keys]
 
 
 def wavelet_of(values: Mapping[str, Any], frequency: float) -> Wavelet:

@@ -121,5 +121,5 @@ def _first_bad(vp: xr.DataArray) -> BadValueError:
     return BadValueError(
         f"The velocity is {float(data[tuple(index)]):g} at {place} (index {tuple(index)}), the "
         f"first of {count:,} nodes where it is not a positive number. Mend them, as with "
-        "vp.where(vp > 0, 1500.0) for water."
+        "vp.where(vp > 0, 1500.0) for water, or the commands' --water."
     )

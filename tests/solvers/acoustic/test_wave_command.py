@@ -87,13 +87,20 @@ def test_an_animation_snapshots_and_a_checkpoint(command, tmp_path):
     xr.testing.assert_identical(*(xr.load_dataset(tmp_path / n) for n in ("first.nc", "again.nc")))
 
 
+def test_a_refusal_of_the_file_names_the_flag(command, tmp_path):
+    VP.values.astype("<f4").tofile(tmp_path / "vp.bin")
+    assert "use --shape or --file-format." in command("wave", "vp.bin", ok=False).stderr
+
+
 def test_water_a_wavelet_file_and_a_dry_run(command, tmp_path):
     np.save(tmp_path / "sea.npy", VP.where(VP["z"] > 40, 0) / 1000)
     time = np.arange(100) * 0.004
     np.savetxt(tmp_path / "w.txt", np.transpose([time, waves.ricker(time, 10)]))
     flags = ["wave", "sea.npy", "--spacing", "10", "--wavelet", "w.txt", "--dry-run", "-o", "g.nc"]
-    assert "units" in command(*flags, ok=False).stderr
-    assert "velocity is 0" in command(*flags, "--units", "km/s", ok=False).stderr
+    assert "--units" in command(*flags, ok=False).stderr
+    refusal = command(*flags, "--units", "km/s", ok=False).stderr
+    assert "velocity is 0" in refusal
+    assert "--water" in refusal
     printed = command(*flags, "--units", "km/s", "--water", 1500).stdout
     assert "1500 to 2" in printed
     assert "up to 25 Hz; 6.0 cells" in printed
