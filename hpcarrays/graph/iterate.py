@@ -63,7 +63,8 @@ def iterate(
 
     Returns
     -------
-    A lazy Dask array or DataArray, or a tuple of them if the stencil updates several fields.
+    dask.array.Array or xarray.DataArray
+        It is lazy. If the stencil updates several fields, a tuple of them.
 
     Examples
     --------

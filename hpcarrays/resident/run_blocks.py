@@ -57,8 +57,9 @@ def run_blocks(
 
     Returns
     -------
-    What the program returns, or a tuple if it does. An array of a block's shape, padded or not,
-    comes as a Dask array of the whole grid, with the grid's labels. Anything else is block 0's.
+    Any
+        What the program returns, or a tuple if it does. An array of a block's shape, padded or not,
+        comes as a Dask array of the whole grid, with the grid's labels. Anything else is block 0's.
 
     Examples
     --------

@@ -124,9 +124,10 @@ class Simulation:
 
         Returns
         -------
-        The updated fields, named after the stencil's arguments, as Dask arrays on the workers.
-        They never change. `attrs["step"]` is their step; with `tol`, `attrs["converged"]` is 1
-        or 0.
+        xarray.Dataset
+            The updated fields, named after the stencil's arguments, as Dask arrays on the workers.
+            They never change. `attrs["step"]` is their step; with `tol`, `attrs["converged"]` is 1
+            or 0.
 
         Raises
         ------

@@ -99,8 +99,9 @@ class Solver:
 
         Returns
         -------
-        `pressure` by shot, receiver and time, with the coordinates `source_x`, `receiver_x` and so
-        on. Shorter gathers are padded with zeros, and `live` marks the real traces.
+        xarray.Dataset
+            `pressure` by shot, receiver and time, with the coordinates `source_x`, `receiver_x` and
+            so on. Shorter gathers are padded with zeros, and `live` marks the real traces.
 
         Raises
         ------
