@@ -68,6 +68,8 @@ class Slurm(NamedTuple):
         """Slurm has a requeued job wait for minutes, so that its old step is surely gone."""
         logs = [self.config.with_name(f"{node}.log") for node in ("n1", "n2")]
         scripts.wait_until(lambda: all(f"[{job}.0] done with" in log.read_text() for log in logs))
+        # A node refuses a credential from the very second in which it revoked the old one.
+        time.sleep(2)
         self.run("scontrol", "update", f"JobId={job}", "StartTime=now")
 
     def end(self, job, state="COMPLETED"):
