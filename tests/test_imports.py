@@ -47,3 +47,10 @@ def test_the_public_names_are_all_there(name):
 
 def test_help_lists_the_whole_catalog():
     assert tuple(STENCILS) == NAMES
+
+
+@pytest.mark.parametrize("words", [[], ["stencil"], ["scale"], ["submit"]], ids=str)
+def test_help_loads_no_numerical_library(words):
+    loaded = loaded_by("from hpcarrays.cli.main import main\nmain()", *words, "--help")
+    assert "hpcarrays.solvers.poisson.command" in loaded
+    assert not loaded & HEAVY

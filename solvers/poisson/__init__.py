@@ -1,6 +1,16 @@
 """Poisson's equation, −∇·(k∇u) = f, by conjugate gradients with multigrid."""
 
-from .boundaries import Dirichlet, Neumann
-from .solver import ConvergenceError, Solver, solve
+from typing import TYPE_CHECKING
+
+from hpcarrays.exports import on_first_use
+
+if TYPE_CHECKING:
+    from .boundaries import Dirichlet, Neumann
+    from .solver import ConvergenceError, Solver, solve
+else:
+    __getattr__, __dir__ = on_first_use(
+        __name__,
+        {"boundaries": ["Dirichlet", "Neumann"], "solver": ["ConvergenceError", "Solver", "solve"]},
+    )
 
 __all__ = ["ConvergenceError", "Dirichlet", "Neumann", "Solver", "solve"]
