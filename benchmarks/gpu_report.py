@@ -55,7 +55,7 @@ PARTS = [
         "Resident runs over NCCL",
         ["second GPU", "pytest", "dask_cuda", "xarray", "zarr"],
         120,
-        [*PYTEST, "tests/resident/test_transports.py", "-k", "nccl"],
+        [*PYTEST, "tests/resident/test_transports.py", "-m", "", "-k", "nccl"],
     ),
     *(
         (

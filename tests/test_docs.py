@@ -51,6 +51,7 @@ def test_examples_print_what_the_page_shows(page, capsys):
     assert capsys.readouterr().out == "".join(blocks(page, "text"))
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs_up_to_slurm(command, capsys, monkeypatch, tmp_path):
     text, _ = (ROOT / "docs/tutorial.md").read_text().split("## Measure scaling on Slurm")
     monkeypatch.syspath_prepend(tmp_path)
@@ -68,6 +69,7 @@ def test_the_tutorial_runs_up_to_slurm(command, capsys, monkeypatch, tmp_path):
             exec(code, names)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ranks", [0, 2])
 def test_the_cluster_script_prints_what_the_page_shows(tmp_path, ranks):
     (script,), (shown,) = (blocks("docs/clusters.md", kind) for kind in ("python", "text"))

@@ -7,6 +7,7 @@ import numpy as np
 import oracle
 import pytest
 import samples
+from seeds import seeds
 
 import hpcarrays as ha
 from hpcarrays.backends.cpu import kernel, tiling
@@ -38,7 +39,7 @@ def finish(process, ok=True):
     return errors
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HPCARRAYS_SEEDS", 9))))
+@pytest.mark.parametrize("seed", seeds(9, quick=2))
 def test_tiles_threads_and_sweeps_keep_the_bits(seed, monkeypatch):
     """Tiny tiles put on a small grid the seams that large grids have."""
     rng = np.random.default_rng(1000 + seed)
@@ -69,6 +70,7 @@ def test_tiles_threads_and_sweeps_keep_the_bits(seed, monkeypatch):
             np.testing.assert_array_equal(run(), plain)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(70_001,), (50, 5003), (30, 150, 700)])
 def test_grids_of_several_real_tiles(shape):
     weights = np.random.default_rng(0).random((3,) * len(shape))
@@ -121,6 +123,7 @@ def test_subnormals_survive_in_the_callers_thread():
     assert np.float32(1e-38) / np.float32(100) > 0
 
 
+@pytest.mark.slow
 def test_processes_share_a_private_cache(tmp_path):
     cache = tmp_path / "kernels"
     for process in [start(HPCARRAYS_CACHE=cache) for _ in range(4)]:

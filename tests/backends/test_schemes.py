@@ -1,10 +1,9 @@
 """Random schemes, in tiles, threads and blocks, against NumPy on whole arrays."""
 
-import os
-
 import numpy as np
 import pytest
 from devices import open_or_skip
+from seeds import seeds
 
 import hpcarrays as ha
 from hpcarrays.backends.staged import cpu
@@ -17,7 +16,7 @@ from hpcarrays.resident.teams.team import Job, Result
 from hpcarrays.resident.teams.threads import ThreadTeam
 from hpcarrays.stencils.schemes import Deposit, Field, Points, Sampling, Scheme, Stage
 
-SEEDS = range(int(os.environ.get("HPCARRAYS_SEEDS", 24)))
+SEEDS = seeds(24, quick=8)
 STEPS, MARGIN = 11, 24
 # Few, so that few kernels are built. They reach unevenly, and past a whole vector.
 OFFSETS = [

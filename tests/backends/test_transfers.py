@@ -37,6 +37,7 @@ def times(matrices, array):
     return array
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["cpu", "numpy", "opencl", "cuda"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("shape", [(9, 77), (5, 2301), (6, 11, 130)], ids=str)

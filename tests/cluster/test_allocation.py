@@ -109,6 +109,7 @@ def test_importing_the_package_imports_no_gpu_library(tmp_path):
     assert scripts.run(tmp_path, source) == "False\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("devices", [["2", "3"], [*UUIDS, "GPU-0"]])
 def test_each_rank_takes_its_own_gpu(tmp_path, stand_ins, devices):
     source = """

@@ -69,6 +69,7 @@ def texts(browser, selector):
     return browser.execute_script(script, selector)
 
 
+@pytest.mark.slow
 def test_the_figures_change_during_a_run(page, browser):
     seen, enough = {"residual": set(), "step": set(), "GCell/s": set()}, threading.Event()
 

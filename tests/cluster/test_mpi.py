@@ -12,6 +12,8 @@ import scripts
 
 import hpcarrays as ha
 
+pytestmark = pytest.mark.slow
+
 SUITE = Path(__file__).parents[1] / "resident" / "test_transports.py"
 
 
@@ -19,7 +21,7 @@ def test_the_transport_suite(tmp_path):
     source = """
         import sys, pytest, hpcarrays as ha
         with ha.connect():
-            sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", *sys.argv[1:]]))
+            sys.exit(pytest.main(["-q", "-m", "", "-p", "no:cacheprovider", *sys.argv[1:]]))
     """
     output = scripts.run(tmp_path, source, SUITE, f"--basetemp={tmp_path / 'tmp'}", ranks=3)
     assert re.search(r"^\d\d passed(, \d+ warnings?)? in", output, re.MULTILINE), output

@@ -12,6 +12,8 @@ import pytest
 import runs
 import xarray as xr
 
+pytestmark = pytest.mark.slow
+
 DEPLOY = Path(__file__).parents[2] / "deploy"
 SOLVE = """
     import os, everywhere, runs, hpcarrays as ha

@@ -39,6 +39,7 @@ def test_auto_takes_the_gpu_on_dask_cudas_workers_alone(own_client):
     assert "cuda back end" in chosen()
 
 
+@pytest.mark.slow
 def test_doctor_names_what_works_and_the_fix_for_the_rest(command, monkeypatch):
     lines = {line[:13].strip(): line[13:] for line in command("doctor").stdout.splitlines()}
     assert lines["cpu"].startswith("ok")

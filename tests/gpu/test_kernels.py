@@ -1,7 +1,6 @@
 """The same kernels and host code, on OpenCL and on CUDA."""
 
 import json
-import os
 import pickle
 
 import dask
@@ -10,6 +9,7 @@ import oracle
 import properties
 import pytest
 from hpcarrays.solvers.catalog import STENCILS
+from seeds import seeds
 
 import hpcarrays as ha
 from hpcarrays.backends.gpu import arrays, kernel, search, shapes, transfers
@@ -31,13 +31,14 @@ def shapes_for(stencil, backend, *args):
     )
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HPCARRAYS_SEEDS", 9))))
+@pytest.mark.parametrize("seed", seeds(9, quick=1))
 def test_random_stencil(backend, seed, monkeypatch):
     # Small blocks then take several steps a launch too, whatever their boundaries.
     monkeypatch.setattr(kernel, "_LARGE_BLOCK", 0)
     properties.check_random_stencil(seed, [backend], monkeypatch)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int8", "uint16", "int64"])
 def test_operations_match_numpy(backend, dtype):
     properties.check_operations(dtype, [backend])
@@ -47,6 +48,7 @@ def test_fields_of_unlike_types(backend):
     properties.check_unlike_types(backend)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STENCILS)
 def test_the_catalog_over_several_tiles(backend, name):
     stencil = STENCILS[name]
@@ -62,6 +64,7 @@ def test_the_catalog_over_several_tiles(backend, name):
         np.testing.assert_allclose(got, expected, rtol=2e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["1d4", "heat", "3d27"])
 def test_every_launch_shape_gives_the_same_bits(backend, name, monkeypatch):
     stencil = STENCILS[name]
@@ -161,6 +164,7 @@ def test_indices_past_two_to_the_31(backend):
     np.testing.assert_array_equal(got, down[-51:-1] + np.roll(line, -1))
 
 
+@pytest.mark.slow
 def test_on_worker_processes(backend, client):
     u = RNG.random((90, 70), dtype=np.float32)
     options = {"steps": 21, "boundary": "periodic", "backend": backend}

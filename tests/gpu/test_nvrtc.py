@@ -53,6 +53,7 @@ def sources(stencil, *args):
     return {s: write_source(program, s, "cuda") for s in launch_shapes(program, 1024, 48 * 1024)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("name", STENCILS)
 def test_catalog_kernels_do_not_spill(name, architecture):
@@ -68,6 +69,7 @@ def test_catalog_kernels_do_not_spill(name, architecture):
             assert is_in_registers(text), (dtype, shape, text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
@@ -112,6 +114,7 @@ def test_points_kernels_do_not_spill(dtype, architecture):
     assert is_in_registers(text), text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int8", "uint64"])
 def test_every_operation_compiles(dtype):
     functions = list(properties.operations(np.dtype(dtype)).values())

@@ -10,6 +10,7 @@ import hpcarrays as ha
 xr = pytest.importorskip("xarray")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("chunks", "depth"), [(None, None), ((23, 38), 1), ((16, 20), 5)])
 def test_same_bits_as_iterate(backend, chunks, depth):
     with dask.config.set({"hpcarrays.steps-per-exchange": depth}):

@@ -16,6 +16,7 @@ PLANE, CUBE = waves.rough((23, 70), (10.0, 8.0)), waves.rough((12, 9, 37), (10.0
 SETTINGS = {"duration": 0.16, "absorb": 4, "free_surface": True}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("vp", "free_surface", "dtype"),
     [
@@ -35,6 +36,7 @@ def test_the_device_agrees_with_the_processor(backend, vp, free_surface, dtype):
     np.testing.assert_allclose(found, wanted, rtol=0, atol=scale)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("vp", "chunks", "depth"),
     [(PLANE, (12, 30), 3), (CUBE, (6, 9, 20), None)],
@@ -74,6 +76,7 @@ def test_a_checkpoint_goes_from_the_processor_to_the_device_and_back(
     assert taken[0] == ("cpu", 75)
 
 
+@pytest.mark.slow
 def test_the_adjoint_is_exact_and_that_of_the_processor(backend):
     """Little memory makes the device keep states, and take steps again."""
     vp = waves.rough((21, 26)).astype(float)

@@ -117,6 +117,7 @@ def our_loop(x, **options):
     return x
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "build",
     [
@@ -191,6 +192,7 @@ def test_the_users_own_choice_of_worker_stands(client):
     assert {address for held in client.who_has(kept).values() for address in held} == {worker}
 
 
+@pytest.mark.slow
 def test_an_array_too_large_to_stay_is_not_pinned(client):
     lazy = ha.iterate(STENCILS["2d4"], da.ones((10**5, 10**5), chunks=2000), steps=2)
     assert "wherever the scheduler puts them" in ha.explain(lazy)
@@ -203,6 +205,7 @@ def test_the_users_exception_arrives_with_its_traceback(client):
     assert "1 // 0" in "".join(traceback.format_exception(caught.value))
 
 
+@pytest.mark.slow
 def test_losing_workers_recomputes(own_client, tmp_path):
     def dies_twice(block):
         """Two processes end themselves, each on its twelfth call."""

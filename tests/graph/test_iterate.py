@@ -204,3 +204,14 @@ def test_chunks_that_differ_from_their_array_are_not_read(wrong):
     lying = da.from_array(U, chunks=6).map_blocks(wrong, dtype=U.dtype)
     with pytest.raises(ha.HpcArraysError, match="its Dask array says"):
         ha.iterate(heat, lying).compute()
+
+
+@pytest.mark.parametrize("boundary", ["fixed", "periodic"])
+def test_a_computed_result_is_the_callers_own(boundary):
+    start = U.copy()
+    lazy = ha.iterate(lambda u: u[0, 0] + 0 * u[1, 0], start, steps=3, boundary=boundary)
+    kept = lazy.persist()
+    for each in (lazy, kept, lazy, kept):
+        np.testing.assert_array_equal(result := each.compute(), U)
+        result[...] = 7
+    np.testing.assert_array_equal(start, U)

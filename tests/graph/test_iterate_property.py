@@ -1,9 +1,8 @@
-import os
-
 import properties
 import pytest
+from seeds import seeds
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HPCARRAYS_SEEDS", 24))))
+@pytest.mark.parametrize("seed", seeds(24, quick=2))
 def test_random_stencil(seed, monkeypatch):
     properties.check_random_stencil(seed, ["numpy", "cpu"], monkeypatch)

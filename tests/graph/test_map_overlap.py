@@ -1,4 +1,3 @@
-import os
 import traceback
 
 import dask
@@ -9,11 +8,12 @@ import pytest
 import samples
 import xarray as xr
 from scipy import ndimage
+from seeds import seeds
 
 import hpcarrays as ha
 
 RULES = ["none", "periodic", "nearest", "reflect", 7]
-SEEDS = range(int(os.environ.get("HPCARRAYS_SEEDS", 60)))
+SEEDS = seeds(60)
 X = da.from_array(np.random.default_rng(0).random((12, 10)), chunks=(5, 4))
 
 
@@ -72,6 +72,7 @@ def test_against_dask(seed):
     np.testing.assert_array_equal(ha.optimize(theirs).compute(), theirs.compute())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_against_numpy_beyond_dask(seed):
     """Any depth and rule per side, thin chunks, several steps, and borders apart."""

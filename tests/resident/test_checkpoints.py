@@ -69,6 +69,7 @@ def nudged(array):
     return array
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("args", "options", "words"),
     [
@@ -105,6 +106,7 @@ def swap(file):
     other.write_bytes(mine)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pattern", "harm"),
     [
@@ -190,6 +192,7 @@ def test_runs_that_start_together_on_it(tmp_path):
     assert all("in use" in error for error in errors), errors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [200, 3000])
 def test_a_full_disk_leaves_the_last_one(path, limit):
     """No file may grow past `limit` bytes: the first stops metadata, and the second chunks."""
@@ -211,6 +214,7 @@ def test_a_full_disk_leaves_the_last_one(path, limit):
     runs.assert_at(resumed(path).run_to(50), 50)
 
 
+@pytest.mark.slow
 def test_a_process_killed_before_each_change_to_the_disk(tmp_path):
     source = """
         import itertools, os, signal, sys, runs, xarray, zarr, hpcarrays as ha

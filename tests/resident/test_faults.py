@@ -19,6 +19,8 @@ from distributed import Client, Event, LocalCluster
 import hpcarrays as ha
 from hpcarrays.resident.teams import recovery
 
+pytestmark = pytest.mark.slow
+
 # A function of hpcarrays.resident, and the call of it in which a worker dies.
 PHASES = {
     "start": ("teams.worker", "agree_on_link", 1),

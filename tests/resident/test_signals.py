@@ -36,6 +36,7 @@ def disturb(folder, where, send):
     return script.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("where", "number", "send"),
     [
@@ -54,6 +55,7 @@ def test_a_signal_writes_a_checkpoint_and_stops(tmp_path, where, number, send):
     assert step
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["threads", "workers"])
 def test_ctrl_c_leaves_the_workers_usable(tmp_path, where):
     output = disturb(tmp_path, where, lambda pid: os.killpg(pid, signal.SIGINT))

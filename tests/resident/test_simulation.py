@@ -51,6 +51,7 @@ def first_calm_step(u, step, tol, every):
             return n, u
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chunks", [None, (9, 20)])
 @pytest.mark.parametrize(("tol", "every"), [(1e-4, 100), (1e-4, 1), (3e-3, 7), (9, 5)])
 def test_tol_stops_at_the_first_calm_check(tol, every, chunks):
@@ -138,6 +139,7 @@ def test_a_transport_that_cannot_be_had(client, name, words):
         runs.simulation().run_to(1)
 
 
+@pytest.mark.slow
 def test_scheduler_tasks_do_not_grow_with_steps_or_runs(client):
     scheduler = client.cluster.scheduler
 

@@ -82,6 +82,7 @@ def host(array):
     return array.get() if hasattr(array, "get") else array
 
 
+@pytest.mark.slow
 def test_the_transport_is_chosen(transport, run_blocks):
     assert run_blocks(lambda block, u: block._seat.link.name, np.zeros(9)) == transport
 
@@ -95,6 +96,7 @@ def test_same_bits_as_iterate(cut, depth):
     runs.assert_at(early, 37)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_random_stencils(transport, seed):
     rng = np.random.default_rng(seed)
@@ -108,6 +110,7 @@ def test_random_stencils(transport, seed):
     assert [field.values.tobytes() for field in got.values()] == [w.tobytes() for w in wanted]
 
 
+@pytest.mark.slow
 def test_halos_of_16_mb_both_ways_at_once(cut):
     def blend(u):
         return 0.25 * u[-1, 0] + 0.75 * u[1, 0]
@@ -176,6 +179,7 @@ def test_a_reduction_during_an_exchange(run_blocks):
     assert total == 435
 
 
+@pytest.mark.slow
 def test_tolerance_checkpoint_and_snapshots(cut, tmp_path):
     def jacobi(u):
         return 0.25 * (u[1, 0] + u[-1, 0] + u[0, 1] + u[0, -1])
@@ -225,6 +229,7 @@ def test_blocks_out_of_step_are_told_so(run_blocks, program):
         run_blocks(program, np.zeros(9))
 
 
+@pytest.mark.slow
 def test_runs_at_the_same_time_keep_their_messages_apart(cut):
     def run(u):
         simulation = ha.Simulation(runs.wave, u, u, 1, 0.25, boundary="periodic", **cut(u))
@@ -259,6 +264,7 @@ def test_a_run_goes_through_while_another_waits_in_an_exchange(run_blocks, tmp_p
     np.testing.assert_array_equal(host(second), -np.roll(np.arange(9), 1))
 
 
+@pytest.mark.slow
 def test_more_blocks_than_workers(transport):
     if transport == "nccl":
         pytest.skip("NCCL takes one block on each GPU")

@@ -51,6 +51,7 @@ def random_case(rng, pattern):
     return shape, a, access.OneToOne(), lambda box: a[box]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize(
     "pattern",
@@ -88,6 +89,7 @@ def test_it_is_lazy_and_reads_only_the_chunks_that_it_needs():
     assert sorted(seen) == [(2, 0), (2, 1), (3, 0), (3, 1)]
 
 
+@pytest.mark.slow
 def test_only_the_parts_move_between_workers(client):
     def moved():
         return sum(

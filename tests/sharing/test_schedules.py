@@ -136,6 +136,7 @@ def test_each_row_is_computed_once(name, where, tmp_path, request):
     assert f"efficiency {report.efficiency:.0%}" in str(report)
 
 
+@pytest.mark.slow
 def test_each_row_is_kept_once_when_a_worker_dies(own_client, tmp_path):
     """The last worker's rows are done again, those that it had finished too."""
     for name, schedule in SCHEDULES.items():

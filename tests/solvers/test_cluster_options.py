@@ -6,6 +6,8 @@ import scripts
 import waves
 import xarray as xr
 
+pytestmark = pytest.mark.slow
+
 COMMANDS = {
     "stencil": ["stencil", "heat", "-i", "u.npy", "-n", 20, "--chunks", 20],
     "resident": ["stencil", "heat", "-i", "vp.nc", "-n", 20, "--tol", 0, "--snapshots", "{}.zarr"],

@@ -46,6 +46,7 @@ def test_the_published_start(command, tmp_path):
     np.testing.assert_array_equal(opened(tmp_path / "u.zarr").u, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["1d4", "3d27", "life", "masked-diffusion"])
 def test_generated_grids_do_not_depend_on_chunks(command, tmp_path, name):
     command("stencil", name, "--shape", "40", "-n", "9", "-o", "a.nc", "--plot", "a.png")
@@ -55,6 +56,7 @@ def test_generated_grids_do_not_depend_on_chunks(command, tmp_path, name):
     assert first.to_array().std() > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("output", ["smooth.nc", "smooth.zarr"])
 def test_an_ocean_is_smoothed_and_conserved(command, real_file, tmp_path, output):
     source = real_file("ostia_monthly.nc")
@@ -149,6 +151,7 @@ def save_member(path):
     dataset.to_zarr(path.parent, encoding={"u": packing}, consolidated=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "save", "args"),
     [
@@ -174,6 +177,7 @@ def test_each_way_of_marking_land(command, tmp_path, name, save, args):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compressed", [False, True])
 def test_a_damaged_file(command, tmp_path, compressed):
     path, dataset = tmp_path / "in.nc", xr.Dataset({"u": (("y", "x"), np.tile(U, (20, 20)) ** 2)})
@@ -200,6 +204,7 @@ def save_npy(path, array):
         np.save(file, array)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "save"),
     [
@@ -303,6 +308,7 @@ def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "how"), [("a.nc", signal.SIGTERM), ("a.zarr", signal.SIGINT)])
 def test_an_interrupted_run_leaves_the_old_output(command, tmp_path, name, how):
     command("stencil", "--shape", "8", "-o", name)

@@ -41,6 +41,7 @@ def assert_after(values, steps):
     np.testing.assert_allclose(values, after(steps), rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("flags", "every"), [((), 100), (("--check-every", 7), 7)])
 def test_tol_stops_at_the_first_calm_check(command, tmp_path, flags, every):
     last = next(n for n in range(every, 999, every) if abs(after(n) - after(n - 1)).max() <= 1e-4)
@@ -49,12 +50,14 @@ def test_tol_stops_at_the_first_calm_check(command, tmp_path, flags, every):
     assert_after(xr.load_dataset(tmp_path / "out.nc").sst, last)
 
 
+@pytest.mark.slow
 def test_a_tol_that_is_not_met_is_said(command, tmp_path):
     done = command(*JACOBI, "--tol", 0, "-n", 130, "-o", "out.nc")
     assert "Not converged to 0 at step 130" in done.stdout
     assert_after(xr.load_dataset(tmp_path / "out.nc").sst, 130)
 
 
+@pytest.mark.slow
 def test_a_run_in_two_parts_writes_what_a_lazy_run_does(command, tmp_path):
     (tmp_path / "mine.py").write_text(WAVE)
     wave = "stencil", "mine.py", "-i", "in.nc", "--set", "before=sst", "--set", "courant=0.25"
@@ -72,6 +75,7 @@ def test_a_run_in_two_parts_writes_what_a_lazy_run_does(command, tmp_path):
         xr.testing.assert_identical(*(xr.load_dataset(tmp_path / n) for n in (name, "lazy.nc")))
 
 
+@pytest.mark.slow
 def test_a_generated_grid_resumes_in_other_chunks(command, tmp_path):
     life = "stencil", "life", "--shape", "40"
     command(*life, "-n", 30, "-o", "lazy.nc")
@@ -80,6 +84,7 @@ def test_a_generated_grid_resumes_in_other_chunks(command, tmp_path):
     xr.testing.assert_identical(*(xr.load_dataset(tmp_path / n) for n in ("a.nc", "lazy.nc")))
 
 
+@pytest.mark.slow
 def test_a_script_goes_on_from_the_commands_checkpoint(command, tmp_path):
     command(*JACOBI, "-n", 20, "--checkpoint", "c")
     simulation = ha.Simulation(STENCILS["2d4"], U, checkpoint=ha.Checkpoint(tmp_path / "c"))
@@ -87,6 +92,7 @@ def test_a_script_goes_on_from_the_commands_checkpoint(command, tmp_path):
     assert_after(simulation.run_to(25)["u"], 25)
 
 
+@pytest.mark.slow
 def test_snapshots_keep_the_inputs_labels_and_grow(command, tmp_path):
     stores = "--snapshots", "s.zarr", "--checkpoint", "c"
     command(*JACOBI, "-n", 20, *stores)
@@ -98,6 +104,7 @@ def test_snapshots_keep_the_inputs_labels_and_grow(command, tmp_path):
         assert_after(stored.sel(step=step), step)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGKILL])
 def test_a_run_that_is_stopped_goes_on(command, tmp_path, number):
     args = *JACOBI, "--checkpoint", "c", "-o", "out.nc"

@@ -1,8 +1,10 @@
+import pytest
 import traces
 
 import hpcarrays as ha
 
 
+@pytest.mark.slow
 def test_a_command_is_traced_and_reported(command, tmp_path):
     words = ["stencil", "2d4", "--shape", 64, "-n", 5, "--trace", "t.prv"]
     assert "t.prv, t.pcf, t.row, t.json" in command(*words).stdout

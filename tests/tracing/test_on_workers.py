@@ -49,6 +49,7 @@ def test_every_receive_follows_its_send_whatever_the_clocks(client, tmp_path, se
     assert "close" not in vars(client)
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_is_named(own_client):
     victim = min(own_client.nthreads())
     with ha.trace() as trace:
@@ -59,6 +60,7 @@ def test_a_worker_that_dies_is_named(own_client):
     assert len(trace.to_dataframe())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ranks", "ending"), [(0, ""), (2, "client.close()"), (2, "1 / 0")])
 def test_the_variable_traces_an_unchanged_script(tmp_path, ranks, ending):
     source = f"""

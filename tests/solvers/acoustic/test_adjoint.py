@@ -49,6 +49,7 @@ def test_the_dot_product(case):
     assert dot(image, dvp) == pytest.approx(dot(scattered, data), rel=1e-10, abs=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_taylor_remainders_are_of_second_order(case):
     shape, settings, chunks = CASES[case]
@@ -67,6 +68,7 @@ def test_taylor_remainders_are_of_second_order(case):
     np.testing.assert_allclose(np.diff(np.log10(remainders), axis=0), -2, atol=0.02)
 
 
+@pytest.mark.slow
 def test_memory_and_blocks_change_no_bit_and_the_least_is_named():
     vp, shots, solver = problem((21, 26), free_surface=True, dtype="float32")
     data = solver.forward(vp * 0 + 2400, shots)

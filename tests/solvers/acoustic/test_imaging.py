@@ -48,6 +48,7 @@ def test_a_flat_and_a_dipping_reflector_are_put_at_their_depths():
         assert abs(found - depth).max() <= 10
 
 
+@pytest.mark.slow
 def test_twenty_iterations_find_an_anomaly():
     start = waves.model((41, 41))
     true = start + 200 * np.exp(-((start.x - 210) ** 2 + (start.z - 190) ** 2) / 50**2)
@@ -90,6 +91,7 @@ def test_only_the_datas_own_times_and_live_traces_count(data):
         np.testing.assert_allclose(gradient, wanted, atol=1e-5 * float(abs(wanted).max()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chunks", [None, {"z": 11}])
 def test_workers_give_the_same_bits(data, wanted, client, chunks):
     assert_same(SOLVER.gradient(VP, SHOTS, data.chunk(shot=1), "300kB", chunks=chunks), wanted)
@@ -161,6 +163,7 @@ def test_other_bad_arguments(data):
             call()
 
 
+@pytest.mark.slow
 def test_the_command_migrates_a_file_and_resumes(command, data, wanted, tmp_path):
     VP.to_dataset(name="vp").to_netcdf(tmp_path / "vp.nc")
     acoustic.write_gathers(data, tmp_path / "d.sgy")

@@ -16,6 +16,7 @@ MIDDLE = {"x": 415.0, "y": 415.0, "z": 415.0}
 AROUND = Shot(MIDDLE, {"x": [665, 615, 415], "y": [415, 615, 415], "z": [415, 515, 765]})
 
 
+@pytest.mark.slow
 def test_the_reference_case_and_its_order_in_time():
     errors = []
     for dt in (0.002264, 0.001132):
@@ -26,6 +27,7 @@ def test_the_reference_case_and_its_order_in_time():
     np.testing.assert_allclose(np.log2(errors[0] / errors[1]), 2, atol=0.2)
 
 
+@pytest.mark.slow
 def test_float32_is_as_close_to_float64_as_published(tmp_path):
     fields = []
     for dtype in ("float32", "float64"):
@@ -110,6 +112,7 @@ def returned(shape, spacing, frequency, source, receivers, duration, velocity=20
     return abs(found - clean).max(1) / abs(clean).max(1)
 
 
+@pytest.mark.slow
 def test_the_default_layer_head_on():
     sides = {"x": [2, 98, 50, 50], "z": [50, 50, 2, 98]}
     assert returned((101, 101), 10.0, 10, {"x": 50, "z": 50}, sides, 0.9).max() < 1e-3
@@ -130,6 +133,7 @@ def test_the_layer_suits_any_scale(frequency, spacing, velocity):
     assert back.max() < 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize(("shape", "steps"), [((40, 50), 30_000), ((16, 12, 14), 10_000)])
 def test_long_runs_decay_and_never_grow(shape, steps, order):

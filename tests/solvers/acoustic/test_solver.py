@@ -97,6 +97,7 @@ def test_a_wavelet_that_starts_after_the_traces_end():
         waves.traces(VP, [SHOT, waves.scattered(VP, wavelet=Ricker(15, 100))])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("order", "courant"), [(2, 0.57735), (4, 0.5), (8, 0.452856)])
 def test_dt_just_within_and_just_past_the_limit(order, courant):
     vp, limit = waves.model((14, 14, 14)), courant * 10 / 2000

@@ -43,12 +43,14 @@ def steps(monkeypatch):
     return taken
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chunks", [None, {"z": 7}, (5, 17, 9)])
 def test_threads_give_the_same_bits(wanted, chunks):
     with dask.config.set(num_workers=3):
         xr.testing.assert_identical(SOLVER.forward(VP, SHOTS, chunks=chunks), wanted)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("lazy", "chunks"), [(False, None), (True, None), (True, 11)])
 def test_workers_give_the_same_bits(client, wanted, lazy, chunks):
     found = SOLVER.forward(VP.chunk(6) if lazy else VP, SHOTS, chunks=chunks)
@@ -71,6 +73,7 @@ def blocks_run(client):
     return lambda: sorted(client.run(lambda dask_worker: dask_worker.seen).values())
 
 
+@pytest.mark.slow
 def test_shots_are_spread_if_the_model_fits_and_split_if_not():
     small, large = waves.model((40, 40, 40)), waves.model((300, 300, 300)).chunk(100)
     large = large.copy(data=dask.array.full_like(large.data, 2000))
@@ -91,6 +94,7 @@ def test_shots_are_spread_if_the_model_fits_and_split_if_not():
     xr.testing.assert_identical(found, solver.forward(large, shots))
 
 
+@pytest.mark.slow
 def test_over_mpi(tmp_path):
     source = """
         import waves, xarray as xr, hpcarrays as ha
@@ -108,6 +112,7 @@ def test_over_mpi(tmp_path):
     assert scripts.run(tmp_path, source, ranks=3).splitlines()[1:] == ["the same"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("before", "after"), [(None, 9), ({"x": 8}, None)])
 def test_a_restart_keeps_finished_shots_and_goes_on_in_a_long_one(
     tmp_path, wanted, steps, before, after
@@ -130,6 +135,7 @@ def test_a_restart_keeps_finished_shots_and_goes_on_in_a_long_one(
     assert not xr.open_zarr(tmp_path / "s")["pressure"].isnull().any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chunks", [None, {"y": 6}])
 @pytest.mark.parametrize("kept", [False, True])
 def test_a_killed_worker_changes_no_bit(own_client, tmp_path, wanted, chunks, kept):
@@ -153,6 +159,7 @@ def test_a_killed_worker_changes_no_bit(own_client, tmp_path, wanted, chunks, ke
     xr.testing.assert_identical(found, wanted)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["threads", "workers"])
 def test_a_signal_checkpoints_every_running_shot(tmp_path, where):
     source = """

@@ -35,6 +35,7 @@ def model_file(tmp_path):
     VP.rename("vp").to_netcdf(tmp_path / "vp.nc")
 
 
+@pytest.mark.slow
 def test_with_no_file_it_runs_the_layered_model(command, tmp_path):
     printed = command("wave", "--output", "gathers.nc", "--plot", "wave.png").stdout
     for words in ("dt 0.00123 s", "5.0 cells per shortest wavelength", "MiB of memory", "GCell/s"):
@@ -48,6 +49,7 @@ def test_with_no_file_it_runs_the_layered_model(command, tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {"vp.nc", "gathers.nc", "wave.png"}
 
 
+@pytest.mark.slow
 def test_a_shot_through_a_real_model(command, tmp_path, real_file):
     path, layout = real_file("avenir3d.bin"), "--byteorder big --file-order F"
     flags = "--spacing 25 --shape z=41,x=21,y=21 --source x=250,y=250,z=50 --frequency 3"
@@ -64,6 +66,7 @@ def test_a_shot_through_a_real_model(command, tmp_path, real_file):
     assert "byte order" in command("wave", path, *flags.split(), ok=False).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("saved", [JOB, "\ufeff" + JOB.replace("\n", "\r\n\r\n")])
 def test_a_job_file_and_flags_that_go_before_it(command, tmp_path, saved):
     (folder := tmp_path / "jobs").mkdir()
@@ -78,6 +81,7 @@ def test_a_job_file_and_flags_that_go_before_it(command, tmp_path, saved):
     np.testing.assert_array_equal(found, waves.traces(VP, shots, order=4))
 
 
+@pytest.mark.slow
 def test_an_animation_snapshots_and_a_checkpoint(command, tmp_path):
     flags = ["wave", "vp.nc", "--checkpoint", "c", "--snapshots", "s", "--source", "x=0:9:9,z=20"]
     command(*flags, "--plot", "wave.gif", "-o", "first.nc")
@@ -92,6 +96,7 @@ def test_a_refusal_of_the_file_names_the_flag(command, tmp_path):
     assert "use --shape or --file-format." in command("wave", "vp.bin", ok=False).stderr
 
 
+@pytest.mark.slow
 def test_water_a_wavelet_file_and_a_dry_run(command, tmp_path):
     np.save(tmp_path / "sea.npy", VP.where(VP["z"] > 40, 0) / 1000)
     time = np.arange(100) * 0.004
@@ -107,6 +112,7 @@ def test_water_a_wavelet_file_and_a_dry_run(command, tmp_path):
     assert not (tmp_path / "g.nc").exists()
 
 
+@pytest.mark.slow
 def test_the_default_duration_waits_for_a_late_wavelet(command):
     flags = ["wave", "vp.nc", "--dry-run", "--sample", 0.01]
     assert "× 48 samples" in command(*flags).stdout
@@ -156,6 +162,7 @@ def test_the_output_needs_no_unicode_locale(command, monkeypatch, encoding):
     assert "∇" in command("--help").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "job", "message"),
     [

@@ -37,6 +37,7 @@ def test_the_smallest_grids(shape, kind):
     case.check(case.solve())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "kinds", "chunks"),
     [
@@ -52,6 +53,7 @@ def test_several_levels_on_several_blocks(shape, kinds, chunks, varying):
     case.check(case.solve(chunks=chunks))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["numpy", "opencl", "cuda"])
 @pytest.mark.parametrize(
     ("shape", "kinds", "options"),
@@ -97,6 +99,7 @@ def test_the_operator_and_the_right_side_are_the_oracles(case, blocks):
     np.testing.assert_allclose(solver.rhs(case.f), case.system.b, atol=1e-11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", OPERATED)
 @pytest.mark.parametrize("preconditioner", PRECONDITIONERS)
 def test_the_preconditioner_is_symmetric_positive_and_serves_scipy(case, preconditioner):

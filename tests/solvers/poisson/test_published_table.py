@@ -32,6 +32,7 @@ def test_on_threads(intervals, blocks):
     check_row(intervals, chunks=tuple(intervals // count + 1 for count in blocks))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("intervals", TABLE)
 def test_on_workers(client, intervals):
     check_row(intervals)

@@ -78,6 +78,7 @@ def test_a_solver_goes_on_after_ctrl_c():
     assert cases.system(f).residual(solver.solve(f, rtol=1e-3)["u"]) <= 1e-3
 
 
+@pytest.mark.slow
 def test_workers_give_the_bits_of_threads(on_threads, client):
     result = check_reuse(chunks=HALVES)
     assert isinstance(result["u"].data, da.Array)
@@ -97,6 +98,7 @@ def test_a_result_on_workers_is_the_next_input(client):
     assert cases.system(u.compute()).residual(solver.solve(u, guess=u)["u"]) <= 1e-8
 
 
+@pytest.mark.slow
 def test_a_solver_outlives_its_workers(on_threads, own_client, tmp_path):
     def doom(marker):
         from hpcarrays.resident.transports.collectives import Collectives

@@ -21,6 +21,7 @@ def table(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_a_study_fills_only_its_gaps(command, tmp_path):
     study = tmp_path / "study"
     command(*SMALL, "--mode", "strong", "--repeats", 2)
@@ -40,6 +41,7 @@ def test_a_study_fills_only_its_gaps(command, tmp_path):
     assert command("predict", "study").stdout.count("(measured)") == 3
 
 
+@pytest.mark.slow
 def test_under_mpiexec(tmp_path):
     words = [*SMALL, "--launcher", "mpi", "--workers", 3, "--mode", "weak", "--repeats", 1]
     words += ["--trace"]
@@ -60,6 +62,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("case", "shape", "steps"), CASES, ids=str)
 def test_each_case_has_its_answer(case, shape, steps):
     timing = cases.prepare(case, shape, blocks_for(shape, Point("weak", 2)), steps)()
@@ -86,6 +89,7 @@ def test_a_point_that_fails_is_named_with_its_log(command):
     assert "weak-1.log" in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "message"),
     [

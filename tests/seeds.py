@@ -1,0 +1,13 @@
+"""The seeds of a property test. `HPCARRAYS_SEEDS` asks for another count."""
+
+import os
+
+import pytest
+
+
+def seeds(count, quick=None):
+    """Those from `quick` on are marked slow."""
+    return [
+        pytest.param(seed, marks=[pytest.mark.slow] * (quick is not None and seed >= quick))
+        for seed in range(int(os.environ.get("HPCARRAYS_SEEDS", count)))
+    ]
