@@ -17,7 +17,7 @@ from hpcarrays.graph.arguments import Arguments, parse_arguments
 from hpcarrays.graph.arrays import broadcast, chunked, parse_chunks, require_graphs
 from hpcarrays.graph.memory import check_memory
 from hpcarrays.graph.rounds import Costs, choose_rounds
-from hpcarrays.graph.run import run_lazily
+from hpcarrays.graph.run import run_lazily, uncopied
 from hpcarrays.graph.workers import Workers, thread_count
 from hpcarrays.io.labels import relabelled
 from hpcarrays.layout.axes import whole_number
@@ -117,7 +117,8 @@ def _advance(
     )
     if not on_device:
         check_memory(domain, partition, len(rounds), 2 * sum(sizes[:updated]), workers)
-        return run(_as_fields(given, partition))
+        arrays = run(_as_fields(given, partition))
+        return list(map(uncopied, arrays)) if backend == "cpu" and workers.local else arrays
 
     from hpcarrays.graph import devices
 

@@ -5,14 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext
+from typing import Any
 
 import dask.array as da
+from dask.array.core import finalize
+from dask.core import flatten
 from dask.tokenize import tokenize
 
 from hpcarrays.graph.arrays import from_layer
 from hpcarrays.graph.halos import HaloLayer, Input, Schedule, build_layer, pick_layer
 from hpcarrays.graph.tasks import Lane, Work
-from hpcarrays.graph.workers import Workers
+from hpcarrays.graph.workers import Workers, current_worker
 from hpcarrays.layout.domain import Domain
 from hpcarrays.layout.partition import Chunks, Partition
 
@@ -59,3 +62,15 @@ def run_lazily(
         picks = pick_layer(layer, name, field)
         results.append(from_layer(picks, name, [together], chunks, array._meta))
     return results
+
+
+def uncopied(array: da.Array) -> da.Array:
+    """`array`, whose tasks make new chunks. If there is just one, `compute` won't copy it again."""
+    vars(array)["__dask_postcompute__"] = lambda: (_finalize_new, ())
+    return array
+
+
+def _finalize_new(chunks: Any) -> Any:
+    """A worker may keep the chunk for another result, so there it is copied as ever."""
+    only, *others = flatten(chunks)
+    return finalize(chunks) if others or current_worker() or not only.flags.c_contiguous else only

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import sys
 import weakref
@@ -131,14 +132,19 @@ class Workers:
 
 def thread_count() -> int:
     """How many cores the process that runs this task may keep busy."""
+    if worker := current_worker():
+        return int(worker.state.nthreads)
+    return int(dask.config.get("num_workers", None) or CPU_COUNT)
+
+
+def current_worker() -> Any:
+    """The one that runs this task, if any does."""
     if "distributed" in sys.modules:
         from distributed import get_worker
 
-        try:
-            return int(get_worker().state.nthreads)
-        except ValueError:
-            pass
-    return int(dask.config.get("num_workers", None) or CPU_COUNT)
+        with contextlib.suppress(ValueError):
+            return get_worker()
+    return None
 
 
 def _has_gpu(dask_worker: Any) -> bool:
