@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hpcarrays.backends.choice import is_on_device
-from hpcarrays.backends.cpu.memory import pages
+from hpcarrays.backends.cpu.memory import working_pages
 
 _NO_LANE = nullcontext()
 _HUGE = 2**21
@@ -41,7 +41,7 @@ class Space:
     def zeros(self, size: int) -> Any:
         """Bytes that start at a multiple of 64."""
         if size >= _HUGE:
-            return pages(size)
+            return working_pages(size)
         memory = np.zeros(size + 64, np.uint8)
         return memory[-memory.ctypes.data % 64 :]
 

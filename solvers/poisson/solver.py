@@ -112,7 +112,8 @@ class Solver:
 
         Returns
         -------
-        `u`, `residual` by iteration, and `attrs["iterations"]`.
+        xarray.Dataset
+            `u`, `residual` by iteration, and `attrs["iterations"]`.
 
         Raises
         ------

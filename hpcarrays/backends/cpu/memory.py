@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import math
 import mmap
 import threading
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +16,9 @@ import numpy as np
 from hpcarrays.tracing.recording import span
 
 _HUGE_PAGE = 2**21
+_MOST_SPARE = 2**28  # bytes
 _local = threading.local()
+_spare: dict[int, list[Any]] = {}
 
 
 def new_array(shape: Sequence[int], dtype: str) -> Any:
@@ -35,6 +39,29 @@ def scratch(size: int = 0) -> tuple[int, int]:
         _local.place = _local.memory.ctypes.data, len(_local.memory)
     place: tuple[int, int] = _local.place
     return place
+
+
+def working_pages(size: int) -> Any:
+    """As `pages`, for fields that the next solve or shot is likely to need again.
+
+    Clearing used pages is several times quicker than faulting new ones in. Those that are kept go
+    as soon as another size is asked for, so they don't add to a run's peak.
+    """
+    try:
+        memory = _spare[size].pop()
+        memory[:size] = 0
+    except (KeyError, IndexError):
+        _spare.clear()
+        memory = pages(size)
+    # Every view keeps this object alive, as it would not keep a slice.
+    lent = (ctypes.c_char * size).from_buffer(memory)
+    weakref.finalize(lent, _keep, size, memory).atexit = False
+    return np.frombuffer(lent, np.uint8)
+
+
+def _keep(size: int, memory: Any) -> None:
+    if size + sum(each * len(kept) for each, kept in [*_spare.items()]) <= _MOST_SPARE:
+        _spare.setdefault(size, []).append(memory)
 
 
 def pages(size: int) -> Any:

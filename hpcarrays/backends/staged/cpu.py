@@ -26,7 +26,7 @@ from hpcarrays.stencils.schemes import Deposit, Operation, Sampling, Scheme, Sta
 from hpcarrays.tracing.recording import span
 
 _ENDLESS = 2**60
-_WORK_PER_THREAD = 2**20  # cells times operations; less is done before another thread has woken
+_WORK_PER_THREAD = 2**19  # cells times operations; less is done before another thread has woken
 _LINE = 8  # words in a cache line
 _SEEN: set[tuple[Any, ...]] = set()  # Builds that are done, and so not worth waking threads for.
 

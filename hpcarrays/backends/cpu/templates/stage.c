@@ -19,7 +19,7 @@ typedef struct { Place fields[{{ fields | length }}]; u64 scalars[]; } Given;
 #define MOVED(from, bytes) (pointer)single((char *)from + bytes)
 #define LOAD(at, dx) *(const unaligned *)(at + (dx))
 /* The lanes outside the box keep their values. No other thread works in this vector. */
-#define STORE(at, new, old) *(vector *)at = SELECT(vector, indices, inside, new, old)
+#define STORE(at, new, old) *(unaligned *)at = SELECT(vector, indices, inside, new, old)
 typedef f64 sums __attribute__((vector_size(LANES * 8)));
 #define ADD(total, value) total += __builtin_convertvector((vector)((indices)value & inside), sums)
 #define RAISE(total, value) total = SELECT(vector, indices, inside & (value > total), value, total)
@@ -41,7 +41,10 @@ void stage(const i64 start[3], const i64 stop[3], const Given *given, f64 *total
 {% for line in constants %}
     {{ line }}
 {% endfor %}
-    const i64 first = start[2] & -LANES, end = stop[2], top = start[1], bottom = stop[1], last = stop[0];
+    /* A narrow box that straddles two aligned vectors takes just one, which lies within them. */
+    const i64 end = stop[2], aligned = start[2] & -LANES;
+    const i64 first = aligned + LANES < end && end <= start[2] + LANES ? start[2] : aligned;
+    const i64 top = start[1], bottom = stop[1], last = stop[0];
     const indices lanes = EACH_LANE(indices, l) + (index)(first - start[2]);
     const vu{{ widths[0] }} width = EACH_LANE(vu{{ widths[0] }}, end - start[2]);
     i64 z = start[0];
