@@ -72,6 +72,7 @@ class CpuEngine:
         cuts = self._cuts(works, threads)
         starts = [(table.ctypes.data, table.strides[0]) for table in cuts]
         entries, column, rolls = [], 0, []
+        coming = self._coming(held, works, cuts[0])
         for number, (operation, step, _, parts) in enumerate(works):
             rolling = held.rolling(operation) if parts else []
             key = operation, step if rolling or isinstance(operation, Deposit | Sampling) else 0
@@ -81,7 +82,8 @@ class CpuEngine:
             rolls += [(self._calls[key][2], step, *each) for each in rolling]
             rows = [first + number * stride for first, stride in starts]
             for part in parts:
-                entries.append((*bounds_on_three_axes(part), *rows, *self._calls[key][:2], column))
+                call = *self._calls[key][:2], column, *coming.get(number, (0, 0, 0))
+                entries.append((*bounds_on_three_axes(part), *rows, *call))
             column += len(getattr(operation, "totals", ()))
         table = np.array(entries, np.int64)
         counts = [along.shape[1] - 1 for along in cuts]
@@ -101,6 +103,25 @@ class CpuEngine:
             return totals
 
         return run
+
+    def _coming(self, held: Holdings, works: Sequence[Work], planes: Any) -> dict[int, list[int]]:
+        """For some of the large stages, by number, a field to fetch for the next tile.
+
+        Otherwise a tile's first stages would wait for memory, and its last ones leave that idle.
+        """
+        if planes.shape[1] < 4:
+            return {}
+        sizes = [work.box.size * isinstance(work.operation, Stage) for work in works]
+        half = max(sizes) / 2
+        large = [number for number, size in enumerate(sizes) if size > half]
+        names = {name: 0 for number in large for name in works[number].operation.access.reads}
+        fields = [held.fields[name] for name in names if self._scheme.fields[name].values is None]
+        places = [_place(field) for field in fields if field.slots == 1]
+        ahead = int(planes[0, 2] - planes[0, 1])
+        return {
+            number: [origin + ahead * plane, plane, row]
+            for number, (origin, plane, row) in zip(reversed(large), places, strict=False)
+        }
 
     def _cuts(self, works: Sequence[Work], threads: int) -> list[Any]:
         """For planes, rows and cells: where each work's tiles start, and the last one's end."""

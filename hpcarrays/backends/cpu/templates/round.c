@@ -14,12 +14,15 @@ enum { LANES = {{ taps }}, TAPS = {{ taps }}, BEFORE = {{ before }}, LINE = 8, S
 typedef {{ type }} real;
 typedef v{{ type }} taps __attribute__((aligned(sizeof(real))));
 
+typedef struct { char *origin; i64 plane, row; } Place;
+
 typedef struct {
     i64 start[3], stop[3];
     const i64 *cuts[3]; /* where its part of each tile starts */
-    void (*run)(const i64 *start, const i64 *stop, const void *given, f64 *totals);
+    void (*run)(const i64 *start, const i64 *stop, const void *given, f64 *totals, const Place *coming);
     const void *given;
     i64 column; /* of its first total */
+    Place coming; /* a field as it lies in the next tile, which a stage fetches as it computes */
 } Entry;
 
 typedef struct {
@@ -43,7 +46,7 @@ static void run_tile(const Plan *plan, const i64 tile[3], f64 *totals)
                 break;
         }
         if (axis == 3)
-            entry->run(start, stop, entry->given, totals + entry->column);
+            entry->run(start, stop, entry->given, totals + entry->column, &entry->coming);
     }
 }
 
@@ -64,8 +67,6 @@ void sweep(const Plan *plan)
     }
     set_float_mode(mode);
 }
-
-typedef struct { char *origin; i64 plane, row; } Place;
 
 static real *at(Place place, i64 z, i64 y, i64 x)
 {

@@ -33,11 +33,12 @@ typedef i32 words __attribute__((vector_size(64)));
 #endif
 #define SHIFTED(low, high, first) (vector)ALIGN((words)high, (words)low, first * sizeof(real) / 4)
 
-void stage(const i64 start[3], const i64 stop[3], const Given *given, f64 *totals)
+void stage(const i64 start[3], const i64 stop[3], const Given *given, f64 *totals, const Place *coming)
 {
 {% for field in fields %}
     const Place {{ field }} = given->fields[{{ loop.index0 }}];
 {% endfor %}
+    const Place next = *coming;
 {% for line in constants %}
     {{ line }}
 {% endfor %}
@@ -61,11 +62,15 @@ void stage(const i64 start[3], const i64 stop[3], const Given *given, f64 *total
     {% for line in each.head %}
             {{ line }}
     {% endfor %}
+            const char *const row_next = next.origin + z * next.plane + y * next.row;
             indices at = lanes;
             for (i64 x = first; x < end; x += LANES, at += LANES) {
                 const indices inside = (vu{{ widths[0] }})at < width;
     {% for line in each.body %}
                 {{ line }}
+    {% endfor %}
+    {% for plane in range(each.planes) %}
+                __builtin_prefetch(row_next + {{ plane }} * next.plane + x * sizeof(real), 0, 2);
     {% endfor %}
             }
         }
