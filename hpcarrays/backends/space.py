@@ -45,6 +45,10 @@ class Space:
         memory = np.zeros(size + 64, np.uint8)
         return memory[-memory.ctypes.data % 64 :]
 
+    def undefined(self, size: int) -> Any:
+        """As `zeros`, but they may hold anything."""
+        return working_pages(size, cleared=False) if size >= _HUGE else self.zeros(size)
+
     def strided(
         self, memory: Any, offset: int, shape: Sequence[int], strides: Sequence[int], dtype: Any
     ) -> Any:

@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from hpcarrays.backends.cpu.spares import Spares
 from hpcarrays.tracing.recording import span
 
 _HUGE_PAGE = 2**21
-_MOST_SPARE = 2**28  # bytes
 _local = threading.local()
-_spare: dict[int, list[Any]] = {}
+_SPARES = Spares()
 
 
 def new_array(shape: Sequence[int], dtype: str) -> Any:
@@ -41,31 +41,26 @@ def scratch(size: int = 0) -> tuple[int, int]:
     return place
 
 
-def working_pages(size: int) -> Any:
-    """As `pages`, for fields that the next solve or shot is likely to need again.
-
-    Clearing used pages is several times quicker than faulting new ones in. Those that are kept go
-    as soon as another size is asked for, so they don't add to a run's peak.
-    """
-    try:
-        memory = _spare[size].pop()
-        memory[:size] = 0
-    except (KeyError, IndexError):
-        _spare.clear()
-        memory = pages(size)
+def working_pages(size: int, cleared: bool = True) -> Any:
+    """As `pages`, for fields that the next solve or shot is likely to need again."""
+    memory = _SPARES.take(size)
+    if memory is None:
+        memory = _mapped(size)
+    elif cleared:
+        _aligned(memory)[:size] = 0
     # Every view keeps this object alive, as it would not keep a slice.
-    lent = (ctypes.c_char * size).from_buffer(memory)
-    weakref.finalize(lent, _keep, size, memory).atexit = False
+    lent = (ctypes.c_char * size).from_buffer(_aligned(memory))
+    weakref.finalize(lent, _SPARES.keep, size, memory).atexit = False
     return np.frombuffer(lent, np.uint8)
-
-
-def _keep(size: int, memory: Any) -> None:
-    if size + sum(each * len(kept) for each, kept in [*_spare.items()]) <= _MOST_SPARE:
-        _spare.setdefault(size, []).append(memory)
 
 
 def pages(size: int) -> Any:
     """Zeros, in huge pages if possible: those fault less, and let a tile fill the cache evenly."""
+    return _aligned(_mapped(size))
+
+
+def _mapped(size: int) -> mmap.mmap:
+    _SPARES.drop()
     try:
         with span("allocate", "host", size):
             memory = mmap.mmap(-1, size + _HUGE_PAGE, mmap.MAP_PRIVATE)
@@ -73,5 +68,9 @@ def pages(size: int) -> Any:
         raise MemoryError(f"Unable to allocate {size:,} bytes.") from error
     with contextlib.suppress(OSError, AttributeError):
         memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory
+
+
+def _aligned(memory: mmap.mmap) -> Any:
     data = np.frombuffer(memory, np.uint8)
     return data[-data.ctypes.data % _HUGE_PAGE :]

@@ -40,6 +40,9 @@ class DeviceSpace(Space):
         words[(slice(None),)] = upload(self.device, np.zeros(1, np.uint64))
         return words.memory
 
+    def undefined(self, size: int) -> Any:
+        return self.zeros(size)
+
     def strided(
         self, memory: Any, offset: int, shape: Sequence[int], strides: Sequence[int], dtype: Any
     ) -> Any:

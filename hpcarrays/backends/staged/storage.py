@@ -26,7 +26,7 @@ class Stored:
         them with the next.
     size, slots
         The bytes of one copy of the field, and how many follow each other. A field with several
-        rolls: each step of a round says which it uses.
+        rolls: each step of a round says which it uses, and writes it before it is read.
     """
 
     memory: Any
@@ -67,9 +67,8 @@ class Stored:
         kind = np.dtype(dtype)
         size = (-(-(first + size + high - corner[-1] + _SLACK) // alignment) | 1) * alignment
         size *= kind.itemsize
-        stored = cls(
-            space.zeros(size * slots), kind, live, origin, tuple(strides), space, size, slots
-        )
+        memory = space.zeros(size) if slots == 1 else space.undefined(size * slots)
+        stored = cls(memory, kind, live, origin, tuple(strides), space, size, slots)
         if field.values is not None:
             values = np.broadcast_to(np.asarray(field.values, kind), field.box.shape)
             once = Box.of_spans(
