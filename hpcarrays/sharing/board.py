@@ -12,6 +12,7 @@ from hpcarrays.layout.box import Span
 _RECENT = 2  # packets, from which a device's pace is taken
 _REMEMBERED = 16
 _EARLY = 1.5  # times its lead, by which the next packet is asked for before it is needed
+_DOUBT = 0.1  # of a packet's time, by which it may end sooner than was foretold
 _TINY = 1e-9
 
 
@@ -81,7 +82,8 @@ class Lane:
             return now
         if len(self.under_way) > 1 or not self.finished:
             return None
-        return self.free_at(now) - _EARLY * self.lead(self.under_way[0].rows)
+        packet, free = self.under_way[0], self.free_at(now)
+        return free - _EARLY * self.lead(packet.rows) - _DOUBT * (free - packet.given)
 
     def finish(self, packet: Packet) -> None:
         before, timing = self.finished[-1].done if self.finished else 0.0, packet.timing

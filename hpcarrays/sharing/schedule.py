@@ -25,7 +25,7 @@ MOST_PACKETS = 100_000
 _PROBES = 64  # A first packet is this much smaller than an equal share.
 _GROWTH = 8
 _WORTH_SPLITTING = 6  # times what one more packet costs
-_SMALLEST_SHARE = 0.04  # of the time so far; an error in so short a packet hardly shows
+_SMALLEST_SHARE = 0.06  # of the time so far; an error in so short a packet hardly shows
 _SHORTEST = 2e-3  # seconds; a packet costs the script itself a fair part of that
 
 
