@@ -51,7 +51,7 @@ def working_pages(size: int, cleared: bool = True) -> Any:
     # Every view keeps this object alive, as it would not keep a slice.
     lent = (ctypes.c_char * size).from_buffer(_aligned(memory))
     weakref.finalize(lent, _SPARES.keep, size, memory).atexit = False
-    return np.frombuffer(lent, np.uint8)
+    return np.frombuffer(memoryview(lent), np.uint8)
 
 
 def pages(size: int) -> Any:
