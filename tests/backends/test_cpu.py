@@ -7,10 +7,12 @@ import numpy as np
 import oracle
 import pytest
 import samples
+from hpcarrays.solvers.catalog import STENCILS
 from seeds import seeds
 
 import hpcarrays as ha
 from hpcarrays.backends.cpu import kernel, tiling
+from hpcarrays.graph.arguments import parse_arguments
 
 SCRIPT = """
 import numpy as np, hpcarrays as ha, sys
@@ -163,3 +165,14 @@ def test_ziglang_serves_where_the_system_has_no_compiler(tmp_path):
     pytest.importorskip("ziglang")
     assert finish(start(PATH=tmp_path, CC="", HPCARRAYS_CACHE=tmp_path / "kernels")) == ""
     assert list(tmp_path.glob("kernels/*.so"))
+
+
+@pytest.mark.parametrize("kilobytes", [256, 512, 1024, 2048])
+def test_a_sweep_is_no_deeper_than_the_cache_holds(kilobytes, monkeypatch):
+    monkeypatch.setattr(tiling, "cache_bytes", lambda: 1024 * kilobytes)
+    given = parse_arguments(STENCILS["3d27"], [np.ones((4, 4, 4), "f4")], {}, "fixed", None)
+    tiler, extent = kernel.CpuKernel(given.problem)._tiler, (384,) * 3
+    steps = tiler.steps_per_sweep(extent)
+    rows, cells = tiler.tile(extent, extent, steps)
+    assert steps > 1
+    assert 4 * 2 * steps * (rows + 2 * steps) * cells <= 4 * 1024 * kilobytes

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from pathlib import Path
 
 import numpy as np
@@ -66,7 +67,8 @@ class Tiler:
             halo = [steps * cells for cells in self._halo]
             largest = (math.inf, *self._largest(steps))
             tile = [min(most, n + h) for most, n, h in zip(largest, extent, halo, strict=True)]
-            if tile[2] <= halo[2]:
+            spills = steps > 1 and any(map(operator.gt, tile[1:], self._fitting(steps)))
+            if spills or tile[2] <= halo[2]:
                 return math.inf
             extra = [h / (size - h) for size, h in zip(tile, halo, strict=True)]
             # Planes and rows are left out as they cease to matter. Cells of a row are not.
@@ -77,7 +79,14 @@ class Tiler:
         return min(_STEPS, key=cycles)
 
     def _largest(self, steps: int) -> tuple[int, int]:
-        """The most rows and cells that a tile may store, its halos included."""
+        """The most rows and cells that a tile may store. Half of them are its own, at the least."""
+        rows, cells = self._fitting(steps)
+        if self._ndim == 3:
+            return max(rows, 2 * steps * self._halo[1] + 1), cells
+        return rows, max(cells, 2 * steps * self._halo[2])
+
+    def _fitting(self, steps: int) -> tuple[int, int]:
+        """The most rows and cells that the cache holds, halos included."""
         shape = self._shape
         before, after = shape.reach[0]
         kept = self._updated_bytes * (steps * (before + after) + 2 * shape.planes)
@@ -85,10 +94,10 @@ class Tiler:
         if self._ndim == 3:
             # Planes are too large for the second-level cache, and the third keeps up.
             cells = shape.vectors * shape.lanes
-            return max(6 * cache_bytes() // (kept * cells), 2 * steps * self._halo[1] + 1), cells
+            return 4 * cache_bytes() // (kept * cells), cells
         row = (8192 if self._ndim == 2 else 16384) // (self._updated_bytes + self._read_bytes)
         cells = min(row, 3 * cache_bytes() // (4 * kept))
-        return 1, max(cells, 2 * steps * self._halo[2], 8 * shape.lanes)
+        return 1, max(cells, 8 * shape.lanes)
 
 
 @functools.cache
