@@ -112,3 +112,8 @@ def with_sources(window: Box, domain: Domain, field: int) -> Box:
                 cells += [source_cell(rule, cell, size) for cell in outside]
         spans.append((min(cells), max(cells) + 1))
     return Box.of_spans(spans)
+
+
+def host_chunk(chunk: Any) -> Any:
+    """A NumPy or CuPy array as NumPy's."""
+    return chunk.get() if hasattr(chunk, "get") else chunk

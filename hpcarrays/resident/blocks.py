@@ -8,6 +8,7 @@ from typing import Any
 
 from dask.utils import format_bytes
 
+from hpcarrays.backends.choice import is_on_device
 from hpcarrays.errors import BadValueError, TooLargeError
 from hpcarrays.graph.arrays import parse_chunks
 from hpcarrays.graph.workers import Workers
@@ -53,3 +54,15 @@ def check_room(
             f"{format_bytes(needed)} on {owner}, which has {format_bytes(int(limit))}. Use more "
             "workers, or a smaller grid."
         )
+
+
+def smallest_device(workers: Workers, backend: str) -> Any:
+    """The name and the memory of the smallest, or None if the back end is the processor."""
+    if not is_on_device(backend):
+        return None
+    from hpcarrays.graph.devices import device_memory
+
+    if workers.local:
+        return device_memory(backend)
+    found = workers.cluster.run(device_memory, backend, workers=list(workers.memory))
+    return min(found.values(), key=lambda device: device[1])

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hpcarrays.backends.choice import check_backend, is_on_device, make_kernel
+from hpcarrays.backends.choice import check_backend, make_kernel
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.graph.arguments import parse_arguments
 from hpcarrays.graph.arrays import is_in_memory, require_graphs
@@ -20,7 +20,7 @@ from hpcarrays.layout.axes import whole_number
 from hpcarrays.layout.partition import Partition
 from hpcarrays.progress import bar
 from hpcarrays.resident.balancing import blocks_for
-from hpcarrays.resident.blocks import check_room, parse_blocks
+from hpcarrays.resident.blocks import check_room, parse_blocks, smallest_device
 from hpcarrays.resident.course import Course, Ending, Goal, Position
 from hpcarrays.resident.signals import Trap, interruption
 from hpcarrays.resident.storage.checkpoint import Checkpoint, last_saved, open_checkpoint
@@ -209,15 +209,10 @@ class Simulation:
         whole = [n for n, a in zip(sizes, self._given.arrays, strict=True) if a.size == cells]
         # An updated field is there as it came and as it is; a device has a third buffer.
         updated = sum(sizes[: self._updated])
-        if not is_on_device(backend):
-            check_room(partition, sum(whole) + updated, team.workers)
-        elif team.workers.local:
-            from hpcarrays.graph.devices import device_memory
-
-            held = sum(whole) + sum(sizes) + updated
-            check_room(partition, held, team.workers, device_memory(backend))
-        else:
-            check_room(partition, 0, team.workers)
+        device = smallest_device(team.workers, backend)
+        check_room(
+            partition, sum(whole) + updated + sum(sizes) * bool(device), team.workers, device
+        )
 
     def _saved(self) -> Position:
         path = self._checkpoint and Path(self._checkpoint.path)

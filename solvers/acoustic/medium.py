@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 from dask.base import compute
 
+from hpcarrays.backends.pieces import host_chunk
 from hpcarrays.errors import BadValueError
 from hpcarrays.graph.arrays import require_graphs
 from hpcarrays.io.labels import is_labelled
@@ -78,7 +79,7 @@ class Medium:
 def on_host(array: Any) -> Any:
     """A NumPy, CuPy or Dask array as NumPy's."""
     (array,) = compute(array)
-    return array.get() if hasattr(array, "get") else array
+    return host_chunk(array)
 
 
 def parse_medium(model: Any) -> Medium:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from dask.utils import format_bytes
 
-from hpcarrays.backends.pieces import Copies, Piece
+from hpcarrays.backends.pieces import Copies, Piece, host_chunk
 from hpcarrays.errors import NonFiniteError, TooLargeError
 from hpcarrays.layout.box import Box, tile_shape
 from hpcarrays.layout.partition import Partition
@@ -87,7 +87,7 @@ class Reversing:
             folded = _folded(Piece(image.box, block.space.to_host(image.data)), grid)
         for tile in Box.of_shape(vp.shape).tiles(tile_shape(vp.shape, _AT_ONCE)):
             part = vp[index := tile.within(Box.of_shape(vp.shape))]
-            folded[index] *= 2 * scale / grid.courant(part.get() if hasattr(part, "get") else part)
+            folded[index] *= 2 * scale / grid.courant(host_chunk(part))
         if not np.isfinite(folded).all():
             raise NonFiniteError(f"The image of shot {gather.number} overflowed. Use float64.")
         return Result([folded, np.array(ending)], block.engine.name)

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
-from hpcarrays.backends.choice import is_on_device
 from hpcarrays.errors import TooLargeError
 from hpcarrays.graph.workers import Workers, thread_count
 from hpcarrays.layout.partition import Partition
 from hpcarrays.resident.balancing import blocks_for
-from hpcarrays.resident.blocks import check_room
+from hpcarrays.resident.blocks import check_room, smallest_device
 
 from .plan import Plan
 from .scheme import Grid
@@ -38,7 +36,7 @@ def share_out(
     A shot needs `size` bytes. It does well to have `kept` more, out of a worker's `memory`.
     """
     grid, whole = plan.grid, Partition.whole(plan.grid.nodes)
-    cells, device = math.prod(grid.shape), _device(workers, backend)
+    cells, device = math.prod(grid.shape), smallest_device(workers, backend)
 
     def check(blocks: Partition, size: int = size) -> None:
         each = size / cells / (1 if workers.local or device else _USABLE)
@@ -75,7 +73,7 @@ def spare_memory(workers: Workers, backend: str) -> float:
     """The bytes that the smallest worker, or its device, can give to a run."""
     from distributed.system import MEMORY_LIMIT
 
-    if device := _device(workers, backend):
+    if device := smallest_device(workers, backend):
         return float(_USABLE * device[1])
     return min([m for m in workers.memory.values() if m < math.inf] or [MEMORY_LIMIT]) / 2
 
@@ -101,15 +99,3 @@ def shot_bytes(grid: Grid) -> int:
     thick = [2 * grid.absorb + 2 * grid.order] * (grid.ndim - 1) + [2 * grid.absorb + 48]
     layers = sum(2 * n * cells // size for n, size in zip(thick, grid.shape, strict=True))
     return (fields + layers * bool(grid.absorb)) * itemsize + 4 * math.prod(grid.nodes)
-
-
-def _device(workers: Workers, backend: str) -> Any:
-    """The name and the memory of the smallest."""
-    if not is_on_device(backend):
-        return None
-    from hpcarrays.graph.devices import device_memory
-
-    if workers.local:
-        return device_memory(backend)
-    found = workers.cluster.run(device_memory, backend, workers=list(workers.memory))
-    return min(found.values(), key=lambda device: device[1])

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hpcarrays.backends.pieces import host_chunk
 from hpcarrays.errors import NonFiniteError
 from hpcarrays.layout.box import Box, tile_shape
 from hpcarrays.layout.partition import Partition
@@ -81,7 +82,7 @@ def fill(
             for (start, stop), (low, high) in zip(tile.spans, inside.spans, strict=True)
         )
         part = model[nearest.within(inside)]
-        values = convert(part.get() if hasattr(part, "get") else part).astype(grid.dtype)
+        values = convert(host_chunk(part)).astype(grid.dtype)
         before = np.clip(np.subtract(nearest.start, tile.start), 0, np.subtract(tile.shape, 1))
         after = np.subtract(tile.shape, nearest.shape) - before
         block.write(field, tile, np.pad(values, np.stack([before, after], 1), "edge"))

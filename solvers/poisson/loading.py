@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hpcarrays.backends.pieces import host_chunk
 from hpcarrays.errors import BadValueError
 from hpcarrays.layout.box import Box
 from hpcarrays.resident.sweeping import SweptBlock
@@ -26,7 +27,7 @@ class Data:
 
     def __init__(self, block: SweptBlock, system: System, chunks: Mapping[str, Any]) -> None:
         self._block, self._system, self._box = block, system, block.box
-        self._chunks = {name: c.get() if hasattr(c, "get") else c for name, c in chunks.items()}
+        self._chunks = {name: host_chunk(c) for name, c in chunks.items()}
         self._unknown = unknown_nodes(system.axes) & block.box
 
     def load_matrix(self) -> None:

@@ -13,9 +13,10 @@ from typing import Any
 import xarray as xr
 
 from hpcarrays.cli.options import parse_sizes
+from hpcarrays.cli.outputs import check_outputs, print_written
 from hpcarrays.errors import BadValueError
 from hpcarrays.io.reading import contents, open_grid
-from hpcarrays.io.writing import DATA_SUFFIXES, PICTURE_SUFFIXES, check_target, write_dataset
+from hpcarrays.io.writing import write_dataset
 
 from . import ConvergenceError, Solver, pictures
 from .job import Job, pose
@@ -25,10 +26,7 @@ _QUIET_SECONDS = 10
 
 
 def run_job(flags: Mapping[str, Any]) -> None:
-    output, plot, overwrite = flags.get("output"), flags.get("plot"), flags["overwrite"]
-    for path, suffixes in ((output, DATA_SUFFIXES), (plot, PICTURE_SUFFIXES)):
-        if path:
-            check_target(path, suffixes, overwrite)
+    output, plot, overwrite = check_outputs(flags)
     if {"rtol", "step_tol"} <= flags.keys():
         raise BadValueError("--step-tol replaces the test of --rtol. Give one of them.")
     job = pose(flags)
@@ -53,9 +51,9 @@ def run_job(flags: Mapping[str, Any]) -> None:
         write_dataset(result, output, overwrite)
     if plot:
         pictures.draw(result, plot, overwrite)
-    written = ", ".join(str(path) for path in (output, plot) if path)
-    what = "the best result, which has not converged, to " * bool(failure)
-    print(f"Wrote {what}{written}" if written else "Nothing was kept: see --output and --plot")
+    print_written(
+        output, plot, what="the best result, which has not converged, to " * bool(failure)
+    )
     if failure:
         raise failure
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from hpcarrays.backends.choice import check_backend, is_on_device
+from hpcarrays.backends.choice import check_backend
 from hpcarrays.graph.workers import Workers
 from hpcarrays.layout.partition import Partition
 from hpcarrays.resident.balancing import blocks_for
-from hpcarrays.resident.blocks import check_room, parse_blocks
+from hpcarrays.resident.blocks import check_room, parse_blocks, smallest_device
 from hpcarrays.resident.teams.recovery import persevere
 from hpcarrays.resident.teams.team import Job, Outline, Placed, Team
 
@@ -76,10 +76,5 @@ class Session:
         matrix = len(system.shape) * system.varies + system.masked
         fields = 6 + (1.4 * (matrix + 2) if system.preconditioner == "multigrid" else matrix)
         size = math.ceil(fields * np.dtype(system.dtype).itemsize)
-        if is_on_device(backend) and workers.local:
-            from hpcarrays.graph.devices import device_memory
-
-            check_room(partition, size, workers, device_memory(backend))
-        else:
-            check_room(partition, size * (not is_on_device(backend)), workers)
+        check_room(partition, size, workers, smallest_device(workers, backend))
         return partition

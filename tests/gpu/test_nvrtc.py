@@ -69,7 +69,6 @@ def test_catalog_kernels_do_not_spill(name, architecture):
             assert is_in_registers(text), (dtype, shape, text)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(

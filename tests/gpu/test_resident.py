@@ -1,11 +1,16 @@
 """Blocks that stay on a device, on OpenCL and on CUDA."""
 
+import re
+
 import dask
+import dask.array as da
 import numpy as np
 import pytest
 import runs
+from hpcarrays.solvers.catalog import STENCILS
 
 import hpcarrays as ha
+from hpcarrays.backends.gpu.device import open_device
 
 xr = pytest.importorskip("xarray")
 
@@ -40,3 +45,11 @@ def test_stores_go_from_the_processor_to_the_device_and_back(backend, tmp_path):
         fields = runs.iterated(*args, steps=20, boundary=runs.BOUNDARY, backend=name)
         for dataset in (got, xr.open_zarr(tmp_path / "s").sel(step=step)):
             np.testing.assert_array_equal([dataset["u"], dataset["old"]], fields)
+
+
+def test_a_grid_too_large_for_the_workers_devices_is_refused(backend, request):
+    pytest.importorskip("distributed")
+    request.getfixturevalue("client")
+    huge = da.zeros((2**20, 2**20), np.float32, chunks=2**17)
+    with pytest.raises(ha.HpcArraysError, match=re.escape(open_device(backend).name)):
+        ha.Simulation(STENCILS["2d4"], huge, backend=backend).run_to(1)

@@ -13,6 +13,7 @@ import numpy as np
 from dask.base import compute
 from dask.delayed import delayed
 
+from hpcarrays.backends.pieces import host_chunk
 from hpcarrays.layout.box import Box, tile_shape
 from hpcarrays.layout.partition import Partition
 
@@ -23,7 +24,7 @@ def digest_of_block(data: Any, box: Box) -> int:
     total = 0
     for tile in box.tiles(tile_shape(box.shape, _TILE)):
         part = data[tile.within(box)]
-        part = np.asarray(part.get() if hasattr(part, "get") else part, part.dtype.name)
+        part = np.asarray(host_chunk(part), part.dtype.name)
         bits = part.view(f"u{part.itemsize}").astype(np.uint64)
         if part.itemsize == 8:
             bits ^= bits >> 32  # Or two changes of sign would cancel.
