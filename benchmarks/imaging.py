@@ -1,6 +1,8 @@
 """A 3-D gradient: its cost in forward runs, its peak memory, and beside Devito and Deepwave.
 
-python benchmarks/imaging.py [cost] [peak] [peers]
+python benchmarks/imaging.py [cost] [peak]
+
+`compare.py` runs `peers`.
 """
 
 import functools
@@ -14,7 +16,10 @@ import numpy as np
 import psutil
 import xarray as xr
 from hpcarrays.solvers import acoustic
-from timing import header, row, side_by_side
+from hpcarrays.solvers.acoustic.linearised import ADJOINT, RECORDING, adjoint_scheme
+from hpcarrays.solvers.acoustic.scheme import Grid
+from limits import Demand, scheme_operations
+from timing import Comparison, header, row, side_by_side
 from wave_peers import DeepwaveGradient, DevitoGradient
 
 SIDE, STEPS, H, DT, WAVELET = 112, 300, 10.0, 0.002, acoustic.Ricker(12.0)
@@ -83,24 +88,21 @@ def peers():
         "Devito": DevitoGradient(*given, traces),
         "Deepwave": DeepwaveGradient(*given, WAVELET.f, data=traces),
     }
-    runs = dict.fromkeys(("hpcarrays", "again at once"), functools.partial(gradient, AMPLE))
-    seconds = side_by_side(runs | {name: tool.run for name, tool in tools.items()}, 3)
-    header("a gradient", "seconds", "hpcarrays is", "its gradient differs by")
-    for name in runs:
-        row(name, f"{seconds[name]:.1f}", "", "")
+    runs = {name: tool.run for name, tool in tools.items()}
+    seconds = side_by_side({"hpcarrays": lambda: gradient(AMPLE)} | runs, 5, once="Deepwave")
     # Between the source and the receivers, clear of both and of the unlike layers.
     inside = np.s_[36:64, 20:-20, 20:-20]
-    for name, tool in tools.items():
+    for tool in tools.values():
         error = np.linalg.norm((tool.gradient() - ours)[inside]) / np.linalg.norm(ours[inside])
-        row(
-            name,
-            f"{seconds[name]:.1f}",
-            ", ".join(f"{seconds[name] / seconds[each]:.2f}×" for each in runs),
-            f"{error:.1%}",
-        )
-        assert error < 0.15
+        assert error < 0.01
+    grid = Grid(vp.shape, (H,) * 3, 8, 12, False, DT, 2000, "float32")
+    point, cells = grid.points(np.zeros((1, 3))), math.prod(grid.shape) * STEPS
+    scheme = adjoint_scheme(grid, point, point, WAVELET.f)
+    operations = STEPS * sum(scheme_operations(scheme, course) for course in (RECORDING, ADJOINT))
+    demand = Demand(operations, 2 * 4 * cells)
+    return Comparison(f"a gradient, {SIDE}³, {STEPS} steps", seconds, demand, 2 * cells)
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("cost", "peak", "peers"):
+    for part in sys.argv[1:] or ("cost", "peak"):
         globals()[part]()

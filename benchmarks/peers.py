@@ -1,6 +1,12 @@
-"""The same stencils in other tools, each built from the stencil's own Python function."""
+"""The same stencils in other tools, each built from the stencil's own Python function.
 
+Each gets the fields, of which the first is updated, and the width of the frame that stays as it is.
+`run` gives the seconds of the steps alone: filling arrays and reading them back are left out.
+"""
+
+import functools
 import itertools
+import operator
 import os
 import time
 
@@ -9,30 +15,37 @@ import numpy as np
 
 
 class _Cells:
-    def __init__(self, read):
-        self._read = read
+    def __init__(self, read, field):
+        self._read = functools.partial(read, field)
 
     def __getitem__(self, offset):
         return self._read(offset if isinstance(offset, tuple) else (offset,))
 
 
 class Devito:
-    """On all cores, with the fastest of its loop structures and block sizes.
+    """On all cores, with the fastest of its loop structures and block sizes."""
 
-    Only `apply` is timed. Filling its arrays and reading the result back are left out.
-    """
+    name = "Devito"
 
-    def __init__(self, stencil, start, frame):
+    def __init__(self, stencil, fields, frame):
         os.environ["DEVITO_LANGUAGE"] = "openmp"
         import devito
 
         devito.configuration["log-level"] = "ERROR"
+        self._start = start = fields[0]
         grid = devito.Grid(shape=start.shape, dtype=start.dtype.type)
-        self._start = start
         self._u = u = devito.TimeFunction(name="u", grid=grid, time_order=1, space_order=frame)
-        t, axes = grid.stepping_dim, grid.dimensions
-        cells = _Cells(lambda offset: u[(t, *(x + i for x, i in zip(axes, offset, strict=True)))])
-        equation = devito.Eq(u.forward, stencil(cells))
+        functions, axes = [u], grid.dimensions
+        for number, values in enumerate(fields[1:]):
+            functions.append(devito.Function(name=f"k{number}", grid=grid, space_order=frame))
+            functions[-1].data[:] = values
+
+        def read(function, offset):
+            return function[
+                (*[grid.stepping_dim] * (function is u), *map(operator.add, axes, offset))
+            ]
+
+        equation = devito.Eq(u.forward, stencil(*(_Cells(read, each) for each in functions)))
         self._bounds = {f"{x.name}_m": frame for x in axes}
         self._bounds |= {
             f"{x.name}_M": n - 1 - frame for x, n in zip(axes, start.shape, strict=True)
@@ -40,14 +53,14 @@ class Devito:
 
         trials = []
         for options in ({}, {"blockinner": True}, {"blockinner": True, "blockrelax": True}):
-            operator = devito.Operator(equation, opt=("advanced", options))
-            blocks = sorted(p.name for p in operator.parameters if p.name.endswith("blk0_size"))
+            built = devito.Operator(equation, opt=("advanced", options))
+            blocks = sorted(p.name for p in built.parameters if p.name.endswith("blk0_size"))
             lengths = [
                 (256, 2048, 65536) if name[0] == axes[-1].name else (8, 24, 96) for name in blocks
             ]
             for sizes in itertools.product(*lengths):
                 sizes = [min(size, start.shape[0] - 2 * frame) for size in sizes]
-                trials.append((operator, tuple(zip(blocks, sizes, strict=True))))
+                trials.append((built, tuple(zip(blocks, sizes, strict=True))))
         self.reset()
         trials = sorted(dict.fromkeys(trials), key=lambda t: min(self._apply(*t, 3) for _ in "12"))
         self._best = min(trials[:4], key=lambda t: min(self._apply(*t, 12) for _ in "12"))
@@ -62,28 +75,137 @@ class Devito:
     def result(self, steps):
         return np.asarray(self._u.data[steps % 2])
 
-    def _apply(self, operator, blocks, steps):
+    def _apply(self, built, blocks, steps):
         start = time.perf_counter()
-        operator.apply(time_m=0, time_M=steps - 1, **self._bounds, **dict(blocks))
+        built.apply(time_m=0, time_M=steps - 1, **self._bounds, **dict(blocks))
         return time.perf_counter() - start
+
+
+class _TwoBuffers:
+    """It keeps the fastest of some `sweeps`, each a function of the new, the old and the others."""
+
+    def __init__(self, fields, sweeps):
+        self._start, *self._others = fields
+        self._buffers = [self._start.copy() for _ in range(2)]
+        self._sweep = min(sweeps, key=lambda sweep: min(self._time(sweep, 3) for _ in "12"))
+
+    def run(self, steps):
+        self._buffers[0][...] = self._start
+        return self._time(self._sweep, steps)
+
+    def result(self, steps):
+        return self._buffers[steps % 2]
+
+    def _time(self, sweep, steps):
+        began = time.perf_counter()
+        for step in range(steps):
+            sweep(self._buffers[1 - step % 2], self._buffers[step % 2], *self._others)
+        return time.perf_counter() - began
+
+
+class Pystencils(_TwoBuffers):
+    """With OpenMP, for these very arrays, and with the compiler's vectors or its own."""
+
+    name = "pystencils"
+
+    def __init__(self, stencil, fields, frame):
+        import pystencils as ps
+
+        names = ["new", *(f"f{number}" for number in range(len(fields)))]
+        new, *old = (ps.Field.create_from_numpy_array(name, fields[0]) for name in names)
+        rule = ps.Assignment(new.center, stencil(*(_Cells(operator.getitem, f) for f in old)))
+
+        def sweep(target):
+            config = ps.CreateKernelConfig(
+                target=target, ghost_layers=frame, default_dtype=fields[0].dtype
+            )
+            config.cpu.openmp.enable = True
+            config.cpu.vectorize.enable = target != ps.Target.CPU
+            config.cpu.vectorize.assume_inner_stride_one = True
+            kernel = ps.create_kernel(rule, config).compile()
+            return lambda *arrays: kernel(**dict(zip(names, arrays, strict=True)))
+
+        super().__init__(fields, map(sweep, {ps.Target.CPU, ps.Target.auto_cpu()}))
+
+
+class _Text:
+    """A Python expression, whose numbers have the fields' type."""
+
+    def __init__(self, value):
+        self.text = value if isinstance(value, str) else f"real({value})"
+
+    def _join(self, sign, swapped, other):
+        pair = self.text, (other if isinstance(other, _Text) else _Text(other)).text
+        return _Text(f"({sign.join(pair[::-1] if swapped else pair)})")
+
+
+for _name, _sign in {"add": "+", "sub": "-", "mul": "*", "truediv": "/"}.items():
+    setattr(_Text, f"__{_name}__", functools.partialmethod(_Text._join, _sign, False))
+    setattr(_Text, f"__r{_name}__", functools.partialmethod(_Text._join, _sign, True))
+
+
+class Numba(_TwoBuffers):
+    """Parallel loops with `fastmath`. No index can be negative, so the last loop is vectorised."""
+
+    name = "Numba"
+
+    def __init__(self, stencil, fields, frame):
+        import numba
+
+        shape, names = fields[0].shape, [f"f{number}" for number in range(len(fields))]
+        indices = "zyx"[-len(shape) :]
+
+        def read(name, offset):
+            cells = (f"{i} + uint({frame + by})" for i, by in zip(indices, offset, strict=True))
+            return _Text(f"{name}[{', '.join(cells)}]")
+
+        lines = [f"def sweep(new, {', '.join(names)}):"]
+        for axis, index in enumerate(indices):
+            loop = "range" if axis else "prange"
+            lines.append(f"for {index} in {loop}(uint({shape[axis] - 2 * frame})):")
+        value = stencil(*(_Cells(read, name) for name in names))
+        lines.append(f"{read('new', [0] * len(shape)).text} = {value.text}")
+        space = {"real": fields[0].dtype.type, "uint": np.uint64, "prange": numba.prange}
+        exec("\n".join(" " * depth + line for depth, line in enumerate(lines)), space)
+        super().__init__(fields, [numba.njit(space["sweep"], parallel=True, fastmath=True)])
+
+
+class Dask:
+    """A loop of `map_overlap` with NumPy's slices, on 16 chunks or about that many."""
+
+    name = "Dask"
+
+    def __init__(self, stencil, fields, frame):
+        self._step, self._frame, shape = numpy_step(stencil, frame), frame, fields[0].shape
+        chunks = shape[0] // {1: 16, 2: 4, 3: 3}[len(shape)]
+        self._fields = [da.from_array(field, chunks) for field in fields]
+
+    def run(self, steps):
+        began, (u, *others) = time.perf_counter(), self._fields
+        self._result = dask_loop(self._step, u, self._frame, steps, others=others).persist()
+        return time.perf_counter() - began
+
+    def result(self, steps):
+        return self._result.compute()
 
 
 def numpy_step(stencil, depth):
     """One step by slicing. The outermost cells keep their values."""
 
-    def step(block):
-        def read(offset):
-            spans = zip(offset, block.shape, strict=True)
-            return block[tuple(slice(depth + i, n - depth + i) for i, n in spans)]
+    def read(block, offset):
+        spans = zip(offset, block.shape, strict=True)
+        return block[tuple(slice(depth + i, n - depth + i) for i, n in spans)]
 
-        new = block.copy()
-        new[(slice(depth, -depth),) * block.ndim] = stencil(_Cells(read))
+    def step(*blocks):
+        new = blocks[0].copy()
+        new[(slice(depth, -depth),) * new.ndim] = stencil(*(_Cells(read, b) for b in blocks))
         return new
 
     return step
 
 
-def dask_loop(step, array, depth, steps, boundary="none"):
+def dask_loop(step, array, depth, steps, boundary="none", others=()):
     for _ in range(steps):
-        array = da.map_overlap(step, array, depth=depth, boundary=boundary, dtype=array.dtype)
+        options = {"depth": depth, "boundary": boundary, "dtype": array.dtype}
+        array = da.map_overlap(step, array, *others, **options)
     return array

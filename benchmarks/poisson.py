@@ -1,9 +1,9 @@
 """The Poisson solver in float64, beside PETSc and PyAMG on the same cores.
 
-python benchmarks/poisson.py [published] [square] [cube] [iteration] [growth] [memory]
+python benchmarks/poisson.py [published] [iteration] [growth] [memory]
 
-PETSc takes part if PETSC_PYTHON holds the words that start Python with petsc4py on as many ranks
-as there are cores. For example:
+`compare.py` runs `compare`. PETSc takes part if PETSC_PYTHON holds the words that start Python with
+petsc4py on as many ranks as there are cores. For example:
 
 micromamba create -y -p petsc -c conda-forge python=3.12 petsc4py mpi4py mpich 'petsc=*=real_*'
 export PETSC_PYTHON="$PWD/petsc/bin/mpiexec -n 2 $PWD/petsc/bin/python"
@@ -21,8 +21,11 @@ import numpy as np
 import psutil
 import xarray as xr
 from hpcarrays.solvers import poisson
+from limits import Demand
 from poisson_peers import RTOL, Petsc, PyAmg, petsc_options, source
-from timing import header, row, side_by_side
+from timing import Comparison, header, row, side_by_side
+
+import hpcarrays as ha
 
 POWERS = {2: "²", 3: "³"}
 
@@ -78,41 +81,30 @@ def published():
             )
 
 
-def compare(side, ndim, repeats):
-    """Each peer first tries its settings once, and then runs with the quickest."""
-    f, amg, reports = labelled(source(side, ndim)), PyAmg(side, ndim), {}
-    norm = ours(f)["norm"]
+def compare(side, ndim):
+    """Each peer first tries all its methods and settings once, and then runs with the quickest."""
+    f, amg = labelled(source(side, ndim)), PyAmg(side, ndim)
+    with ha.trace() as trace:
+        norm = ours(f)["norm"]
+    events = trace.to_dataframe()
 
-    def timed(name, solve):
-        report = reports[name] = solve()
-        assert report["residual"] < 1.05 * RTOL, (name, report)
-        assert abs(report["norm"] / norm - 1) < 1e-6, (name, report, norm)
+    def timed(solve, *settings):
+        report = solve(*settings)
+        assert report["residual"] < 1.05 * RTOL, (settings, report)
+        assert abs(report["norm"] / norm - 1) < 1e-6, (settings, report, norm)
         return report["seconds"]
 
+    def quickest(solve, options):
+        return functools.partial(timed, solve, min(options, key=functools.partial(timed, solve)))
+
     with petsc_for(side, ndim) as petsc:
-        choices = {"hpcarrays": [functools.partial(ours, f)]}
-        for name, settings in petsc_options(side, ndim).items() if petsc else ():
-            choices[name] = [functools.partial(petsc.solve, each) for each in settings]
-        choices["PyAMG"] = [functools.partial(amg.solve, each) for each in amg.options]
-        contenders = {
-            name: min(
-                (functools.partial(timed, name, each) for each in solves), key=lambda run: run()
-            )
-            for name, solves in choices.items()
-        }
-        seconds = side_by_side(contenders, repeats)
-    header(f"set-up and solve, {side}{POWERS[ndim]}", "iterations", "seconds", "hpcarrays is")
-    for name, taken in seconds.items():
-        ratio = taken / seconds["hpcarrays"]
-        row(name, reports[name]["iterations"], f"{taken:.3f}", f"{ratio:.1f}×")
-
-
-def square():
-    compare(1025, 2, 5)
-
-
-def cube():
-    compare(129, 3, 3)
+        contenders = {"hpcarrays": functools.partial(timed, ours, f)}
+        if petsc:
+            contenders["PETSc"] = quickest(petsc.solve, petsc_options(side, ndim))
+        contenders["PyAMG"] = quickest(amg.solve, amg.options)
+        seconds = side_by_side(contenders, 7, once="PyAMG")
+    moved = events["bytes"][events["kind"] == "kernel"].sum()
+    return Comparison(f"Poisson, {side}{POWERS[ndim]}", seconds, Demand(0, moved))
 
 
 def iteration(count=100):
@@ -187,5 +179,5 @@ def memory():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("published", "square", "cube", "iteration", "growth", "memory"):
+    for part in sys.argv[1:] or ("published", "iteration", "growth", "memory"):
         globals()[part]()

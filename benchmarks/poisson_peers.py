@@ -36,17 +36,14 @@ def source(side, ndim):
 
 
 def petsc_options(side, ndim):
-    """For each method, the settings to choose the quickest from."""
+    """The settings to choose the quickest from: Galerkin and rediscretised multigrid, and hypre."""
     multigrid = _MULTIGRID.format(levels=(side - 1).bit_length() - 3)
     smoothers = [_SOR, *(_CHEBYSHEV.format(low=0.8 / ndim, sweeps=n) for n in (1, 2))]
-    return {
-        "PETSc, multigrid (Galerkin)": [f"{multigrid} -pc_mg_galerkin {s}" for s in smoothers],
-        "PETSc, multigrid (rediscretised)": [f"{multigrid} {s}" for s in smoothers],
-        "PETSc, hypre": [
-            *[_HYPRE] * (ndim == 2),
-            *(_HYPRE + _LIGHT.format(aggressive=n) for n in (0, 1)),
-        ],
-    }
+    return [
+        *(f"{multigrid} {kind} {s}" for kind in ("-pc_mg_galerkin", "") for s in smoothers),
+        *[_HYPRE] * (ndim == 2),
+        *(_HYPRE + _LIGHT.format(aggressive=n) for n in (0, 1)),
+    ]
 
 
 class Petsc:

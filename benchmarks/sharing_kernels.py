@@ -176,7 +176,8 @@ def allocation(rng, count=110_000):
 
 
 CASES = {
-    "matrix sum": matrix_sum,
+    "matrix sum, 6144²": matrix_sum,
+    "matrix sum, 11264²": functools.partial(matrix_sum, side=11264),
     "matrix product": product,
     "N-body": n_body,
     "Gaussian filter": gaussian,

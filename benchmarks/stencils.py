@@ -1,60 +1,73 @@
-"""The seven benchmark stencils through `iterate(...).compute()`, beside Devito and Dask.
+"""Stencils through `iterate(...).compute()`, beside Devito, pystencils, Numba and Dask."""
 
-python benchmarks/stencils.py [NAME ...]
-"""
-
-import sys
+import functools
 
 import dask.array as da
 import numpy as np
 from hpcarrays.solvers.catalog.stencils import BENCHMARK_FRAMES, STENCILS
-from peers import Devito, dask_loop, numpy_step
-from timing import header, row, side_by_side
+from limits import Demand, stencil_operations
+from peers import Dask, Devito, Numba, Pystencils
+from timing import Comparison, side_by_side
 
 import hpcarrays as ha
+from hpcarrays.graph.arguments import parse_arguments
 
-NAMES = ["2d4", "1d2", "1d4", "2d9", "2d9-wide", "2d5-asym", "3d27"]
 SHAPES = {1: (2**26,), 2: (8192,) * 2, 3: (384,) * 3}
 REPEATS = 5
-DASK_STEPS = 16  # Its rate does not depend on the count, and 512 steps would take minutes.
+# No peer blocks in time, so none's rate depends on the steps that it is timed over.
+PEER_STEPS = {Devito: 64, Pystencils: 32, Numba: 32, Dask: 4}
 
 
-def measure(name):
-    stencil, frame = STENCILS[name], BENCHMARK_FRAMES[STENCILS[name]]
-    start = np.random.default_rng(0).random(SHAPES[len(stencil.reach)], dtype=np.float32)
-    steps = 512 if name == "2d4" else 256
-
-    def ours(array=start, steps=steps):
-        return ha.iterate(stencil, array, steps=steps, boundary=ha.Fixed(frame)).compute()
-
-    devito = Devito(stencil, start, frame)
-    devito.run(20)
-    np.testing.assert_allclose(ours(steps=20), devito.result(20), rtol=2e-5)
-    contenders = {"hpcarrays": ours, "Devito": lambda: devito.run(steps)}
-
-    if name == "2d4":
-        chunked, step = da.from_array(start, chunks=2048), numpy_step(stencil, frame)
-        np.testing.assert_array_equal(ours(chunked), ours())
-        np.testing.assert_allclose(dask_loop(step, chunked, 1, 2), ours(steps=2), rtol=1e-6)
-        contenders["4×4"] = lambda: ours(chunked)
-        contenders["Dask"] = lambda: dask_loop(step, chunked, 1, DASK_STEPS).compute()
-
-    rates = {
-        who: start.size * (DASK_STEPS if who == "Dask" else steps) / seconds / 1e9
-        for who, seconds in side_by_side(contenders, REPEATS).items()
-    }
-    size = "×".join(map(str, start.shape))
-    for label, mine, peer in [
-        (f"`{name}`", "hpcarrays", "Devito"),
-        (f"`{name}`", "hpcarrays", "Dask"),
-        (f"`{name}` in 4×4 chunks", "4×4", "hpcarrays"),
-    ]:
-        if mine in rates and peer in rates:
-            figures = f"{rates[mine]:.1f}", peer, f"{rates[peer]:.2f}"
-            row(label, size, steps, *figures, f"{rates[mine] / rates[peer]:.2f}×")
+@ha.stencil
+def fourth_order(u):
+    """Not in the catalog: a step of the heat equation, with fourth-order differences."""
+    near = u[-1, 0] + u[1, 0] + u[0, -1] + u[0, 1]
+    far = u[-2, 0] + u[2, 0] + u[0, -2] + u[0, 2]
+    return u[0, 0] + 0.01 * (16 * near - far - 60 * u[0, 0])
 
 
-if __name__ == "__main__":
-    header("stencil", "grid", "steps", "GCell/s", "peer", "its GCell/s", "ratio")
-    for name in sys.argv[1:] or NAMES:
-        measure(name)
+@ha.stencil
+def varying(u, k):
+    return u[0, 0] + 0.2 * k[0, 0] * (u[1, 0] + u[-1, 0] + u[0, 1] + u[0, -1] - 4 * u[0, 0])
+
+
+def compare(title, stencil, frame, steps=256, dtype="float32", chunks=None):
+    shape, rng = SHAPES[len(stencil.reach)], np.random.default_rng(0)
+    fields = [rng.random(shape, dtype) for _ in range(1 + (stencil is varying))]
+
+    def ours(steps=steps):
+        given = [da.from_array(field, chunks) if chunks else field for field in fields]
+        return ha.iterate(stencil, *given, steps=steps, boundary=ha.Fixed(frame)).compute()
+
+    def scaled(peer):
+        return peer.run(PEER_STEPS[type(peer)]) * steps / PEER_STEPS[type(peer)]
+
+    contenders = {"hpcarrays": ours}
+    for kind, count in PEER_STEPS.items():
+        peer = kind(stencil, fields, frame)
+        peer.run(count)
+        np.testing.assert_allclose(peer.result(count), ours(count), rtol=5e-5)
+        contenders[peer.name] = functools.partial(scaled, peer)
+    program = parse_arguments(stencil, fields, {}, "fixed", None).problem.update.program
+    cells, moved = fields[0].size * steps, fields[0].nbytes * (len(fields) + 1)
+    size = f"{shape[0]}{'²³'[len(shape) - 2]}" if len(shape) > 1 else "2²⁶"
+    return Comparison(
+        f"{title}, {size}, {steps} steps",
+        side_by_side(contenders, REPEATS),
+        Demand(cells * stencil_operations(program), moved),
+        cells,
+    )
+
+
+def from_catalog(name, more="", **options):
+    stencil = STENCILS[name]
+    title, frame = f"`{name}`{more}", BENCHMARK_FRAMES[stencil]
+    return compare(title, stencil, frame, 512 if name == "2d4" else 256, **options)
+
+
+def fourth():
+    return compare("fourth-order heat", fourth_order, 2)
+
+
+def coefficient():
+    return compare("heat with a varying k", varying, 1)

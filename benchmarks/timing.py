@@ -3,13 +3,28 @@
 import gc
 import statistics
 import time
+from typing import Any, NamedTuple
 
 
-def side_by_side(contenders, repeats):
-    """The median seconds of each contender, run in turn. Each returns None, or its own time."""
+class Comparison(NamedTuple):
+    """`seconds` are by tool. `demand` is from `limits`, and `cells` are times the steps."""
+
+    title: str
+    seconds: dict[str, float]
+    demand: Any
+    cells: float = 0
+
+
+def side_by_side(contenders, repeats, once=None):
+    """The median seconds of each contender, run in turn. Each returns None, or its own time.
+
+    The one named `once` takes minutes, and so runs only in the first turn.
+    """
     seconds = {name: [] for name in contenders}
-    for _ in range(repeats):
+    for turn in range(repeats):
         for name, run in contenders.items():
+            if turn and name == once:
+                continue
             gc.collect()
             start = time.perf_counter()
             own = run()

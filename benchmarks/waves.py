@@ -1,6 +1,8 @@
 """Acoustic waves of order 8 in float32, beside Devito and Deepwave on the same cores.
 
-python benchmarks/waves.py [update] [shot] [memory] [precision]
+python benchmarks/waves.py [reflection] [memory] [precision]
+
+`compare.py` runs `update` and `shot`.
 """
 
 import resource
@@ -12,7 +14,8 @@ import numpy as np
 import xarray as xr
 from hpcarrays.solvers import acoustic
 from hpcarrays.solvers.acoustic.scheme import COURANT, PRESSURE, SOURCE, Grid
-from timing import header, row, side_by_side
+from limits import Demand, scheme_operations
+from timing import Comparison, header, row, side_by_side
 from wave_peers import DeepwaveShot, DevitoShot, DevitoUpdate
 
 from hpcarrays.layout.partition import Partition
@@ -46,10 +49,8 @@ def update(side=384, steps=64):
 
     seconds = side_by_side({"hpcarrays": ours, "Devito": lambda: devito.run(steps)}, 7)
     np.testing.assert_allclose(block.own(PRESSURE[0]).data, devito.result(steps), atol=2e-3)
-    header(f"the bare update, {side}³, {steps} steps", "GCell/s", "hpcarrays is")
-    for name, taken in seconds.items():
-        ratio = taken / seconds["hpcarrays"]
-        row(name, f"{start.size * steps / taken / 1e9:.2f}", f"{ratio:.2f}×")
+    demand = Demand(steps * scheme_operations(block.scheme), 5 * start.nbytes)
+    return Comparison(f"the bare wave, {side}³, {steps} steps", seconds, demand, start.size * steps)
 
 
 class OurShot:
@@ -74,13 +75,13 @@ def contenders(side, steps, source, receivers, tune):
     vp, wavelet = np.full((side,) * 3, VELOCITY, np.float32), WAVELET(np.arange(steps) * DT)
     given = vp, H, DT, wavelet, source, receivers
     return {
-        "hpcarrays, CPML of 12": OurShot(vp, steps, source, receivers),
-        "Devito, damping of 20": DevitoShot(*given, tune=tune),
-        "Deepwave, CPML of 20": DeepwaveShot(*given, WAVELET.f),
+        "hpcarrays": OurShot(vp, steps, source, receivers),
+        "Devito": DevitoShot(*given, tune=tune),
+        "Deepwave": DeepwaveShot(*given, WAVELET.f),
     }
 
 
-def reflections(side=61, steps=400):
+def reflection(side=61, steps=400):
     """Two cells from a layer, head-on: the most that differs from a larger domain's trace."""
 
     def heard(margin):
@@ -89,7 +90,8 @@ def reflections(side=61, steps=400):
         return {name: (tool.run(), tool.traces())[1] for name, tool in tools.items()}
 
     small, large = heard(0), heard(56)
-    return {name: abs(small[name] - large[name]).max() / abs(large[name]).max() for name in small}
+    header("edge reflection", *small)
+    row("", *(f"{abs(small[n] - large[n]).max() / abs(large[n]).max():.1e}" for n in small))
 
 
 def shot(side=256, steps=300):
@@ -97,13 +99,12 @@ def shot(side=256, steps=300):
     tools = contenders(side, steps, source, receivers, True)
     first, *_ = tools.values()
     first.run()
-    seconds = side_by_side({name: tool.run for name, tool in tools.items()}, 3)
-    back = reflections()
-    header(f"a shot, {side}³, {steps} steps", "seconds", "hpcarrays is", "edge reflection")
-    for name, tool in tools.items():
+    seconds = side_by_side({name: tool.run for name, tool in tools.items()}, 3, once="Deepwave")
+    for tool in tools.values():
         np.testing.assert_allclose(tool.traces(), first.traces(), atol=0.02 * first.traces().max())
-        ratio = seconds[name] / next(iter(seconds.values()))
-        row(name, f"{seconds[name]:.1f}", f"{ratio:.2f}×", f"{back[name]:.1e}")
+    block = block_for(side, 12)
+    demand = Demand(steps * scheme_operations(block.scheme), 4 * side**3)
+    return Comparison(f"a shot, {side}³, {steps} steps", seconds, demand, block.box.size * steps)
 
 
 def peak(side, absorb):
@@ -142,5 +143,5 @@ def precision(dt=0.002264):
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("update", "shot", "memory", "precision"):
+    for part in sys.argv[1:] or ("reflection", "memory", "precision"):
         globals()[part]()
