@@ -49,7 +49,7 @@ def cost():
     solver, vp, shot, _ = problem()
     np.testing.assert_array_equal(gradient(AMPLE), gradient(AMPLE // 10))
     runs = {"forward": lambda: solver.forward(vp, shot)}
-    # A virtual machine may be far slower to give memory that has been free for some seconds.
+    # The second gradient finds the pages of the first. A virtual machine is slow to give new ones.
     for memory, when in ((AMPLE, ""), (AMPLE, ", again at once"), (AMPLE // 10, "")):
         runs[f"a gradient in {memory / 1e6:,.0f} MB{when}"] = functools.partial(gradient, memory)
     seconds = side_by_side(runs, 5)
