@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -102,6 +103,12 @@ def run(folder, source, *args, ok=True, **options):
     with Script(folder, source, *args, **options) as script:
         assert (script.end() == 0) == ok, script.output
         return script.output
+
+
+def without_dashboard(output):
+    """Its one line, and the rest. A launcher keeps no order between stderr and stdout."""
+    before, line, after = re.split(r"(Dashboard: .*\n)", output)
+    return line, before + after
 
 
 def wait_until(condition, seconds=HANG):

@@ -73,8 +73,7 @@ def test_the_tutorial_runs_up_to_slurm(command, capsys, monkeypatch, tmp_path):
 @pytest.mark.parametrize("ranks", [0, 2])
 def test_the_cluster_script_prints_what_the_page_shows(tmp_path, ranks):
     (script,), (shown,) = (blocks("docs/clusters.md", kind) for kind in ("python", "text"))
-    dashboard, output = scripts.run(tmp_path, script, ranks=ranks).split("\n", 1)
-    assert (dashboard.partition(":")[0], output) == ("Dashboard", shown)
+    assert scripts.without_dashboard(scripts.run(tmp_path, script, ranks=ranks))[1] == shown
 
 
 def test_the_seismic_files_are_read():

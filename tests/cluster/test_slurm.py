@@ -10,6 +10,7 @@ import everywhere
 import numpy as np
 import pytest
 import runs
+import scripts
 import xarray as xr
 
 pytestmark = pytest.mark.slow
@@ -43,9 +44,9 @@ def write(slurm, source, name="script.py"):
 
 def test_the_three_solvers_across_two_nodes(slurm):
     output = slurm.end(slurm.submit("--nodes", 2, write(slurm, SOLVE)))
-    first, *rest = output.splitlines()
-    assert re.search(r"ssh -N -L (\d+):127.0.0.1:\1 ", first)
-    assert rest == ["on n1 n2", "over mpi"]
+    dashboard, rest = scripts.without_dashboard(output)
+    assert re.search(r"ssh -N -L (\d+):127.0.0.1:\1 ", dashboard)
+    assert rest == "on n1 n2\nover mpi\n"
     everywhere.assert_as_here(slurm.folder)
 
 
