@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ class Box(NamedTuple):
     @classmethod
     def of_spans(cls, spans: Iterable[Span]) -> Box:
         spans = tuple(spans)
-        return cls(tuple(span[0] for span in spans), tuple(span[1] for span in spans))
+        return cls(tuple([span[0] for span in spans]), tuple([span[1] for span in spans]))
 
     @property
     def spans(self) -> tuple[Span, ...]:
@@ -35,7 +36,7 @@ class Box(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple([max(0, stop - start) for start, stop in self.spans])
+        return tuple([size if size > 0 else 0 for size in map(operator.sub, self.stop, self.start)])
 
     @property
     def size(self) -> int:

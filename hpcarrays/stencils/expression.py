@@ -79,6 +79,10 @@ class Program:
     fields: tuple[str, ...]
     dtypes: tuple[str, ...] = ()
 
+    def __hash__(self) -> int:
+        """Without the nodes, since programs are looked up often, and mostly found by identity."""
+        return hash((self.name, len(self.nodes), self.outputs, self.fields, self.dtypes))
+
     def footprint(self, field: int | None = None) -> Footprint:
         """The cells read, of one field or of any."""
         reads = (node for node in self.nodes if isinstance(node, Read))
