@@ -43,6 +43,11 @@ def cuts(accesses: Sequence[Access], axis: int, bounds: Any, multiple: int = 1) 
     return _cuts(accesses, axis, np.asarray(bounds, float), multiple, ())
 
 
+def starts(accesses: Sequence[Access], axis: int, bounds: Any) -> Any:
+    """Like `cuts`, from the other side: from where each can run, if none runs before a bound."""
+    return -cuts(_mirrored(accesses), axis, np.negative(bounds))
+
+
 def inner(accesses: Sequence[Access], own: Box, grid: Box, exchanged: Collection[str]) -> list[Box]:
     """Where each operation can run before the halos of the `exchanged` fields have come.
 
@@ -50,14 +55,7 @@ def inner(accesses: Sequence[Access], own: Box, grid: Box, exchanged: Collection
     """
     if own == grid:
         return [access.region for access in accesses]
-    mirrored = [
-        Access(
-            Box(tuple(-i for i in region.stop), tuple(-i for i in region.start)),
-            {field: tuple(pair[::-1] for pair in reach) for field, reach in reads.items()},
-            writes,
-        )
-        for region, reads, writes in accesses
-    ]
+    mirrored = _mirrored(accesses)
     spans = []
     for axis, ((start, stop), (first, last)) in enumerate(zip(own.spans, grid.spans, strict=True)):
         bounds = np.where([[start > first], [stop < last]], [[-start], [stop]], math.inf)
@@ -173,6 +171,17 @@ def _cuts(
         for field in writes:
             written[field] = np.minimum(written[field], done)
     return rows
+
+
+def _mirrored(accesses: Sequence[Access]) -> list[Access]:
+    return [
+        Access(
+            Box(tuple(-i for i in region.stop), tuple(-i for i in region.start)),
+            {field: tuple(pair[::-1] for pair in reach) for field, reach in reads.items()},
+            writes,
+        )
+        for region, reads, writes in accesses
+    ]
 
 
 def _shared(first: Span, second: Span) -> Span:

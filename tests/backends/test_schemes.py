@@ -1,12 +1,14 @@
 """Random schemes, in tiles, threads and blocks, against NumPy on whole arrays."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from devices import open_or_skip
 from seeds import seeds
 
 import hpcarrays as ha
-from hpcarrays.backends.staged import cpu
+from hpcarrays.backends.staged import cpu, tiles
 from hpcarrays.graph.workers import Workers
 from hpcarrays.layout.box import Box
 from hpcarrays.layout.partition import Partition
@@ -35,9 +37,10 @@ def mixing(offsets):
 
 
 class Case:
-    def __init__(self, seed):
+    def __init__(self, seed, taller=0):
         self.rng = rng = np.random.default_rng(seed)
-        self.shape = (*rng.integers(9, 30, 1 + seed % 2).tolist(), int(rng.integers(40, 120)))
+        planes, *rows = rng.integers(9, 30, 1 + seed % 2).tolist()
+        self.shape = (planes + taller, *rows, int(rng.integers(40, 120)))
         self.grid, ndim = Box.of_shape(self.shape), len(self.shape)
         self.dtype = ("float32", "float64")[seed % 4 // 3]
         self.fields = {name: Field(self.grid) for name in "abc"}
@@ -153,7 +156,31 @@ def test_random_schemes(monkeypatch, seed, backend):
     monkeypatch.setattr(cpu, "_WORK_PER_THREAD", 1)
     for counts in ([1] * ndim, rng.integers(1, 4, ndim).tolist()):
         tile = (*rng.integers(1, 9, ndim - 1).tolist(), int(rng.choice([16, 48, 999])))
-        monkeypatch.setattr(cpu, "tile_shape_for", lambda *_, tile=tile: tile)
+        monkeypatch.setattr(tiles, "tile_shape_for", lambda *_, tile=tile: tile)
         cut = case.run(backend, counts, int(rng.integers(1, 7)), 3)
         for found, wanted in zip(cut, plain, strict=True):
             np.testing.assert_array_equal(found, wanted)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_bands_and_wedges_in_any_order_give_the_same_bits(monkeypatch, seed):
+    """With no least height, some rounds have bands and others find that their wedges would meet."""
+    case, counts = Case(2 * seed, taller=150), []
+    rng, whole = case.rng, [1, 1]
+    plain = case.run("cpu", whole, 1, 1)
+
+    def backwards(jobs, _):
+        counts.append(len(set(jobs)))
+        for job in reversed(jobs):
+            job()
+
+    monkeypatch.setattr(cpu, "_WORK_PER_THREAD", 1)
+    monkeypatch.setattr(tiles, "_LEANS_IN_A_BAND", 0)
+    for cores in (cpu.CORES, SimpleNamespace(run=backwards)):
+        monkeypatch.setattr(cpu, "CORES", cores)
+        for depth, threads in ((1, 2), (2, 4), (4, 3), (6, 16)):
+            tile = int(rng.integers(1, 9)), int(rng.choice([16, 48, 999]))
+            monkeypatch.setattr(tiles, "tile_shape_for", lambda *_, tile=tile: tile)
+            for found, wanted in zip(case.run("cpu", whole, depth, threads), plain, strict=True):
+                np.testing.assert_array_equal(found, wanted)
+    assert 4 in counts

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import math
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,17 +14,14 @@ from hpcarrays.backends.codegen.axes import bounds_on_three_axes, on_three_axes
 from hpcarrays.backends.codegen.fusing import slot_values
 from hpcarrays.backends.cpu.compiler import find_compiler
 from hpcarrays.backends.cpu.threads import CORES
-from hpcarrays.backends.cpu.tiling import cache_bytes
 from hpcarrays.backends.staged.cpu_source import build_driver, build_stage
 from hpcarrays.backends.staged.engine import Holdings, Work, totals_of
 from hpcarrays.backends.staged.points import map_tables, probes_in, shares_in, steady_runs
 from hpcarrays.backends.staged.storage import Stored, varying_axes
-from hpcarrays.layout import skew
-from hpcarrays.layout.box import hull
+from hpcarrays.backends.staged.tiles import tiles_for
 from hpcarrays.stencils.schemes import Deposit, Operation, Sampling, Scheme, Stage, Transfer
 from hpcarrays.tracing.recording import span
 
-_ENDLESS = 2**60
 _WORK_PER_THREAD = 2**19  # cells times operations; less is done before another thread has woken
 _LINE = 8  # words in a cache line
 _SEEN: set[tuple[Any, ...]] = set()  # Builds that are done, and so not worth waking threads for.
@@ -69,7 +65,8 @@ class CpuEngine:
         if not cells:
             return lambda: np.zeros(len(names))
         threads = min(threads, cells // _WORK_PER_THREAD + 1)
-        cuts = self._cuts(works, threads)
+        tiles = tiles_for(works, self._itemsize, self.alignment, threads)
+        cuts, bands, wedges = tiles.cuts, tiles.bands, tiles.wedges
         starts = [(table.ctypes.data, table.strides[0]) for table in cuts]
         entries, column, rolls = [], 0, []
         coming = self._coming(held, works, cuts[0])
@@ -86,20 +83,30 @@ class CpuEngine:
                 entries.append((*bounds_on_three_axes(part), *rows, *call))
             column += len(getattr(operation, "totals", ()))
         table = np.array(entries, np.int64)
-        counts = [along.shape[1] - 1 for along in cuts]
-        progress = np.zeros((counts[1] * counts[2] + 1) * _LINE, np.int64)
-        totals = np.zeros((counts[1] * counts[2], len(names)))
-        addresses = (each.ctypes.data for each in (table, progress, totals))
-        plan = np.array([*counts, len(table), len(names), *addresses], np.int64)
-        threads, kept = min(threads, counts[1] * counts[2]), [self, held, cuts, table, plan]
-        sweeps = [functools.partial(self._driver.sweep, plan.ctypes.data)] * threads
+        counts, spans = [along.shape[1] - 1 for along in cuts[1:]], bands + wedges
+        lines = counts[0] * counts[1]
+        progress = np.zeros((len(spans), (lines + 1) * _LINE), np.int64)
+        totals = np.zeros((len(spans) * lines, len(names)))
+        common = *counts, len(table), len(names), table.ctypes.data
+        plans = [
+            np.array([*ends, *common, done.ctypes.data, sums.ctypes.data], np.int64)
+            for ends, done, sums in zip(spans, progress, np.split(totals, len(spans)), strict=True)
+        ]
+        sweeps = [functools.partial(self._driver.sweep, plan.ctypes.data) for plan in plans]
+        phases = (
+            [sweeps[: len(bands)], sweeps[len(bands) :]]
+            if wedges
+            else [sweeps * min(threads, lines)]
+        )
+        kept = [self, held, cuts, table, plans]
 
         def run(kept: object = kept) -> Any:
             """The plan holds raw addresses. `kept` is here to keep what they point to."""
             progress[:] = totals[:] = 0
             for arguments, step, position, stored in rolls:
                 arguments[3 * position] = _place(stored, held.slots[step])[0]
-            CORES.run(sweeps, threads)
+            for jobs in phases:
+                CORES.run(jobs, threads)
             return totals
 
         return run
@@ -122,31 +129,6 @@ class CpuEngine:
             number: [origin + ahead * plane, plane, row]
             for number, (origin, plane, row) in zip(reversed(large), places, strict=False)
         }
-
-    def _cuts(self, works: Sequence[Work], threads: int) -> list[Any]:
-        """For planes, rows and cells: where each work's tiles start, and the last one's end."""
-        accesses, whole = (
-            [work.access for work in works],
-            hull(work.box for work in works if work.box.size),
-        )
-        tables = []
-        for axis, size in enumerate(tile_shape_for(whole.shape, self._itemsize, threads)):
-            (start, stop), last = whole.spans[axis], axis == len(whole.start) - 1
-            multiple = self.alignment if last else 1
-            bounds = [-math.inf, math.inf]
-            if size < stop - start:
-                # The last tiles lean too, so they start beyond the end.
-                lean = stop - 1 - skew.cuts(accesses, axis, [stop - 1], multiple).min()
-                count = -(-(stop + int(lean) - start) // size)
-                count += -count % threads if axis == 1 else 0
-                bounds[1:1] = np.linspace(start, stop + lean, count + 1)[1:-1].round()
-                table = skew.cuts(accesses, axis, bounds, multiple)
-            else:
-                table = np.tile(bounds, (len(works), 1))
-            tables.append(np.clip(table, -_ENDLESS, _ENDLESS).astype(np.int64))
-        if len(tables) == 2:
-            tables.insert(1, np.tile([0, 1], (len(works), 1)))
-        return tables
 
     def _call(self, held: Holdings, operation: Operation, step: int) -> tuple[int, Any]:
         """The address of an operation's function, and its arguments."""
@@ -179,17 +161,6 @@ class CpuEngine:
         row = held.series[operation.series].host.ctypes.data + step * columns * self._itemsize
         words = [*_place(field), *_place(scale), row, len(tables[0])]
         return _address(function), np.array([*words, *(t.ctypes.data for t in tables)], np.int64)
-
-
-def tile_shape_for(shape: tuple[int, ...], itemsize: int, threads: int) -> tuple[int, ...]:
-    """As measured on Zen 5, where the optimum is flat. Each thread needs a line of tiles."""
-    if threads == 1 and 4 * math.prod(shape) * itemsize <= cache_bytes():
-        return shape
-    if len(shape) == 2:
-        return 16, max(min(-(-shape[1] // threads) + 64, 8192 // itemsize), 512)
-    cells = shape[2] if shape[2] * itemsize <= 4096 else 2048 // itemsize
-    rows = min(cache_bytes() // (20 * cells * itemsize), -(-shape[1] // threads))
-    return 4, max(rows, 8), cells
 
 
 def _place(stored: Stored, slot: int = 0) -> list[int]:

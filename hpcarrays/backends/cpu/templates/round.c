@@ -2,7 +2,8 @@
  *
  * Each operation's part of a tile lies a little behind that of the one before it, so that a tile
  * goes through all the round's steps in place. A line is the tiles along the planes. Each thread
- * takes the next line, and stays behind the thread that has the line before.
+ * takes the next line, and stays behind the thread that has the line before. A plan may cover only
+ * some of the planes: a band or a wedge, which one thread has to itself.
  */
 
 enum { LANES = {{ taps }}, TAPS = {{ taps }}, BEFORE = {{ before }}, LINE = 8, SPINS = 256 };
@@ -26,6 +27,7 @@ typedef struct {
 } Entry;
 
 typedef struct {
+    i64 first; /* of its tiles along the planes, which end at tiles[0] */
     i64 tiles[3], count, columns;
     const Entry *entries;
     i64 *progress; /* the lines taken, and then the tiles done in each, a cache line apart */
@@ -57,7 +59,7 @@ void sweep(const Plan *plan)
     i64 line;
     while ((line = __atomic_fetch_add(plan->progress, 1, __ATOMIC_RELAXED)) < plan->tiles[1] * plan->tiles[2]) {
         i64 *done = plan->progress + (line + 1) * LINE;
-        for (i64 z = 0; z < plan->tiles[0]; z++) {
+        for (i64 z = plan->first; z < plan->tiles[0]; z++) {
             for (int spin = 0; line && __atomic_load_n(done - LINE, __ATOMIC_ACQUIRE) <= z; spin++)
                 if (spin % SPINS == SPINS - 1)
                     sched_yield();
