@@ -62,6 +62,11 @@ class OpenclDevice(Device):
         self.context = cl.Context([device])
         self._local = threading.local()
         self._launching = threading.Lock()
+        # On a processor, PoCL 3 loads a kernel anew for each launch that is its largest yet. It
+        # counts the ends of launches still running against the new copy, and aborts the process.
+        is_pocl = device.platform.name.strip() == "Portable Computing Language"
+        self._takes_turns = is_pocl and bool(device.type & cl.device_type.CPU)
+        self._before: list[Any] = []
 
     @contextlib.contextmanager
     def stream(self, urgent: bool, timed: bool) -> Iterator[None]:
@@ -121,9 +126,12 @@ class OpenclDevice(Device):
         with self._launching:  # A kernel's arguments are shared by all threads.
             for position, arg in enumerate(args):
                 kernel.set_arg(position, arg)
-            return cl.enqueue_nd_range_kernel(
-                self._local.queue, kernel, (groups * threads,), (threads,)
+            event = cl.enqueue_nd_range_kernel(
+                self._local.queue, kernel, (groups * threads,), (threads,), wait_for=self._before
             )
+            if self._takes_turns:
+                self._before = [event]
+            return event
 
     def stamp(self, call: Callable[[], Any]) -> Any:
         return call(), recording.clock()

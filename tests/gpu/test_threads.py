@@ -1,0 +1,38 @@
+"""Many threads that share one device."""
+
+import subprocess
+import sys
+
+GROWING_COPIES = """
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from hpcarrays.backends.gpu.arrays import download, upload
+from hpcarrays.backends.gpu.device import open_device
+
+device, threads = open_device(sys.argv[1]), 8
+host = np.random.default_rng(0).random((800, 2048), dtype=np.float32)
+array, together = upload(device, host), threading.Barrier(threads, timeout=300)
+
+def copy(first):
+    for rows in range(first + 1, len(host) + 1, threads):
+        together.wait()
+        with device.lane(False):
+            copied = array[:rows, :].copy()
+    return np.array_equal(download(copied), host[:rows])
+
+with ThreadPoolExecutor(threads) as pool:
+    print(sum(pool.map(copy, range(threads))), "agree")
+"""
+
+
+def test_threads_launch_one_kernel_at_growing_sizes(backend):
+    """PoCL aborts if these overlap, in a process where the kernel has had no larger launch."""
+    done = subprocess.run(
+        [sys.executable, "-c", GROWING_COPIES, backend], capture_output=True, text=True
+    )
+    assert done.stdout == "8 agree\n", done.stderr
+    assert done.returncode == 0
