@@ -1,7 +1,6 @@
 """Many threads that share one device."""
 
-import subprocess
-import sys
+import scripts
 
 GROWING_COPIES = """
 import sys
@@ -29,10 +28,6 @@ with ThreadPoolExecutor(threads) as pool:
 """
 
 
-def test_threads_launch_one_kernel_at_growing_sizes(backend):
+def test_threads_launch_one_kernel_at_growing_sizes(backend, tmp_path):
     """PoCL aborts if these overlap, in a process where the kernel has had no larger launch."""
-    done = subprocess.run(
-        [sys.executable, "-c", GROWING_COPIES, backend], capture_output=True, text=True
-    )
-    assert done.stdout == "8 agree\n", done.stderr
-    assert done.returncode == 0
+    assert scripts.run(tmp_path, GROWING_COPIES, backend) == "8 agree\n"
