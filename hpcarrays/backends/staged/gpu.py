@@ -114,8 +114,9 @@ class GpuEngine:
     def _stage(self, held: Holdings, stage: Stage, box: Box) -> _Launch:
         program, threads = prepared(stage.update.program), self._threads
         largest = tuple(total.largest for total in stage.totals)
+        fields = [held.fields[name] for name in stage.fields]
+        broadcast = frozenset(i for i, field in enumerate(fields) if not field.strides[-1])
         if stage not in self._given:
-            fields = [held.fields[name] for name in stage.fields]
             table = self._table(fields, slot_values(program, stage.update.scalars))
             self._given[stage] = [*(field.memory for field in fields), table], 0
         bounds = bounds_on_three_axes(box)
@@ -129,7 +130,8 @@ class GpuEngine:
         segment = max(-(-planes // segments), _SHORTEST_SEGMENT)
         args = [*self._given[stage][0], *map(np.int64, (*bounds, across, *tiles, segment))]
         groups = tiles[0] * tiles[1] * -(-planes // segment)
-        return _stage_kernel(self._device, program, threads, largest), groups, threads, args
+        kernel = _stage_kernel(self._device, program, threads, largest, broadcast)
+        return kernel, groups, threads, args
 
     def _points(
         self, held: Holdings, operation: Deposit | Sampling, step: int, box: Box
@@ -171,8 +173,15 @@ def _words(fields: Iterable[Stored], scalars: bytes) -> Any:
 
 
 @functools.lru_cache(maxsize=256)
-def _stage_kernel(device: Device, program: Program, threads: int, largest: tuple[bool, ...]) -> Any:
-    return device.compile(stage_source(program, device.dialect, threads, largest), "stage")
+def _stage_kernel(
+    device: Device,
+    program: Program,
+    threads: int,
+    largest: tuple[bool, ...],
+    broadcast: frozenset[int],
+) -> Any:
+    source = stage_source(program, device.dialect, threads, largest, broadcast)
+    return device.compile(source, "stage")
 
 
 @functools.cache

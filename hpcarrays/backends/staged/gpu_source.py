@@ -30,9 +30,17 @@ def points_source(dtype: str, dialect: str, threads: int) -> str:
 
 
 def stage_source(
-    program: Program, dialect: str, threads: int, largest: tuple[bool, ...] = ()
+    program: Program,
+    dialect: str,
+    threads: int,
+    largest: tuple[bool, ...] = (),
+    broadcast: frozenset[int] = frozenset(),
 ) -> str:
-    """The kernel `stage`, for a `prepared` program. `largest` has the kind of each total."""
+    """The kernel `stage`, for a `prepared` program.
+
+    `largest` has the kind of each total. The fields numbered in `broadcast` store one cell for a
+    whole row, so that a neighbour along the row is that same cell.
+    """
     fields = [f"f{i}_{identifier(name)}" for i, name in enumerate(program.fields)]
     queued: list[list[int]] = [[] for _ in fields]
     names: list[str] = []
@@ -49,6 +57,7 @@ def stage_source(
             body.append(f"{start} {cell_operation(node, [names[a] for a in node.args], dialect)};")
         else:
             field, (z, y, x) = fields[node.field], on_three_axes(node.offset)
+            x = 0 if node.field in broadcast else x
             if y or x:
                 body.append(f"{start} {field}[{z} * plane_{field} + {y} * row_{field} + {x}];")
             else:

@@ -7,7 +7,7 @@ enum { THREADS = {{ threads }}, TAPS = {{ taps }}, BEFORE = {{ before }} };
 
 typedef {{ type }} real;
 
-#define AT(place, z, y, x) (table[place] + (z) * table[place + 1] + (y) * table[place + 2] + (x))
+#define AT(place, z, y, x) (table[place] + (z) * table[place + 1] + (y) * table[place + 2] + (x) * table[place + 3])
 #define BOX i64 start_z, i64 start_y, i64 start_x, i64 stop_z, i64 stop_y, i64 stop_x
 #define FIND_CELL \
     const i64 i = GROUP * THREADS + THREAD; \
