@@ -12,6 +12,7 @@ import numpy as np
 from dask.array.core import normalize_chunks
 
 from hpcarrays.errors import BadValueError, MissingFileError, StorageError
+from hpcarrays.io import missing
 from hpcarrays.io.labels import default_dims
 
 if TYPE_CHECKING:
@@ -20,28 +21,35 @@ if TYPE_CHECKING:
 CHUNK_BYTES = 2**25
 """Large enough for deep halos to cost little, and small enough to stream."""
 
-_RANGES = ("valid_range", "valid_min", "valid_max")
 
-
-def open_grid(path: Path, name: str, group: str = "") -> xr.Dataset:
+def open_grid(path: Path, name: str, group: str = "", zarr_fill: str | None = None) -> xr.Dataset:
     """The file's variables, unread. A bare array, as in a .npy file, is called `name`.
 
-    Missing values become NaN and packed integers become floats. Times stay the numbers that the
-    file has, with their units, so that any calendar is written back as it was.
+    Packed integers become floats. Missing values are all NaN once a variable has passed `lazily`.
+    `zarr_fill` says whether cells that hold a Zarr array's fill value are "data" or "missing".
+    Times stay the numbers that the file has, with their units, so that any calendar is written
+    back as it was.
     """
-    import xarray as xr
-
+    meaning = missing.parse_zarr_fill(zarr_fill)
     if not path.exists():
         raise MissingFileError(f"There is no file {path}.")
     try:
-        raw = _open_raw(path, name, group or None)
-        for variable in raw.variables.values():
-            _note_valid_range(variable)
-        if any(variable.encoding.get("mapped") for variable in raw.variables.values()):
-            return raw
-        return xr.decode_cf(raw, decode_times=False, decode_timedelta=False)
+        return decoded(_open_raw(path, name, group or None, meaning))
     except (OSError, ValueError, KeyError, EOFError) as error:
         raise StorageError(f"{path} cannot be read as NetCDF, Zarr or .npy: {error}") from None
+
+
+def decoded(raw: xr.Dataset) -> xr.Dataset:
+    """Variables as they are stored, with what their attributes say of their values applied."""
+    import xarray as xr
+
+    if any(variable.encoding.get("mapped") for variable in raw.variables.values()):
+        return raw
+    for name, variable in raw.variables.items():
+        missing.note_sign(variable)
+        if name not in raw.dims:
+            missing.note_valid_range(variable)
+    return xr.decode_cf(raw, decode_times=False, decode_timedelta=False)
 
 
 def contents(path: Path) -> set[str]:
@@ -87,47 +95,20 @@ def choose_chunks(array: xr.DataArray, dims: Sequence[Hashable]) -> tuple[tuple[
 
 
 def lazily(array: xr.DataArray, chunks: Mapping[Hashable, Any]) -> xr.DataArray:
-    """`array`, to be read chunk by chunk, with NaN outside its valid range."""
+    """`array`, to be read chunk by chunk, with NaN where it has no value."""
     if array.encoding.get("mapped"):
         return array  # Dask would copy and hash all of it.
-    lazy = array.chunk({dim: chunks[dim] for dim in array.dims if dim in chunks})
-    if "valid" in array.encoding and array.dtype.kind == "f":
-        low, high = array.encoding["valid"]
-        lazy = lazy.copy(data=da.where((lazy.data < low) | (lazy.data > high), np.nan, lazy.data))
-    return lazy
+    return missing.with_nan(array.chunk({dim: chunks[dim] for dim in array.dims if dim in chunks}))
 
 
-def _note_valid_range(variable: xr.Variable) -> None:
-    """xarray does not mask by a valid range, and would leave it in packed units."""
-    attrs = variable.attrs
-    if attrs.keys().isdisjoint(_RANGES):
-        return
-    ends = attrs.get(
-        "valid_range", (attrs.get("valid_min", -np.inf), attrs.get("valid_max", np.inf))
-    )
-    if np.size(ends) != 2 or np.asarray(ends).dtype.kind not in "iuf":
-        return
-    low, high = map(float, ends)
-    if {"scale_factor", "add_offset"} & attrs.keys():
-        stated = [attrs.pop(key) for key in _RANGES if key in attrs]
-        if np.asarray(stated[0]).dtype.kind != "f":  # A range of floats is unpacked already.
-            scale, offset = attrs.get("scale_factor", 1), attrs.get("add_offset", 0)
-            low, high = sorted(
-                float(scale) * end + float(offset) for end in (low - 0.5, high + 0.5)
-            )
-    variable.encoding["valid"] = low, high
-
-
-def _open_raw(path: Path, name: str, group: str | None) -> xr.Dataset:
+def _open_raw(path: Path, name: str, group: str | None, zarr_fill: str | None) -> xr.Dataset:
     import xarray as xr
 
     if path.is_dir():
-        return _open_zarr(path, name, group)
+        return _open_zarr(path, name, group, zarr_fill)
     if path.suffix.lower() == ".npy":
         mapped = np.asarray(np.lib.format.open_memmap(path, mode="r"))
         return xr.Dataset({name: (default_dims(mapped.ndim), mapped, {}, {"mapped": True})})
-
-    from netCDF4 import default_fillvals
 
     raw = xr.open_dataset(path, engine="netcdf4", group=group, decode_cf=False, cache=False)
     with path.open("rb") as file:
@@ -135,28 +116,42 @@ def _open_raw(path: Path, name: str, group: str | None) -> xr.Dataset:
             # The library would read zeros past its end.
             raise ValueError("it is shorter than its variables, so was cut off")
     for array in raw.data_vars.values():
-        # With no fill value of its own, a variable has its type's. Plain integers stay integers.
-        real = array.dtype.kind == "f" or (
-            array.dtype.itemsize > 1 and "scale_factor" in array.attrs
-        )
-        if real and array.attrs.keys().isdisjoint({"_FillValue", "missing_value"}):
-            array.attrs["_FillValue"] = array.dtype.type(default_fillvals[array.dtype.str[1:]])
+        missing.note_default_fill(array.variable)
     return raw
 
 
-def _open_zarr(path: Path, name: str, group: str | None) -> xr.Dataset:
+def _open_zarr(path: Path, name: str, group: str | None, zarr_fill: str | None) -> xr.Dataset:
     import xarray as xr
     import zarr
 
-    options: dict[str, Any] = {"engine": "zarr", "consolidated": False, "decode_cf": False}
     stored = zarr.open(path, mode="r")
     if isinstance(stored, zarr.Group):
-        return xr.open_dataset(path, group=group, cache=False, **options)
+        return _open_zarr_group(path, group, zarr_fill)
     attrs: dict[str, Any] = dict(stored.attrs)
     dims = attrs.pop("_ARRAY_DIMENSIONS", None) or getattr(stored.metadata, "dimension_names", None)
     named = bool(dims) and all(dims or ())
     if named and any((path.parent / mark).exists() for mark in ("zarr.json", ".zgroup")):
-        return xr.open_dataset(path.parent, cache=False, **options)[[path.name]]
+        return _open_zarr_group(path.parent, None, zarr_fill)[[path.name]]
     dims = list(dims or ()) if named else default_dims(stored.ndim)
     encoding = {"preferred_chunks": dict(zip(dims, stored.chunks, strict=True)), "named": named}
-    return xr.Dataset({name: (dims, da.from_zarr(stored), attrs, encoding)})
+    variable = xr.Variable(dims, da.from_zarr(stored), attrs, encoding)
+    missing.note_zarr_fill(variable, stored, path, named, zarr_fill)
+    return xr.Dataset({name: variable})
+
+
+def _open_zarr_group(path: Path, group: str | None, zarr_fill: str | None) -> xr.Dataset:
+    import xarray as xr
+    import zarr
+
+    options: dict[str, Any] = {"engine": "zarr", "consolidated": False, "decode_cf": False}
+    raw = xr.open_dataset(path, group=group, cache=False, **options)
+    attributes = [raw.attrs, *(variable.attrs for variable in raw.variables.values())]
+    texts = (attrs.get(key, "") for attrs in attributes for key in ("coordinates", "bounds"))
+    labels = {*raw.dims, *" ".join(map(str, texts)).split()}
+    for name, variable in raw.variables.items():
+        folder = path / (group or "").strip("/") / str(name)
+        stored = zarr.open_array(folder, mode="r")
+        # An axis that starts at 0 is not missing its first place.
+        meaning = zarr_fill if name not in labels else None if stored.fill_value else "data"
+        missing.note_zarr_fill(variable, stored, folder, True, meaning)
+    return raw

@@ -9,20 +9,22 @@ from typing import TYPE_CHECKING, Any
 import dask.array as da
 
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.io.reading import find_variable, open_grid
+from hpcarrays.io.missing import note_zarr_fill, parse_zarr_fill
+from hpcarrays.io.reading import decoded, find_variable, open_grid
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
 def open_variable(
-    path: Path, variable: str | None, usual: Collection[str]
+    path: Path, variable: str | None, usual: Collection[str], zarr_fill: str | None
 ) -> tuple[xr.DataArray, xr.Dataset]:
     """A grid and its group, unread: `variable`, or one with a `usual` name, or the only one."""
     if variable is not None and not isinstance(variable, str):
         raise BadTypeError(f"variable={variable!r} is not a name, such as 'vp' or 'group/vp'.")
     group, _, name = (variable or "").strip("/").rpartition("/")
-    dataset = _bare_arrays(path, group) or open_grid(path, name or next(iter(usual)), group)
+    dataset = _bare_arrays(path, group, parse_zarr_fill(zarr_fill))
+    dataset = dataset or open_grid(path, name or next(iter(usual)), group, zarr_fill)
     if name:
         return _variable(dataset, name, path), dataset
     bounds = {str(part.attrs.get("bounds")) for part in dataset.variables.values()}
@@ -35,7 +37,7 @@ def open_variable(
         grids = list(_in_groups(path))
     liked = [key for key in grids if key.rpartition("/")[2].lower() in usual] or grids
     if len(liked) == 1 and "/" in liked[0]:
-        return open_variable(path, liked[0], usual)
+        return open_variable(path, liked[0], usual, zarr_fill)
     if len(liked) == 1:
         return _variable(dataset, liked[0], path), dataset
     if grids:
@@ -65,7 +67,7 @@ def _in_groups(path: Path) -> Iterator[str]:
                     yield f"{group.path.strip('/')}/{name}"
 
 
-def _bare_arrays(path: Path, group: str) -> xr.Dataset | None:
+def _bare_arrays(path: Path, group: str, zarr_fill: str | None) -> xr.Dataset | None:
     """A Zarr group that xarray did not write, and refuses, as its arrays name no dimensions."""
     if not path.is_dir():
         return None
@@ -81,10 +83,11 @@ def _bare_arrays(path: Path, group: str) -> xr.Dataset | None:
         for array in arrays.values()
     ):
         return None
-    return xr.Dataset(
-        {
-            name: ([f"dim_{n}_{i}" for i in range(a.ndim)], da.from_zarr(a), dict(a.attrs))
-            for n, (name, a) in enumerate(arrays.items())
-            if a.dtype.kind in "iuf"
-        }
-    )
+    variables = {}
+    for number, (name, stored) in enumerate(arrays.items()):
+        if stored.dtype.kind in "iuf":
+            dims = [f"dim_{number}_{axis}" for axis in range(stored.ndim)]
+            variables[name] = xr.Variable(dims, da.from_zarr(stored), dict(stored.attrs))
+            meaning = zarr_fill if stored.ndim > 1 else "data"  # The others are coordinates.
+            note_zarr_fill(variables[name], stored, path / group / name, False, meaning)
+    return decoded(xr.Dataset(variables))

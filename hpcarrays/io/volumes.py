@@ -103,10 +103,15 @@ def npy_volume(path: Path, shape: PerAxis, dims: Names | None) -> Volume:
 
 
 def labelled_volume(
-    path: Path, shape: PerAxis, dims: Names | None, variable: str | None, usual: Collection[str]
+    path: Path,
+    shape: PerAxis,
+    dims: Names | None,
+    variable: str | None,
+    usual: Collection[str],
+    zarr_fill: str | None,
 ) -> Volume:
     """From NetCDF, HDF5 or Zarr. `usual` are the names that the wanted variable often has."""
-    array, group = open_variable(path, variable, usual)
+    array, group = open_variable(path, variable, usual, zarr_fill)
     _check_filled(array.shape, path)
     if array.dtype.kind not in "iuf":
         raise BadValueError(f"{array.name} in {path} holds {array.dtype}. Give another variable=.")

@@ -69,6 +69,7 @@ def open_gathers(
     headers: Mapping[str, Any] | None = None,
     byteorder: str | None = None,
     format: str | None = None,
+    zarr_fill: str | None = None,
 ) -> xr.Dataset:
     """Gathers from Zarr, NetCDF, SEG-Y or SU, laid out as the solver's. The traces are lazy.
 
@@ -81,7 +82,7 @@ def open_gathers(
     elevations
         "up" if SEG-Y's elevations are heights, as in the standard, and "down" if they are depths.
         By default they are depths where none is negative and no source has a depth of its own.
-    headers, byteorder, format
+    headers, byteorder, format, zarr_fill
         As for `open_model`.
     """
     file = as_path(path)
@@ -106,8 +107,10 @@ def open_gathers(
         if value is not None:
             raise BadValueError(f"{name} is for SEG-Y and SU, and {file} is {kind}. Leave it out.")
 
-    ds = open_grid(file, "pressure")
+    ds = open_grid(file, "pressure", zarr_fill=zarr_fill)
     for key, array in ds.data_vars.items():
+        if key != "pressure" and str(key).startswith(("source_", "receiver_", "live")):
+            continue  # Labels, in which 0 is a value.
         chunks = dict(zip(array.dims, choose_chunks(array, array.dims[-2:]), strict=True))
         ds[key] = lazily(array, chunks).variable
     if step is not None and "time" in ds.dims:

@@ -47,6 +47,7 @@ def open_model(
     offset: int | None = None,
     headers: Mapping[str, Any] | None = None,
     format: str | None = None,
+    zarr_fill: str | None = None,
 ) -> xr.DataArray:
     """A lazy model in m/s over two or three of x, y and z, with coordinates in metres.
 
@@ -74,6 +75,9 @@ def open_model(
         the field that holds them.
     format
         "segy", "su", "raw", "netcdf", "hdf5", "zarr" or "npy", where the file's name misleads.
+    zarr_fill
+        "data" or "missing": what cells that hold a Zarr array's fill value are. It is asked for
+        where the store leaves that open.
     """
     file = as_path(path)
     kind = find_format(file, format)
@@ -89,7 +93,7 @@ def open_model(
     elif kind == "npy":
         volume = npy_volume(file, sizes, names)
     else:
-        volume = labelled_volume(file, sizes, names, variable, _USUAL_NAMES)
+        volume = labelled_volume(file, sizes, names, variable, _USUAL_NAMES, zarr_fill)
     if volume.in_feet and units is None:
         raise BadValueError(
             f"{file} measures lengths in feet, so its values may be ft/s or m/s. Give units=."

@@ -28,6 +28,9 @@ def stencil(
         _Path, option("NetCDF, Zarr or .npy. By default, a generated grid.", "--input", "-i")
     ] = None,
     variable: Annotated[_Text, option("The input's variable to update.")] = None,
+    zarr_fill: Annotated[
+        _Text, option("data or missing: cells that hold Zarr's fill value.")
+    ] = None,
     shape: Annotated[_Text, option("Of the generated grid, as in 2048,1024.")] = None,
     steps: Annotated[int, option("How many steps to take: 1000.", "--steps", "-n")] = 1000,
     boundary: Annotated[

@@ -59,11 +59,16 @@ def parse_dtype(text: str) -> np.dtype[Any]:
 
 
 def read_grid(
-    stencil: Stencil, path: Path, variable: str | None, dims: str | None, chunks: str | None
+    stencil: Stencil,
+    path: Path,
+    variable: str | None,
+    dims: str | None,
+    chunks: str | None,
+    zarr_fill: str | None = None,
 ) -> Grid:
     first = program_of(stencil).fields[0]
     group, _, variable = (variable or "").rpartition("/")
-    dataset = open_grid(path, variable or first, group)
+    dataset = open_grid(path, variable or first, group, zarr_fill)
     field = find_variable(dataset, variable or _main_variable(dataset, stencil, path), path)
     used = _stencil_dims(stencil, field, dims)
     sizes = _chunks(field, used, chunks)
