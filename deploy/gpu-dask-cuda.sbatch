@@ -23,7 +23,7 @@ clear_up() {
     rm -rf "$private"
 }
 trap clear_up EXIT
-openssl req -x509 -newkey rsa:2048 -nodes -days 60 -subj /CN=dask \
+openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 60 -subj /CN=dask \
     -keyout "$private/key.pem" -out "$private/cert.pem" 2>/dev/null || exit
 export DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION=True
 export DASK_DISTRIBUTED__COMM__TLS__CA_FILE="$private/cert.pem"
@@ -33,6 +33,8 @@ for role in SCHEDULER WORKER CLIENT; do
 done
 
 shared=(--scheduler-file "$private/scheduler.json" --protocol tls --dashboard-address 127.0.0.1:0)
+# The HTTP ports then answer only to the link that connect() gives.
+shared+=(--preload hpcarrays.cluster.gate)
 dask scheduler "${shared[@]}" --host "${SCHEDULER_HOST:-$(hostname)}" --port 0 &
 srun dask cuda worker "${shared[@]}" --death-timeout 120 &
 

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from distributed import Client
     from distributed.deploy import Cluster
 
+    from hpcarrays.cluster.client import ConnectedClient
+
 _MOST_LOCAL_WORKERS = 1024
 
 
@@ -33,7 +35,8 @@ def connect(
 
     Under `mpiexec` or `srun`, every rank becomes a worker. Only rank 0 returns from this call and
     runs the rest of the script; the others end inside it. Otherwise workers are started on this
-    machine, and listen on loopback only.
+    machine, and listen on loopback only. Either way they admit only those who hold the cluster's
+    key, and the dashboard opens only by the link that is printed.
 
     Parameters
     ----------
@@ -81,7 +84,9 @@ def address_setting() -> Any:
     return dask.config.get("hpcarrays.address", None) or dask.config.get("scheduler-address", None)
 
 
-def _join(address: Any, workers: int | None, threads: int | None, gpus: int | None) -> Client:
+def _join(
+    address: Any, workers: int | None, threads: int | None, gpus: int | None
+) -> ConnectedClient:
     from hpcarrays.cluster.joining import join
 
     for name in ["threads"] * bool(threads) + ["gpus"] * (gpus is not None):
@@ -89,7 +94,9 @@ def _join(address: Any, workers: int | None, threads: int | None, gpus: int | No
     return join(address, workers)
 
 
-def _on_ranks(ranks: int, workers: int | None, threads: int | None, gpus: int | None) -> Client:
+def _on_ranks(
+    ranks: int, workers: int | None, threads: int | None, gpus: int | None
+) -> ConnectedClient:
     from hpcarrays.cluster.gpus import choose_gpus, take_gpu
 
     if workers not in (None, ranks):
@@ -115,8 +122,7 @@ def _wait_for_every_rank_to_reach_connect() -> None:
 
     faulthandler.dump_traceback_later(start_timeout(), file=2, exit=True)
     try:
-        for name in ("cryptography", "mpi4py.MPI"):
-            importlib.import_module(name)
+        importlib.import_module("mpi4py.MPI")
     except (ImportError, RuntimeError) as error:
         raise UnavailableError(
             "Running under a launcher needs an MPI library and this package's 'mpi' extra "

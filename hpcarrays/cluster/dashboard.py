@@ -1,4 +1,4 @@
-"""The page `hpcarrays` in Dask's dashboard. This is the one file that uses its web server."""
+"""The page `hpcarrays` in Dask's dashboard."""
 
 from __future__ import annotations
 
@@ -16,8 +16,12 @@ import jinja2
 from distributed import Client, Scheduler, SchedulerPlugin
 from tornado import web
 
+from hpcarrays.cluster import private_files
 from hpcarrays.cluster.allocation import is_in_slurm, launched_ranks
-from hpcarrays.cluster.local import LOOPBACK
+from hpcarrays.cluster.audience import others_can_read_stderr
+from hpcarrays.cluster.client import ConnectedClient
+from hpcarrays.cluster.credentials import LOOPBACK
+from hpcarrays.cluster.gate import path_prefix
 from hpcarrays.resident.teams.gauges import METRIC
 from hpcarrays.resident.teams.worker import Hosting
 
@@ -26,7 +30,7 @@ _MOST_RUNS = 8
 _MOST_ROWS = 32
 
 
-def open_page(client: Client) -> None:
+def open_page(client: ConnectedClient) -> None:
     """Add it, and say where it is."""
     try:
         client.register_plugin(_Page())
@@ -34,20 +38,25 @@ def open_page(client: Client) -> None:
     except ImportError as error:
         warnings.warn(f"Install hpcarrays on the scheduler and workers: {error}", stacklevel=3)
         return
-    host, port = client.run_on_scheduler(_whereabouts)
+    host, port, client.path_prefix = Client.run_on_scheduler(client, _whereabouts)
+    where = f"http://{LOOPBACK}:{port}{client.path_prefix}/{PAGE}"
+    if client.path_prefix and others_can_read_stderr():
+        path = private_files.write(f"{port}-{os.getpid()}.link", f"{where}\n")
+        client.remove_at_close(path)
+        where = f"others may read this output, so its link is in {path or 'client.dashboard_link'}"
+    print(f"Dashboard: {where}{_way_there(host, port)}", file=sys.stderr, flush=True)
+
+
+def _way_there(host: str, port: int) -> str:
+    """The tunnel, if the browser may be on another machine."""
     far = is_in_slurm() or "SSH_CONNECTION" in os.environ or host != socket.gethostname()
     if not (far or launched_ranks()):
-        print(f"Dashboard: http://{LOOPBACK}:{port}/{PAGE}", file=sys.stderr, flush=True)
-        return
+        return ""
     user = f"{os.environ['USER']}@" if "USER" in os.environ else ""
     login = os.environ.get("SLURM_SUBMIT_HOST", host)
     jump = f"-J {user}{login} " * (login != host)
-    print(
-        f"Dashboard: http://{LOOPBACK}:{port}/{PAGE} on {host}. From elsewhere, first run: "
-        f"ssh -N -L {port}:{LOOPBACK}:{port} {jump}{user}{host}",
-        file=sys.stderr,
-        flush=True,
-    )
+    tunnel = f"ssh -N -L {port}:{LOOPBACK}:{port} {jump}{user}{host}"
+    return f" on {host}. From elsewhere, first run: {tunnel}"
 
 
 def summarise(panels: Mapping[str, Any]) -> dict[str, Any]:
@@ -80,8 +89,8 @@ def _share_done(block: Mapping[str, Any]) -> float | None:
     return None
 
 
-def _whereabouts(dask_scheduler: Any) -> tuple[str, int]:
-    return socket.gethostname(), dask_scheduler.http_server.port
+def _whereabouts(dask_scheduler: Any) -> tuple[str, int, str]:
+    return socket.gethostname(), dask_scheduler.http_server.port, path_prefix(dask_scheduler)
 
 
 class _Page(SchedulerPlugin):

@@ -8,14 +8,18 @@ import time
 from pathlib import Path
 from typing import Any
 
+import dask
 from distributed import Client
+from distributed.comm.addressing import parse_address
 from distributed.deploy import Cluster
 
+from hpcarrays.cluster.client import ConnectedClient
+from hpcarrays.cluster.credentials import saved_credentials
 from hpcarrays.errors import BadTypeError, BadValueError, DeadlineError, UnavailableError
 from hpcarrays.resident.teams.cluster import start_timeout
 
 
-def join(target: object, workers: int | None) -> Client:
+def join(target: object, workers: int | None) -> ConnectedClient:
     """`target` is an address, a scheduler's file or a cluster object."""
     where: Any
     if isinstance(target, Cluster):
@@ -31,7 +35,9 @@ def join(target: object, workers: int | None) -> Client:
             f"not {target!r}."
         )
     try:
-        client = Client(where)
+        client = _client_of(where)
+    except UnavailableError:
+        raise
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise UnavailableError(f"No scheduler answers at {shown!r}: {error}") from None
     try:
@@ -40,6 +46,26 @@ def join(target: object, workers: int | None) -> Client:
         client.close()
         raise
     return client
+
+
+def _client_of(where: str | Cluster) -> ConnectedClient:
+    if isinstance(where, Cluster):
+        return ConnectedClient(where)
+    scheme, place = parse_address(where)
+    if security := saved_credentials(where):
+        return ConnectedClient(f"tls://{place}", security=security)
+    if scheme == "tls" and not _has_credentials_in_settings():
+        raise UnavailableError(
+            f"{where} needs credentials. A local cluster's are found while it runs, by the user "
+            "who started it, on its machine and with the same HPCARRAYS_CACHE. For any other, set "
+            "distributed.comm.tls."
+        )
+    return ConnectedClient(where)
+
+
+def _has_credentials_in_settings() -> bool:
+    names = ("distributed.comm.tls.ca-file", "distributed.client.security-loader")
+    return any(dask.config.get(name, None) for name in names)
 
 
 def await_workers(client: Client, count: int, logs: str) -> None:

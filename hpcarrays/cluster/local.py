@@ -7,17 +7,17 @@ import multiprocessing
 import os
 import sys
 import warnings
-from collections.abc import Callable
 from typing import Any
 
-from distributed import Client, LocalCluster, Worker, WorkerPlugin
+from distributed import LocalCluster, Worker, WorkerPlugin
 
 from hpcarrays.cluster.allocation import Place
+from hpcarrays.cluster.client import ConnectedClient
+from hpcarrays.cluster.credentials import LOOPBACK, new_credentials, save_credentials
+from hpcarrays.cluster.gate import preloads
 from hpcarrays.cluster.gpus import choose_gpus
 from hpcarrays.errors import BadValueError, HpcArraysError, UnavailableError
 from hpcarrays.resident.teams.cluster import start_timeout
-
-LOOPBACK = "127.0.0.1"
 
 _LATE_HEARTBEAT = (
     "Failed to communicate with scheduler during heartbeat",
@@ -42,23 +42,7 @@ def _is_news(record: logging.LogRecord) -> bool:
     return not str(record.msg).startswith(_LATE_HEARTBEAT)
 
 
-class OwningClient(Client):
-    """A client whose cluster ends with it."""
-
-    def __init__(self, address: Any, end: Callable[[], object], **options: Any) -> None:
-        self._end: Callable[[], object] | None = end
-        Client.__init__(self, address, **options)
-
-    def close(self, *args: Any, **kwargs: Any) -> Any:
-        end, self._end = self._end, None
-        try:
-            return Client.close(self, *args, **kwargs)
-        finally:
-            if end:
-                end()
-
-
-def start_locally(workers: int | None, threads: int | None, gpus: int | None) -> Client:
+def start_locally(workers: int | None, threads: int | None, gpus: int | None) -> ConnectedClient:
     if getattr(multiprocessing.current_process(), "_inheriting", False):
         # This is a worker, which has got here by importing the script. Its parent says so.
         sys.stdout.flush()
@@ -71,6 +55,9 @@ def start_locally(workers: int | None, threads: int | None, gpus: int | None) ->
         "memory_limit": place.memory // count,
         "host": LOOPBACK,
         "dashboard_address": f"{LOOPBACK}:0",
+        "security": new_credentials(),
+        "preload": preloads("worker"),
+        "scheduler_kwargs": {"preload": preloads("scheduler")},
         "silence_logs": logging.ERROR,
         "death_timeout": start_timeout(),
     }
@@ -83,7 +70,8 @@ def start_locally(workers: int | None, threads: int | None, gpus: int | None) ->
             "The workers did not start. Each imports the script, so put connect() under "
             f'`if __name__ == "__main__":`. ({error})'
         ) from None
-    client = OwningClient(cluster, cluster.close)
+    client = ConnectedClient(cluster, cluster.close)
+    client.remove_at_close(save_credentials(cluster.scheduler_address, options["security"]))
     client.register_plugin(QuietEnd())
     return client
 

@@ -20,14 +20,17 @@ from concurrent.futures import Future
 from typing import Any, NoReturn
 
 import dask
-from distributed import Client, Scheduler, SchedulerPlugin, Security, Worker
+from distributed import Scheduler, SchedulerPlugin, Worker
 from distributed.utils import get_ip, get_ip_interface
 from mpi4py import MPI
 
 from hpcarrays.cluster.allocation import Place, share_of
+from hpcarrays.cluster.client import ConnectedClient
+from hpcarrays.cluster.credentials import LOOPBACK, new_credentials
+from hpcarrays.cluster.gate import preloads
 from hpcarrays.cluster.gpus import OnGpu
 from hpcarrays.cluster.joining import await_workers
-from hpcarrays.cluster.local import LOOPBACK, OwningClient, QuietEnd
+from hpcarrays.cluster.local import QuietEnd
 from hpcarrays.errors import UnavailableError
 from hpcarrays.resident.teams.cluster import start_timeout
 from hpcarrays.resident.teams.worker import Hosting
@@ -38,7 +41,7 @@ _used = threading.Event()
 
 def start_under_mpi(
     ranks: int, threads: int | None, gpu: str | None, gpus: Sequence[str]
-) -> Client:
+) -> ConnectedClient:
     """This rank has taken `gpu`, of the `gpus` that it sees."""
     world = MPI.COMM_WORLD
     if _used.is_set():
@@ -56,7 +59,7 @@ def start_under_mpi(
         _abort(f"Not every rank reached connect() in {start_timeout():g} s.")
     host, options = _settle(threads, gpu, gpus)
     # The scheduler runs whatever it is sent, so only the job's ranks get these credentials.
-    security = world.bcast(None if world.rank else Security.temporary())
+    security = world.bcast(None if world.rank else new_credentials())
     options |= {"security": security, "protocol": "tls", "dashboard_address": f"{LOOPBACK}:0"}
     if world.rank:
         _serve(options)
@@ -77,7 +80,7 @@ def _settle(
     if idle and not world.rank:
         warnings.warn(f"{len(idle)} GPU(s) stay idle. Start a rank for each.", stacklevel=5)
     options: dict[str, Any] = {"name": world.rank, "nthreads": share.threads}
-    options["memory_limit"] = share.memory
+    options |= {"memory_limit": share.memory, "preload": preloads("worker")}
     options["plugins"] = [Hosting(), QuietEnd(), *[OnGpu()] * bool(gpu)]
     if interface := dask.config.get("hpcarrays.interface", None):
         try:
@@ -121,7 +124,7 @@ class _Leader(SchedulerPlugin):
         self._thread.start()
         try:
             address = _spread(started.result(start_timeout()))
-            self.client = OwningClient(address, self._end, security=options["security"])
+            self.client = ConnectedClient(address, self._end, security=options["security"])
             await_workers(self.client, MPI.COMM_WORLD.size, "the job's output")
         except Exception as error:
             _abort(f"The cluster did not start: {error!r}")
@@ -134,6 +137,7 @@ class _Leader(SchedulerPlugin):
 
     async def _host(self, host: str, options: dict[str, Any], started: Future[str]) -> None:
         shared = {key: options[key] for key in ("security", "protocol", "dashboard_address")}
+        shared["preload"] = preloads("scheduler")
         self._loop, self._over = asyncio.get_running_loop(), asyncio.Event()
         try:
             async with Scheduler(host=host, port=0, dashboard=True, **shared) as scheduler:

@@ -1,6 +1,7 @@
 """The dashboard's page, in a real browser."""
 
 import contextlib
+import io
 import json
 import os
 import shutil
@@ -43,10 +44,13 @@ def browser():
         yield running
 
 
-@pytest.fixture
-def page(cluster, capsys):
-    with ha.connect(cluster):
-        (address,) = (word for word in capsys.readouterr().err.split() if word.startswith("http"))
+@pytest.fixture(scope="module")
+def page():
+    """The link that is printed."""
+    with contextlib.redirect_stderr(io.StringIO()) as printed:
+        client = ha.connect(workers=2, threads=1)
+    with client:
+        (address,) = (word for word in printed.getvalue().split() if word.startswith("http"))
         yield address
 
 
@@ -113,6 +117,15 @@ def test_a_name_stays_text_and_the_wait_is_the_quick_blocks(page, browser):
     browser.get(page)
     scripts.wait_until(lambda: any(text.startswith(name) for text in texts(browser, "h2")))
     assert not texts(browser, "section img")
+
+
+def test_bokehs_pages_work_behind_the_secret(page, browser):
+    """Their figures come over a websocket."""
+    browser.get(page.replace("hpcarrays", "status"))
+    roots = "return window.Bokeh?.documents[0]?.roots().length"
+    scripts.wait_until(lambda: browser.execute_script(roots))
+    browser.find_element("link text", "Info").click()
+    assert len(texts(browser, "table tr a[href*='worker/']")) == 2
 
 
 def test_each_kind_of_run_is_there(page):

@@ -32,8 +32,7 @@ def test_the_transport_suite(tmp_path):
 @pytest.mark.parametrize("ranks", [1, 2, 4])
 def test_every_rank_works_and_one_runs_the_script(tmp_path, ranks):
     source = """
-        import sys, dask, psutil, runs, hpcarrays as ha
-        from distributed import Client, Security
+        import sys, dask, doors, psutil, runs, hpcarrays as ha
         sys.stdout.write("before\\n")
         with ha.connect() as client:
             print("workers", ha.run_blocks(lambda b, u: int(b.all_reduce(1)), runs.U))
@@ -43,17 +42,7 @@ def test_every_rank_works_and_one_runs_the_script(tmp_path, ranks):
                 with dask.config.set({"hpcarrays.transport": name}):
                     print("over", ha.run_blocks(lambda b, u: b._seat.link.name, runs.U))
             print("quiet until here")
-            address, ours = client.scheduler.address, client.security.tls_ca_file
-            stranger = Security.temporary()
-            stranger.tls_ca_file = ours
-            for place, security in (
-                (address.replace("tls", "tcp"), None),
-                (address, stranger),
-            ):
-                try:
-                    Client(place, security=security, timeout=1)
-                except OSError:
-                    print("no entry")
+            print("shut", doors.assert_shut(client))
         try:
             ha.connect()
         except ha.HpcArraysError as error:
@@ -63,7 +52,8 @@ def test_every_rank_works_and_one_runs_the_script(tmp_path, ranks):
     assert output.count("before") == ranks
     for words in (f"workers {ranks}", "over mpi", "over dask", "on 127.0.0.1", "works once"):
         assert output.count(words) == 1, output
-    assert output.count("no entry") == 2
+    assert f"shut {ranks + 1, ranks + 1}" in output
+    assert re.search(r"Dashboard: http://127.0.0.1:\d+/[0-9a-f]{32}/hpcarrays ", output)
     assert output.partition("quiet")[0].count("\n") == ranks + 5, output
     assert "Traceback" not in output
 

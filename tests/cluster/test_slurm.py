@@ -46,6 +46,7 @@ def test_the_three_solvers_across_two_nodes(slurm):
     output = slurm.end(slurm.submit("--nodes", 2, write(slurm, SOLVE)))
     dashboard, rest = scripts.without_dashboard(output)
     assert re.search(r"ssh -N -L (\d+):127.0.0.1:\1 ", dashboard)
+    assert re.search(r"its link is in /\S+\.link on", dashboard)
     assert rest == "on n1 n2\nover mpi\n"
     everywhere.assert_as_here(slurm.folder)
 
@@ -147,15 +148,18 @@ def test_failures_end_every_task(slurm, option, body, words):
 
 def test_dask_jobqueue(slurm):
     source = """
-        import dask, everywhere, hpcarrays as ha
+        import dask, doors, everywhere, hpcarrays as ha
         from dask_jobqueue import SLURMCluster
-        options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-        with SLURMCluster(
-            cores=1, memory="2GB", log_directory="logs", scheduler_options=options
-        ) as cluster:
+        gate = "hpcarrays.cluster.gate"
+        options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "preload": gate}
+        private = {"security": True, "scheduler_options": options}
+        private["worker_extra_args"] = ["--preload", gate]
+        with SLURMCluster(cores=1, memory="2GB", log_directory="logs", **private) as cluster:
             cluster.scale(2)
             with ha.connect(cluster) as client:
                 print(len(client.nthreads()), "workers")
+                assert doors.get(client.dashboard_link)[0] == 200
+                assert doors.get(client.dashboard_link.replace(client.path_prefix, ""))[0] == 403
                 everywhere.save()
             try:
                 with dask.config.set({"hpcarrays.start-timeout": "0.1s"}):
@@ -214,6 +218,10 @@ def test_the_dask_cuda_job_script_with_plain_workers(slurm):
     words = ["sbatch", "--parsable", "--time=20", path, write(slurm, ENDLESS)]
     job = slurm.run(*words, env={"SCHEDULER_HOST": "127.0.0.1"}).strip()
     slurm.until(job, lambda _: runs.saved_step(slurm.folder / "c"))
+    link = Path(re.search(r"its link is in (\S+)", slurm.log(job))[1]).read_text().strip()
+    visit = "import doors, sys; print(*(doors.get(url)[0] for url in sys.argv[1:]))"
+    bare = re.sub("/[0-9a-f]{32}", "", link)
+    assert slurm.run(sys.executable, "-c", visit, link, bare) == "200 403\n"
     slurm.run("scancel", "--batch", "--signal=USR1", job)
     output = resumes(slurm, job)
     assert "tls://" in output
