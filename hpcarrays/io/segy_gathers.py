@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,9 @@ import xarray as xr
 
 from hpcarrays.errors import BadValueError, TooLargeError
 from hpcarrays.io import segy_writing
+from hpcarrays.io.map_lines import fit_line
 from hpcarrays.io.reading import CHUNK_BYTES
-from hpcarrays.io.segy_headers import scaled
+from hpcarrays.io.segy_headers import DEAD, DUMMY, PRESSURE_CODES, SEISMIC, scaled
 from hpcarrays.io.segy_reading import Columns, SegyFile
 from hpcarrays.io.writing import replacing
 
@@ -21,9 +21,6 @@ MAX_SLOTS = 2**27
 """Of shots × receivers, with the padding. The geometry of that many takes 4 GiB."""
 
 _AXES_NOTE = "hpcarrays_axes"
-_SEISMIC, _DEAD = 1, 2
-_NOT_DATA = range(2, 11)
-"""Trace codes: dead, dummy, and auxiliary channels such as the time break and the sweep."""
 _MAP = {
     "source_x": "SourceX",
     "source_y": "SourceY",
@@ -42,7 +39,11 @@ _FIELDS = (
 def read_gathers(
     file: SegyFile, sample: float | None, dims: tuple[str, ...] | None, elevations: str | None
 ) -> xr.Dataset:
-    """Lazy traces by shot, in the file's order. A shot is one record from one source position."""
+    """Lazy traces by shot, in the file's order. A shot is one record from one source position.
+
+    Positions are on the axes that the file uses, and on `dims` too. Where `elevations` is needed
+    and is not given, they have an "elevation" as it is stored, and no z.
+    """
     path, columns = file.traces.path, file.columns(*_FIELDS)
     if np.isin(columns["CoordinateUnits"], (2, 3, 4)).any():
         raise BadValueError(
@@ -50,8 +51,9 @@ def read_gathers(
             "the header, as headers={'CoordinateUnits': 1, 'GroupX': metres, ...}."
         )
     notes = segy_writing.read_notes(file.text)
-    places = _places(columns, elevations)
-    live = ~np.isin(columns["TraceIdentificationCode"], _NOT_DATA)
+    live = _live(path, columns["TraceIdentificationCode"])
+    doubtful = elevations is None and _may_be_depths(columns, live)
+    places = _places(columns, "down" if doubtful else elevations or "up", live)
     records = columns["FieldRecord" if columns["FieldRecord"].any() else "EnergySourcePoint"]
     index = _by_shot(path, records, np.stack([places[f"source_{a}"] for a in "xyz"], 1), live)
     real = (index >= 0) & live[index]
@@ -59,19 +61,22 @@ def read_gathers(
     if not (columns["GroupX"].any() or columns["GroupY"].any()):
         offsets = columns["offset"]
         if ((offsets[index] != offsets[first, None]) & real).any():  # A line with only offsets.
-            places["receiver_x"] = places["source_x"] + offsets
+            places |= _at_offsets(places, offsets, live)
 
     used = {name[-1] for name, values in places.items() if values.any()}
     found = "xyz" if "y" in used else "xz" if used else ""
-    axes = notes.pop(_AXES_NOTE, found)
+    if _AXES_NOTE not in notes and "y" in used and not file.su:
+        notes["frame"] = "map"  # As the standard has it. An SU file may be this solver's.
+    axes = {*str(notes.pop(_AXES_NOTE, found)), *(dims or ())}
     blank = ~live & ~np.any([places[f"receiver_{axis}"] for axis in "xyz"], axis=0)
     coords: dict[str, Any] = {"live": (("shot", "receiver"), real)}
-    for axis in (axis for axis in "xyz" if axis in (dims or str(axes))):
+    for axis in (axis for axis in "xyz" if axis in axes):
         scalars = columns["ElevationScalar" if axis == "z" else "SourceGroupScalar"]
         attrs = {"units": "m", "resolution": float(scaled(file.metres, scalars[first]).max())}
         receivers = np.where((index < 0) | blank[index], np.nan, places[f"receiver_{axis}"][index])
-        coords[f"source_{axis}"] = "shot", places[f"source_{axis}"][first] * file.metres, attrs
-        coords[f"receiver_{axis}"] = ("shot", "receiver"), receivers * file.metres, attrs
+        name = "elevation" if axis == "z" and doubtful else axis
+        coords[f"source_{name}"] = "shot", places[f"source_{axis}"][first] * file.metres, attrs
+        coords[f"receiver_{name}"] = ("shot", "receiver"), receivers * file.metres, attrs
     if records.any() and not np.array_equal(records[first], np.arange(len(index)) + 1):
         coords["record"] = "shot", records[first].astype(np.int64)
 
@@ -80,24 +85,50 @@ def read_gathers(
     timed = {name: values[live] if live.any() else values for name, values in columns.items()}
     delay = file.delay(timed, "To ignore that, give headers={'DelayRecordingTime': 0}.")
     coords["time"] = delay / 1000 + np.arange(file.traces.samples) * sample
-    pressure = ("shot", "receiver", "time"), file.traces.lazy(np.where(real, index, -1), 0.0)
+    pressure = ("shot", "receiver", "time"), file.lazy(np.where(real, index, -1), 0.0)
     return xr.Dataset({"pressure": pressure}, coords, notes)
 
 
-def _places(columns: Columns, elevations: str | None) -> Columns:
+def _live(path: Path, codes: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """Which traces hold pressure. A file that holds only something else is refused."""
+    live = np.isin(codes, PRESSURE_CODES)
+    if not live.any() and (others := np.setdiff1d(codes, (DEAD, DUMMY))).size:
+        raise BadValueError(
+            f"{path} has no trace of pressure, whose identification code is 0, 1 or 11. It has "
+            f"{', '.join(f'{code:g}' for code in others[:8])}, where 12 to 17 are components of "
+            "motion. To take all its traces for pressure, give headers={'trid': 1}, or "
+            "--data-header trid=1 on the command line."
+        )
+    return live
+
+
+def _may_be_depths(columns: Columns, live: np.ndarray[Any, Any]) -> bool:
+    """Modelling programs such as JUDI store depths as they are, in the fields for elevations.
+
+    That looks just like a survey on land, with its sources on the ground.
+    """
+    depth, *heights = (columns[name][live] for name in _HEIGHTS)
+    return bool(not depth.any() and np.any(heights) and np.min(heights) >= 0)
+
+
+def _at_offsets(places: Columns, offsets: Any, live: Any) -> Columns:
+    """Receivers that have only offsets lie on the line of the sources."""
+    sources = np.column_stack([places["source_x"], places["source_y"]])
+    receivers = sources + offsets[:, None] * fit_line(sources[live], 0.0, 0.0).direction
+    return {"receiver_x": receivers[:, 0], "receiver_y": receivers[:, 1]}
+
+
+def _places(columns: Columns, elevations: str, live: np.ndarray[Any, Any]) -> Columns:
     places = {
         name: scaled(columns[key], columns["SourceGroupScalar"]) for name, key in _MAP.items()
     }
     depth, surface, receiver = (columns[name] for name in _HEIGHTS)
-    if elevations is None:
-        # Modelling programs such as JUDI store depths as they are, in the fields for elevations.
-        downward = not depth.any() and surface.min() >= 0 and receiver.min() >= 0
-        elevations = "down" if downward else "up"
     if elevations == "down":
         source = np.where(depth != 0, depth, surface)
     else:
         # Others store the source's depth twice, once as an elevation.
-        source, receiver = depth if (depth == -surface).all() else depth - surface, 0.0 - receiver
+        twice = (depth == -surface)[live].all()
+        source, receiver = depth if twice else depth - surface, 0.0 - receiver
     scalars = columns["ElevationScalar"]
     return places | {"source_z": scaled(source, scalars), "receiver_z": scaled(receiver, scalars)}
 
@@ -156,13 +187,13 @@ def write_gathers(ds: xr.Dataset, path: Path, overwrite: bool, sample: float) ->
         "FieldRecord": records[shots],
         "EnergySourcePoint": records[shots],
         "TraceNumber": receivers + 1,
-        "TraceIdentificationCode": np.where(live[kept], _SEISMIC, _DEAD),
+        "TraceIdentificationCode": np.where(live[kept], SEISMIC, DEAD),
         "CoordinateUnits": 1,
         "DelayRecordingTime": round(delay),
         "TRACE_SAMPLE_COUNT": samples,
         "TRACE_SAMPLE_INTERVAL": interval,
     }
-    _warn_of_rounding(path, places, columns, shots, live[kept])
+    check_positions(path, places, shots, live[kept])
     width = kept.shape[1] if kept.shape[1] < 2**15 else 0
     binary = {"Traces": width, "Interval": interval, "Samples": samples}
     binary |= {"SortingCode": 1, "MeasurementSystem": 1}
@@ -187,7 +218,7 @@ def _geometry(path: Path, places: Columns) -> dict[str, Any]:
         np.rint(places["source_z"] * abs(down)),
         np.rint(-places["receiver_z"] * abs(down)),
     )
-    # With no source depth, heights would be read back as depths. So the ground is put above both.
+    # With no source depth, heights could be taken for depths. So the ground is put above both.
     surface = 0 if depth.any() else max(height.max(), 0)
     east, north = (places[f"receiver_{axis}"] - places[f"source_{axis}"] for axis in "xy")
     offsets = np.hypot(east, north) * np.where(east < 0, -1, 1)
@@ -201,20 +232,19 @@ def _geometry(path: Path, places: Columns) -> dict[str, Any]:
     }
 
 
-def _warn_of_rounding(
-    path: Path, places: Columns, columns: dict[str, Any], shots: Any, live: Any
-) -> None:
+def check_positions(path: Path, places: Columns, shots: Any, live: Any) -> None:
+    """Refuse traces whose `places` the headers would round by over 1% of the receivers' spacing."""
     errors = []
-    for name, values in places.items():
-        factor = abs(columns["ElevationScalar" if name.endswith("z") else "SourceGroupScalar"])
+    for names in (_MAP, ("source_z", "receiver_z")):
+        values = np.array([places[name] for name in names])
+        factor = abs(segy_writing.choose_scalar(path, values))
         errors.append(np.abs(np.rint(values * factor) / factor - values).max())
     points = np.stack([places[f"receiver_{axis}"][live] for axis in "xyz"], axis=1)
     gaps = np.linalg.norm(np.diff(points, axis=0), axis=1)[np.diff(shots[live]) == 0]
     if gaps.any() and max(errors) > 0.01 * (gap := np.median(gaps[gaps > 0])):
-        warnings.warn(
-            f"The headers of {path} round positions by up to {max(errors):.2g} m, with receivers "
-            f"{gap:.2g} m apart. Write .nc or .zarr to keep every digit.",
-            stacklevel=4,
+        raise BadValueError(
+            f"The headers of {path} would round positions by up to {max(errors):.2g} m, with "
+            f"receivers {gap:.2g} m apart. Write .nc or .zarr, which keep every digit."
         )
 
 

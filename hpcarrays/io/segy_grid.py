@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from hpcarrays.errors import BadValueError
-from hpcarrays.io.segy_headers import scaled
+from hpcarrays.io.map_lines import fit_line, roundest
+from hpcarrays.io.segy_headers import EMPTY_CODES, scaled
 from hpcarrays.io.segy_reading import Columns, SegyFile
 
 Array = np.ndarray[Any, Any]
@@ -18,6 +19,7 @@ _ANGLES = (2, 3, 4)
 _FIELDS = (
     *(name for pair in _POSITIONS for name in pair),
     *("INLINE_3D", "CROSSLINE_3D", "SourceGroupScalar", "CoordinateUnits"),
+    "TraceIdentificationCode",
     *("DelayRecordingTime", "ScalarTraceHeader", "d1", "f1", "d2", "f2"),
 )
 
@@ -36,12 +38,14 @@ class Axis:
 class TraceGrid:
     """`index` numbers the trace at each node, or is −1. The last of `axes` runs along the traces.
 
-    `rotation` is the angle in degrees, anticlockwise, from the map's axes to the grid's.
+    `rotation` is the angle in degrees, anticlockwise, from the map's axes to the grid's. If it is
+    turned, `on_map` has rows of easting and northing: the first node, and a step along each axis.
     """
 
     index: Array
     axes: tuple[Axis, ...]
     rotation: float
+    on_map: Array | None
 
 
 def find_grid(file: SegyFile, shape: tuple[int, ...] | None, placed: bool) -> TraceGrid:
@@ -66,13 +70,17 @@ def find_grid(file: SegyFile, shape: tuple[int, ...] | None, placed: bool) -> Tr
         if index.ndim == 2 and _runs_down_columns(index):
             index, names = index.T, names[::-1]
 
-    axes, rotation = [Axis(name, doubt=doubt) for name in names[: index.ndim]], 0.0
+    axes, rotation, on_map = [Axis(name, doubt=doubt) for name in names[: index.ndim]], 0.0, None
     if own and index.ndim == 1 and _is_spacing(columns["d2"]):
         axes = [Axis("x", _decimal(columns["f2"]), _decimal(columns["d2"]))]
     elif not doubt:
-        uneven = [Axis(axis.name, doubt="its traces are not evenly spaced") for axis in axes]
-        axes, rotation = _fit(index, points, resolution, file.metres) or (uneven, 0.0)
-    return TraceGrid(index, (*axes, _depth(file, columns, placed)), rotation)
+        doubt = "its traces are not evenly spaced, or their line is crooked"
+        uneven = [Axis(axis.name, doubt=doubt) for axis in axes]
+        axes, rotation, on_map = _fit(index, points, resolution, file.metres) or (uneven, 0.0, None)
+    # A dead trace keeps its node, but what it holds is no velocity.
+    if not (empty := np.isin(columns["TraceIdentificationCode"], EMPTY_CODES)).all():
+        index = np.where(empty[index], -1, index)
+    return TraceGrid(index, (*axes, _depth(file, columns, placed)), rotation, on_map)
 
 
 def _is_spacing(values: Array) -> bool:
@@ -158,8 +166,8 @@ def _runs_down_columns(index: Array) -> bool:
 
 def _fit(
     index: Array, points: Array, resolution: float, metres: float
-) -> tuple[list[Axis], float] | None:
-    """Even axes at right angles through `points`, and their rotation, if there are such."""
+) -> tuple[list[Axis], float, Array | None] | None:
+    """Even axes at right angles through `points`, if there are such, as `TraceGrid` has them."""
     nodes = np.argwhere(index >= 0)
     placed = points[index[index >= 0]]
     design = np.column_stack([np.ones(len(nodes)), nodes])
@@ -181,13 +189,12 @@ def _fit(
         if aside:
             rotation = math.degrees(math.atan(aside / step[k])) * (1 - 2 * k)
         slack = resolution / (size - 1) if aside or error > 1e-6 * resolution else 0.0
-        spacing = _roundest(float(length if aside else abs(step[k])), slack)
-        name = "xy"[k] if index.ndim == 2 else "x"
-        axes.append(Axis(name, float(first[k]) * metres, math.copysign(spacing, step[k]) * metres))
-    return axes, round(rotation, 4)
-
-
-def _roundest(value: float, slack: float) -> float:
-    """Whole metres store a spacing of 12.5 as 0, 12, 25, 37."""
-    slack = max(slack, 1e-10 * value)
-    return next(round(value, n) for n in range(25) if abs(round(value, n) - value) <= slack)
+        # Whole metres store a spacing of 12.5 as 0, 12, 25, 37.
+        spacing = roundest(float(length if aside else abs(step[k])), slack)
+        name, start, forward = "xy"[k] if index.ndim == 2 else "x", float(first[k]), step[k]
+        if aside and index.ndim == 1:
+            line = fit_line(placed, resolution, min(length / 2, length * (size - 1) / 100))
+            start, forward = float(line.along(first)), line.along(step)
+        axes.append(Axis(name, start * metres, math.copysign(spacing, forward) * metres))
+    on_map = np.vstack([placed[0] + solution[0], steps]) * metres if rotation else None
+    return axes, round(rotation, 4), on_map

@@ -19,6 +19,16 @@ SAMPLE_TYPES = {
 }
 """By the binary header's format code."""
 
+SEISMIC, DEAD, DUMMY = 1, 2, 3
+PRESSURE_CODES = (0, SEISMIC, 11)
+"""The trace identification codes that may be pressure: unknown, seismic, and a pressure sensor."""
+EMPTY_CODES = (*range(DEAD, 11), *range(18, 22))
+"""Dead and dummy traces, and auxiliary ones: from the time break to a gun's or vibrator's signal.
+
+The rest hold other data. 12 to 17 are components of motion, 22 to 24 tables, 25 seismic in depth,
+and 26 to 41 gravity, electric, magnetic and rotation sensors. A writer defines any other.
+"""
+
 _STARTS = sorted(segyio.tracefield.keys.values())
 _WIDTHS = dict(zip(_STARTS, np.diff([*_STARTS, TRACE_HEADER_BYTES + 1]).tolist(), strict=True))
 TRACE_FIELDS: dict[str, tuple[int, str]] = {

@@ -119,6 +119,24 @@ class SegyFile:
                 for name, source in sources.items()
             }
 
+    def lazy(self, index: np.ndarray[Any, Any], fill: float) -> da.Array:
+        """As `Traces.lazy`. A unit of an integer sample is 2 to the minus its trace's weighting."""
+        samples = self.traces.lazy(index, fill)
+        if self.traces.code == sh.IBM or self.traces.stored.kind == "f":
+            return samples
+        (powers,) = self.columns("TraceWeightingFactor").values()
+        if not powers.any():
+            return samples
+        if np.abs(powers).max() > 90:
+            raise BadValueError(
+                f"{self.traces.path} has trace weighting factors of {powers.min():g} to "
+                f"{powers.max():g}, which as powers of 2 leave no values. To ignore them, give "
+                "headers={'TraceWeightingFactor': 0}."
+            )
+        weights = (0.5**powers).astype(samples.dtype)[index, None]
+        weighted: da.Array = samples * da.from_array(weights, (*samples.chunks[:-1], 1))
+        return weighted
+
     def interval(self, remedy: str) -> float:
         """The sample interval as it is stored: microseconds, or thousandths of a length."""
         told = self.columns(_INTERVAL)[_INTERVAL][0] if _INTERVAL in self.given else 0

@@ -16,8 +16,9 @@ import numpy as np
 from hpcarrays.errors import BadValueError, StorageError
 from hpcarrays.io import raw
 from hpcarrays.io.grid_options import PerAxis, axis_name
+from hpcarrays.io.map_lines import MAP_COORDINATES
 from hpcarrays.io.orientation import is_scrambled, is_sideways
-from hpcarrays.io.reading import CHUNK_BYTES, choose_chunks, lazily
+from hpcarrays.io.reading import choose_chunks, lazily
 from hpcarrays.io.variables import open_variable
 
 if TYPE_CHECKING:
@@ -70,10 +71,11 @@ def raw_volume(
         int(offset or 0),
     )
     array = raw.fitted(array)
+    _check_filled(array.shape, path)
     raw.check_byte_order(array, insist=dtype is not None and byteorder is not None)
 
-    cautions, view = [], array.view()
     if order is None:
+        view = array.view()
         other = dataclasses.replace(array, order="F").view()
         fastest = f"with the last axis, {names[-1]}, running fastest"
         if is_scrambled(view, other) and not _is_sideways(other, names):
@@ -82,11 +84,11 @@ def raw_volume(
                 f"Fortran order, with {names[0]} fastest. Give order='F', or order='C' to insist."
             )
         if _is_sideways(view, names):
-            cautions.append(
+            raise BadValueError(
                 f"Read in C order, {fastest}, {path} changes sideways but hardly with depth. If "
-                f"{names[0]} runs fastest, give order='F'. order='C' silences this."
+                f"{names[0]} runs fastest, give order='F'. If not, give order='C'."
             )
-    return Volume(_squeezed(_array(array.lazy(), names), path), cautions)
+    return Volume(_squeezed(_array(array.lazy(), names), path))
 
 
 def npy_volume(path: Path, shape: PerAxis, dims: Names | None) -> Volume:
@@ -138,8 +140,7 @@ def labelled_volume(
             fits = [axis for axis in fits if beside[axis].dims == (dim,)]
         stated = axis_name(dim) or axis_name(array[dim].attrs.get("axis"))
         found[dim] = stated or (fits[0] if len(fits) == 1 else None)
-    small = array.data if array.nbytes <= CHUNK_BYTES else None
-    volume = _named(array, path, shape, dims, small, found)
+    volume = _named(array, path, shape, dims, array.data, found)
     array = volume.array
     for axis, part in beside.items():
         if array.sizes.get(axis) == part.size and axis not in array.coords:
@@ -186,20 +187,24 @@ def segy_volume(
             f"{(*grid.index.shape, file.traces.samples)}. Give shape= too."
         )
     names = dims or tuple(axis.name for axis in grid.axes)
-    array = _array(file.traces.lazy(grid.index, np.nan), names)
+    array = _array(file.lazy(grid.index, np.nan), names)
     axes = dict(zip(names, grid.axes, strict=True))
+    units = {"units": "m"} if file.binary["MeasurementSystem"] in (1, 2) else {}
     for name, axis in axes.items():
         if axis.step is not None:
             values = axis.start + axis.step * np.arange(array.sizes[name])
-            array = array.assign_coords({name: (name, values, {"units": "m"})})
+            array = array.assign_coords({name: (name, values, units)})
     cautions = []
-    if grid.rotation:
+    if grid.on_map is not None:
         array.attrs["rotation"] = grid.rotation
-        if not origin.values:
+        places = grid.on_map[0] + np.moveaxis(np.indices(grid.index.shape), 0, -1) @ grid.on_map[1:]
+        for i, name in enumerate(MAP_COORDINATES):
+            array.coords[name] = names[:-1], places[..., i], {"units": "m"}
+        if grid.index.ndim == 2 and not origin.values:
             cautions.append(
-                f"The grid of {path} is turned {grid.rotation:.3g}° from the map. The model's "
-                "axes follow the grid, and match the map only at its first node. Giving origin= "
-                "silences this."
+                f"The grid of {path} is turned {grid.rotation:.3g}° from the map. Give shots on "
+                "the model's axes, which follow the grid and match the map only at its first node. "
+                "Giving origin= silences this."
             )
     doubts = {name: axis.doubt for name, axis in axes.items()}
     starts = {name: axis.start for name, axis in axes.items()}
@@ -271,11 +276,10 @@ def _named(
             f"shape gives {' × '.join(f'{n:.0f}' for n in shape.values)}, but {path} holds "
             f"{dict(array.sizes)}. Correct it, or leave it out."
         )
-    cautions = []
-    guessed = not (told or complete) and values is not None and array.dtype.kind in "iuf"
-    if guessed and _is_sideways(np.asarray(values).squeeze(), names):
-        cautions.append(
+    guessed = not (told or complete) and array.dtype.kind in "iuf"
+    if guessed and _is_sideways(values.squeeze(), names):
+        raise BadValueError(
             f"{path} does not name its axes. Read as {names}, it changes sideways but hardly with "
-            f"depth. If it was saved the other way, give dims={names[::-1]}. Any dims silence this."
+            f"depth. If it was saved the other way, give dims={names[::-1]}. If not, dims={names}."
         )
-    return Volume(array.squeeze(), cautions)
+    return Volume(array.squeeze())

@@ -14,13 +14,17 @@ import numpy as np
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.io.formats import as_path, find_format
 from hpcarrays.io.grid_options import parse_dims
+from hpcarrays.io.map_lines import MAP_COORDINATES
 from hpcarrays.io.reading import choose_chunks, lazily, open_grid
 from hpcarrays.io.writing import DATA_SUFFIXES, check_target, write_dataset
 
-from .units import in_metres, in_seconds
+from .positions import on_axes, on_model_axes, require_depths, with_depths
+from .units import in_metres, in_seconds, on_metre_axes
 
 if TYPE_CHECKING:
     import xarray as xr
+
+    from .shots import Shot
 
 TRACE_SUFFIXES = (".sgy", ".segy", ".su")
 GATHER_SUFFIXES = (*DATA_SUFFIXES, *TRACE_SUFFIXES)
@@ -28,8 +32,10 @@ GATHER_SUFFIXES = (*DATA_SUFFIXES, *TRACE_SUFFIXES)
 _DIMS = ("shot", "receiver", "time")
 
 
-def check_writable(path: str | os.PathLike[str], sample_seconds: float, samples: int) -> None:
-    """Refuse, before any stepping, a name or a time axis that `write_gathers` would refuse.
+def check_writable(
+    path: str | os.PathLike[str], sample_seconds: float, samples: int, shots: Sequence[Shot] = ()
+) -> None:
+    """Refuse, before any stepping, a name, a time axis or places that `write_gathers` would refuse.
 
     Whether an existing file may be replaced is left to the caller.
     """
@@ -39,6 +45,22 @@ def check_writable(path: str | os.PathLike[str], sample_seconds: float, samples:
         from hpcarrays.io.segy_writing import whole_microseconds
 
         whole_microseconds(target, _seconds(sample_seconds), samples)
+        if shots:
+            _check_places(target, shots)
+
+
+def _check_places(path: Path, shots: Sequence[Shot]) -> None:
+    from hpcarrays.io.segy_gathers import check_positions
+
+    counts = [len(next(iter(shot.receivers.values()))) for shot in shots]
+    numbers, places = np.repeat(np.arange(len(shots)), counts), {}
+    for axis in "xyz":
+        sources = np.array([np.mean(shot.source.get(axis, 0.0)) for shot in shots])
+        places[f"source_{axis}"] = sources[numbers]
+        places[f"receiver_{axis}"] = np.concatenate(
+            [shot.receivers.get(axis, np.zeros(n)) for shot, n in zip(shots, counts, strict=True)]
+        )
+    check_positions(path, places, numbers, np.ones(len(numbers), bool))
 
 
 def write_gathers(ds: xr.Dataset, path: str | os.PathLike[str], overwrite: bool = False) -> None:
@@ -52,6 +74,7 @@ def write_gathers(ds: xr.Dataset, path: str | os.PathLike[str], overwrite: bool 
     if target.suffix.lower() in TRACE_SUFFIXES:
         from hpcarrays.io import segy_gathers
 
+        require_depths(ds)
         segy_gathers.write_gathers(ds, target, overwrite, _interval(ds, target))
         return
     try:
@@ -65,6 +88,7 @@ def open_gathers(
     *,
     sample: float | None = None,
     dims: str | Sequence[str] | None = None,
+    model: xr.DataArray | None = None,
     elevations: str | None = None,
     headers: Mapping[str, Any] | None = None,
     byteorder: str | None = None,
@@ -78,17 +102,24 @@ def open_gathers(
     sample
         The interval between samples in seconds, in place of the file's.
     dims
-        The axes to give positions on, such as "xz". SEG-Y has y only if some y is not 0.
+        The axes to give positions on. By default those that the file uses. With "xz", x is the
+        distance along the survey's line, which must be straight.
+    model
+        In place of `dims`: give the positions on this model's axes, as the solver will use them.
     elevations
         "up" if SEG-Y's elevations are heights, as in the standard, and "down" if they are depths.
-        By default they are depths where none is negative and no source has a depth of its own.
+        Where none is negative and no source has a depth, the gathers have no z without it.
     headers, byteorder, format, zarr_fill
         As for `open_model`.
     """
     file = as_path(path)
     kind = find_format(file, format)
     step = None if sample is None else _seconds(sample)
-    axes = None if dims is None else parse_dims(dims)
+    if dims is not None and model is not None:
+        raise BadValueError("model gives the positions its own axes. Leave dims out.")
+    vp = None if model is None else on_metre_axes(model)
+    named = dims if vp is None else list(map(str, vp.dims))
+    axes = None if named is None else parse_dims(named)
     sense = None if elevations is None else str(elevations).lower()
     if sense not in (None, "up", "down"):
         raise BadValueError(f"Unknown elevations {elevations!r}. Use 'up' or 'down'.")
@@ -97,27 +128,31 @@ def open_gathers(
         from hpcarrays.io.segy_reading import open_segy
 
         ds = read_gathers(open_segy(file, kind == "su", byteorder, headers), step, axes, sense)
-        return in_layout(ds, str(file))
-    if kind in ("raw", "npy"):
+    elif kind in ("raw", "npy"):
         raise BadValueError(
             f"{file} is not named as gathers are, with one of {', '.join(GATHER_SUFFIXES)}. If it "
             "is SEG-Y or SU, give format='segy' or 'su'."
         )
-    for name, value in {"elevations": sense, "headers": headers, "byteorder": byteorder}.items():
-        if value is not None:
+    else:
+        ds = _labelled_gathers(file, step, zarr_fill)
+        unused = {"headers": headers, "byteorder": byteorder}
+        unused |= {} if "source_elevation" in ds.coords else {"elevations": sense}
+        for name in (name for name, value in unused.items() if value is not None):
             raise BadValueError(f"{name} is for SEG-Y and SU, and {file} is {kind}. Leave it out.")
+    ds = with_depths(in_layout(ds, str(file)), sense)
+    return on_axes(ds if vp is None else on_model_axes(ds, vp), axes or "xyz")
 
+
+def _labelled_gathers(file: Path, step: float | None, zarr_fill: str | None) -> xr.Dataset:
     ds = open_grid(file, "pressure", zarr_fill=zarr_fill)
     for key, array in ds.data_vars.items():
-        if key != "pressure" and str(key).startswith(("source_", "receiver_", "live")):
-            continue  # Labels, in which 0 is a value.
-        chunks = dict(zip(array.dims, choose_chunks(array, array.dims[-2:]), strict=True))
-        ds[key] = lazily(array, chunks).variable
+        if not str(key).startswith(("source_", "receiver_", "live")):  # In these, 0 is a value.
+            chunks = dict(zip(array.dims, choose_chunks(array, array.dims[-2:]), strict=True))
+            ds[key] = lazily(array, chunks).variable
     if step is not None and "time" in ds.dims:
         start = in_seconds(ds["time"], f"{file}: time")[0] if "time" in ds.coords else 0.0
         ds = ds.assign_coords(time=start + np.arange(ds.sizes["time"]) * step)
-    unwanted = [f"{r}_{a}" for r in ("source", "receiver") for a in {*"xyz"} - {*(axes or "xyz")}]
-    return in_layout(ds.drop_vars(unwanted, errors="ignore"), str(file))
+    return ds
 
 
 def in_layout(gathers: xr.Dataset | xr.DataArray, what: str) -> xr.Dataset:
@@ -157,7 +192,7 @@ def in_layout(gathers: xr.Dataset | xr.DataArray, what: str) -> xr.Dataset:
     attrs = {**ds["time"].attrs, "units": "s"}
     coords["time"] = xr.Variable("time", in_seconds(ds["time"], f"{what}: time"), attrs)
     placed = np.ones(pressure.shape[:2], bool)
-    for axis in "xyz":
+    for axis in (*"xyz", "elevation", *MAP_COORDINATES):
         pair = {f"source_{axis}": _DIMS[:1], f"receiver_{axis}": _DIMS[:2]}
         if len(found := pair.keys() & ds.variables.keys()) == 1:
             raise BadValueError(f"{what}: there is only {found.pop()}. Give {' and '.join(pair)}.")

@@ -14,9 +14,11 @@ from numpy.typing import DTypeLike
 from hpcarrays.errors import BadValueError
 from hpcarrays.io.formats import as_path, find_format
 from hpcarrays.io.grid_options import PerAxis, parse_dims
+from hpcarrays.io.map_lines import MAP_COORDINATES
+from hpcarrays.io.unit_names import stated_units
 from hpcarrays.io.volumes import Volume, labelled_volume, npy_volume, raw_volume, segy_volume
 
-from .units import in_metres, in_si
+from .units import in_metres, in_si, is_in_feet
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -94,10 +96,13 @@ def open_model(
         volume = npy_volume(file, sizes, names)
     else:
         volume = labelled_volume(file, sizes, names, variable, _USUAL_NAMES, zarr_fill)
-    if volume.in_feet and units is None:
+    lengths = (stated_units(volume.array[dim].attrs) for dim in volume.array.dims)
+    in_feet = volume.in_feet or any(map(is_in_feet, lengths))
+    if in_feet and units is None and not stated_units(volume.array.attrs):
         raise BadValueError(
             f"{file} measures lengths in feet, so its values may be ft/s or m/s. Give units=."
         )
+    _check_lengths(volume.array, units, file, steps, starts)
 
     # The file's packing need not suit the values in m/s.
     vp = _placed(volume, file, steps, starts).drop_encoding()
@@ -118,6 +123,23 @@ def _check_used(options: Mapping[str, Any], kind: str, path: Path) -> None:
             raise BadValueError(
                 f"{name}={value!r} is for {' or '.join(_USED_BY[name])} files, and {path} is read "
                 f"as {kind}. {instead}, or give format=."
+            )
+
+
+def _check_lengths(
+    vp: xr.DataArray, units: str | None, path: Path, spacing: PerAxis, origin: PerAxis
+) -> None:
+    """Refuse a file that has feet in its values, and does not say what its lengths are in."""
+    if not is_in_feet(units if isinstance(units, str) else stated_units(vp.attrs)):
+        return
+    dims = [str(dim) for dim in vp.dims]
+    steps, starts = spacing.over(dims), origin.over(dims)
+    for dim in (dim for dim in dims if dim in vp.coords and not stated_units(vp[dim].attrs)):
+        if dim not in steps or (vp[dim][0] and dim not in starts):
+            raise BadValueError(
+                f"The values of {path} are measured with feet, and it does not say whether {dim} "
+                "is in feet or metres. Give spacing= and origin= in metres or, for SEG-Y and SU, "
+                "headers={'MeasurementSystem': 2} for feet, or 1 for metres."
             )
 
 
@@ -150,5 +172,8 @@ def _placed(volume: Volume, path: Path, spacing: PerAxis, origin: PerAxis) -> xr
         offsets = values - values[0]
         if dim in steps:
             offsets = np.arange(vp.sizes[dim]) * steps[dim] * (-1 if offsets[-1] < 0 else 1)
+        if dim != "z" and len(values) > 1 and not np.allclose(offsets, values - values[0], 0.01):
+            # The headers are said to be wrong, so they cannot tie the model to the map.
+            vp = vp.drop_vars(MAP_COORDINATES, errors="ignore")
         vp = vp.assign_coords({dim: (dim, start + offsets, attrs)})
     return vp

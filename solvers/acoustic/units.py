@@ -12,7 +12,7 @@ from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.io.coordinates import tidied, widened
 from hpcarrays.io.grid_options import axis_name
 from hpcarrays.io.labels import is_labelled
-from hpcarrays.io.unit_names import Unit, parse_unit, stated_units
+from hpcarrays.io.unit_names import FOOT, Unit, parse_unit, stated_units
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -20,8 +20,16 @@ if TYPE_CHECKING:
 PLAUSIBLE = (50.0, 14_000.0)
 """In m/s: from below loose soil to above the deepest mantle. Salt in ft/s is past the end."""
 
+_WATER_IN_FEET = 4600.0
+"""Water's least velocity in ft/s. In m/s, nearly every model has something slower."""
+_UPPER_MANTLE = 9000.0
+"""In m/s, no rock is faster within 200 km of the surface. In ft/s, most are."""
+_SURVEY_SIZES = (2.0, 40_000.0)
+"""Metres. Only surveys use ft/s: a smaller model is for ultrasound, a deeper one of the Earth."""
+
 _STALE = {"units", "unit", "valid_range", "valid_min", "valid_max", "actual_range"}
 _CHOICES = "'m/s', 'km/s', 'ft/s', 's/m', 's/km' or 's^2/km^2'"
+_ASK = f"Give units= to open_model, or set attrs['units'], as one of {_CHOICES}."
 _SAMPLED_CELLS = 2**20
 _SAMPLED_CHUNKS = 4
 
@@ -30,28 +38,47 @@ def in_si(vp: xr.DataArray, units: str | None = None) -> xr.DataArray:
     """`vp` as a velocity in m/s, with float64 coordinates in metres and z pointing down.
 
     `units` are those of the values: a velocity, a slowness, or the square of either. They default
-    to ``vp.attrs["units"]``, and then to m/s if the values are plausible as that. Zeros, negative
+    to ``vp.attrs["units"]``, and then to m/s if the values can only be that. Zeros, negative
     values and NaN stay such. Dimensions that are not x, y, z or depth are left as they are.
     """
-    if not is_labelled(vp):
-        raise BadTypeError(
-            f"The model must be an xarray.DataArray, not {type(vp).__name__}. Read one with "
-            "open_model, or label an array: xr.DataArray(values, coords={'z': zs, 'x': xs})."
-        )
+    given, vp = vp, on_metre_axes(vp)
     if vp.dtype.kind not in "iuf":
         raise BadTypeError(f"The model holds {vp.dtype}. Give velocities as real numbers.")
     if units is not None and not isinstance(units, str):
         raise BadTypeError(f"units={units!r} is not text. Give one of {_CHOICES}.")
-    vp = _with_axis_names(vp)
-    placed = [dim for dim in vp.dims if axis_name(dim) and dim in vp.coords]
-    vp = vp.assign_coords({dim: in_metres(vp[dim]) for dim in placed})
     text = stated_units(vp.attrs) if units is None else units
     if text is None:
+        lengths = (stated_units(given[dim].attrs) for dim in given.dims if axis_name(dim))
+        if any(map(is_in_feet, lengths)):
+            raise BadValueError(
+                "The model states no units, and measures lengths in feet, so its values may be "
+                f"ft/s or m/s. {_ASK}"
+            )
         _check_plausible(vp)
     elif (unit := _velocity_unit(text)) != parse_unit("m/s"):
         vp = _converted(vp, unit)
     vp.attrs = {**vp.attrs, "units": "m/s"}
     return vp
+
+
+def on_metre_axes(vp: xr.DataArray) -> xr.DataArray:
+    """`vp` with the coordinates that `in_si` gives it, and its values as they are."""
+    if not is_labelled(vp):
+        raise BadTypeError(
+            f"The model must be an xarray.DataArray, not {type(vp).__name__}. Read one with "
+            "open_model, or label an array: xr.DataArray(values, coords={'z': zs, 'x': xs})."
+        )
+    vp = _with_axis_names(vp)
+    placed = [dim for dim in vp.dims if axis_name(dim) and dim in vp.coords]
+    return vp.assign_coords({dim: in_metres(vp[dim]) for dim in placed})
+
+
+def is_in_feet(units: str | None) -> bool:
+    """Whether a length, a velocity or a slowness has feet, or thousands of them, for its length."""
+    if (unit := parse_unit(units or "")) is None or not unit.length:
+        return False
+    digits = math.log10(unit.scale / FOOT**unit.length)
+    return math.isclose(digits, round(digits), abs_tol=1e-9)
 
 
 def velocity_power(vp: xr.DataArray) -> int:
@@ -128,17 +155,34 @@ def _velocities(block: Any, scale: float, power: int, dtype: np.dtype[Any]) -> A
 
 
 def _check_plausible(vp: xr.DataArray) -> None:
+    """Refuse values that are not m/s, or that could as well be ft/s."""
+    depth = vp["z"].to_numpy() if "z" in vp.coords else np.zeros(1)
+    spans = [np.ptp(vp[dim].to_numpy()) for dim in "xyz" if dim in vp.indexes and vp.sizes[dim]]
+    tiny = bool(spans) and max(spans) < _SURVEY_SIZES[0]
+    may_be_feet = not tiny and not np.any(depth > _SURVEY_SIZES[1])
+    slowest, fastest = math.inf, 0.0
     for values in _samples(vp):
         if not (values := values[np.isfinite(values) & (values > 0)]).size:
             continue
-        typical, largest = float(np.median(values)), float(values.max())
-        if typical >= PLAUSIBLE[0] and largest <= PLAUSIBLE[1]:
+        typical = float(np.median(values))
+        slowest, fastest = min(slowest, float(values.min())), max(fastest, float(values.max()))
+        if typical < PLAUSIBLE[0] or fastest > PLAUSIBLE[1]:
+            feet = 3e3 < typical < fastest < 3e4
+            guess = "km/s" if 0.3 <= typical < 15 else "ft/s" if feet else ""
+            raise BadValueError(
+                f"The model states no units, and its values (typically {typical:.4g}, up to "
+                f"{fastest:.4g}) are not plausible as m/s{guess and f', but could be {guess}'}. "
+                f"{_ASK}"
+            )
+        if not may_be_feet or (slowest < _WATER_IN_FEET and fastest <= _UPPER_MANTLE):
             return
-        guess = "km/s" if 0.3 <= typical < 15 else "ft/s" if 3e3 < typical < largest < 3e4 else ""
+        if fastest > _UPPER_MANTLE:
+            break
+        # The sample may have missed a slow part, so look further.
+    if fastest:
         raise BadValueError(
-            f"The model states no units, and its values (typically {typical:.4g}, up to "
-            f"{largest:.4g}) are not plausible as m/s{guess and f', but could be {guess}'}. "
-            f"Give units= to open_model, or set attrs['units'], as one of {_CHOICES}."
+            f"The model states no units, and its values, from {slowest:,.0f} to {fastest:,.0f}, "
+            f"could be ft/s as well as m/s. {_ASK}"
         )
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 TYPES = {2: "i4", 3: "i2", 5: "f4", 6: "f8", 8: "i1", 11: "u2"}
-SHORT = {29, 69, 71, 89, 109, 215}
+SHORT = {29, 69, 71, 89, 109, 169, 215}
 UNSIGNED = {115, 117}
 
 

@@ -44,7 +44,8 @@ def test_shots_by_record_or_by_source_in_any_order(segy, fields):
 @pytest.mark.parametrize(
     ("fields", "elevations", "depths"),
     [
-        ({45: 20, 41: 50}, None, (20, 50)),
+        ({45: 20, 41: 50}, "down", (20, 50)),
+        ({41: [-50] * 5 + [9], 29: [1] * 5 + [2]}, None, (0, 50)),
         ({45: -20, 41: -50}, None, (20, 50)),
         ({49: 20, 45: -20, 41: -50}, None, (20, 50)),
         ({49: 20, 45: 300, 41: 310}, None, (-280, -310)),
@@ -55,6 +56,44 @@ def test_shots_by_record_or_by_source_in_any_order(segy, fields):
 def test_depths_and_elevations(segy, fields, elevations, depths):
     ds = open_gathers(segy(TRACES, fields), elevations=elevations)
     assert (ds.source_z[0], ds.receiver_z[0, 0]) == depths
+
+
+@pytest.mark.parametrize("name", ["g.sgy", "g.su"])
+def test_elevations_that_may_be_depths_give_no_depths(segy, tmp_path, name):
+    ds = open_gathers(segy(TRACES, FIELDS | {49: 0, 45: 110, 41: 112}, name=name), dims="xz")
+    np.testing.assert_array_equal(ds.pressure[0, :2], TRACES[:2])
+    assert not {"source_z", "receiver_z"} & ds.coords.keys()
+    with pytest.raises(ha.HpcArraysError, match=r"\+112 m.*elevations='up' or 'down'"):
+        write_gathers(ds, tmp_path / "again.sgy")
+    write_gathers(ds, tmp_path / "g.nc")
+    for elevations, sign in {"up": -1, "down": 1}.items():
+        read = open_gathers(tmp_path / "g.nc", elevations=elevations)
+        xr.testing.assert_equal(read, open_gathers(tmp_path / name, elevations=elevations))
+        assert (read.source_z[0], read.receiver_z[0, 0]) == (sign * 110, sign * 112)
+
+
+def test_only_pressure_is_live(segy):
+    codes = np.array([*range(-1, 43), 109, 130])
+    ds = open_gathers(segy(np.ones((len(codes), 4)), {29: codes}))
+    assert list(codes[ds.live[0]]) == [0, 1, 11]
+    assert ds.pressure.sum() == 3 * 4
+
+
+def test_a_file_without_pressure(segy):
+    path = segy(TRACES, {29: [12, 13, 14] * 2})
+    with pytest.raises(ha.HpcArraysError, match=r"no trace of pressure.*12, 13, 14.*'trid'"):
+        open_gathers(path)
+    assert open_gathers(path, headers={"trid": 1}).live.all()
+    assert not open_gathers(segy(TRACES, {29: 2})).live.any()
+
+
+def test_integers_are_weighted(segy):
+    ds = open_gathers(path := segy(TRACES, {169: np.arange(6)}, code=3))
+    np.testing.assert_array_equal(ds.pressure[0], TRACES / 2 ** np.arange(6)[:, None])
+    np.testing.assert_array_equal(open_gathers(path, headers={"trwf": 0}).pressure[0], TRACES)
+    np.testing.assert_array_equal(open_gathers(segy(TRACES, {169: 3})).pressure[0], TRACES)
+    with pytest.raises(ha.HpcArraysError, match="TraceWeightingFactor"):
+        open_gathers(segy(TRACES, {169: 1000}, code=3))
 
 
 def test_dead_and_auxiliary_traces(segy):
@@ -110,13 +149,14 @@ def test_too_much_padding_is_refused(segy, monkeypatch):
 
 
 def test_two_shots(real_file):
-    ds = open_gathers(path := real_file("segy/two-shots.segy"))
+    ds = open_gathers(path := real_file("segy/two-shots.segy"), elevations="down")
     with segyio.open(path, ignore_geometry=True) as file:
         np.testing.assert_array_equal(ds.pressure, file.trace.raw[:].reshape(2, 120, 501))
     assert (list(ds.source_x), ds.time[1]) == ([100, 1100], 0.002)
     assert (ds.receiver_x.min(), ds.receiver_x.max()) == (50, 1150)
     assert (ds.source_z == 20).all()
     assert (ds.receiver_z == 50).all()
+    assert (open_gathers(path).receiver_elevation == 50).all()
 
 
 def test_other_real_files(real_file):

@@ -114,6 +114,20 @@ def test_feet(segy):
     assert open_model(path, headers={"MeasurementSystem": 1}).x[1] == 25
 
 
+def test_values_in_feet_put_lengths_in_doubt(segy):
+    path = segy(LINE, XS)
+    with pytest.raises(ValueError, match="whether x is in feet or metres"):
+        open_model(path, "ft/s")
+    assert open_model(path, "ft/s", headers={"MeasurementSystem": 2}).x[1] == 7.62
+    assert open_model(path, "ft/s", spacing=7).x[1] == 7
+
+
+def test_dead_traces_are_nan(segy):
+    dead = np.arange(12) == 4
+    vp = open_model(segy(LINE, XS | {29: 1 + dead}))
+    assert_grid(vp, np.where(dead[:, None], np.nan, LINE), x=(0, 25), z=(0, 10))
+
+
 @pytest.mark.parametrize("numbered", [True, False])
 @pytest.mark.parametrize("sorting", ["inline", "crossline", "none"])
 def test_a_volume_in_any_trace_order(segy, sorting, numbered):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import segyio
 import xarray as xr
+from hpcarrays.solvers.acoustic import Shot
 from hpcarrays.solvers.acoustic.gathers import (
     GATHER_SUFFIXES,
     check_writable,
@@ -87,9 +88,15 @@ def test_segyio_reads_the_geometry(tmp_path, suffix, origin, cell, scalar):
     assert read.receiver_x.attrs["resolution"] == -1 / scalar
 
 
-def test_rounding_that_matters_is_told(tmp_path):
-    with pytest.warns(UserWarning, match=r"round positions by up to 5e-05 m.*\.nc"):
+def test_rounding_that_matters_is_refused(tmp_path):
+    words = r"round positions by up to 5e-05 m.*\.nc"
+    with pytest.raises(ha.HpcArraysError, match=words):
         write_gathers(gathers(origin=(0, 0, 0), cell=5e-5), tmp_path / "g.sgy")
+    assert not list(tmp_path.iterdir())
+    fine, coarse = (Shot({"x": 0, "z": 0}, {"x": np.arange(9) * h, "z": 0}) for h in (25e-5, 1))
+    check_writable(tmp_path / "g.sgy", 1e-6, 9, [coarse])
+    with pytest.raises(ha.HpcArraysError, match=words):
+        check_writable(tmp_path / "g.sgy", 1e-6, 9, [fine])
 
 
 @pytest.mark.parametrize("suffix", [".sgy", ".su"])
@@ -167,8 +174,8 @@ def test_selections(tmp_path, suffix):
 
 def test_overrides_in_netcdf(tmp_path):
     write_gathers(gathers("xyz"), path := tmp_path / "g.nc")
-    read = open_gathers(path, sample=0.5, dims="xz")
-    assert (read.time[1], "source_y" in read.coords) == (0.5, False)
+    read = open_gathers(path, sample=0.5, dims="xy")
+    assert (read.time[1], "source_z" in read.coords) == (0.5, False)
     with pytest.raises(ValueError, match="for SEG-Y"):
         open_gathers(path, byteorder="big")
 

@@ -111,16 +111,32 @@ def test_sound_raw_files_pass_quietly(raw, shape, kind):
     np.testing.assert_allclose(open_model(raw(values.astype("f4").data), None, 1, shape), values)
 
 
-def test_a_model_on_its_side_is_remarked_on(raw, tmp_path):
+def test_a_model_on_its_side_is_asked_about(raw, tmp_path):
     path = raw(V[:, :30].T.tobytes())
-    with pytest.warns(UserWarning, match="order='F'"):
+    with pytest.raises(ha.HpcArraysError, match="order='F'"):
         open_model(path, spacing=1, shape=30, dims="zx")
     open_model(path, spacing=1, shape=(30, 30), order="C")
     np.save(path := tmp_path / "vp.npy", V.T)
-    with pytest.warns(UserWarning, match=r"dims=\('x', 'z'\)"):
+    with pytest.raises(ha.HpcArraysError, match=r"dims=\('x', 'z'\)"):
         open_model(path, spacing=1)
     assert_model(open_model(path, spacing=SPACING, dims=("x", "z")))
     assert_model(open_model(path, spacing=SPACING, shape={"x": 44, "z": 30}))
+
+
+def test_a_large_store_on_its_side_is_asked_about(tmp_path):
+    stored = zarr.create_array(tmp_path / "vp.zarr", shape=(3000, 3000), dtype="f4")
+    stored[:] = np.broadcast_to(np.linspace(1500, 4000, 3000, dtype="f4"), stored.shape)
+    with pytest.raises(ha.HpcArraysError, match="sideways"):
+        open_model(tmp_path / "vp.zarr", spacing=1)
+
+
+def test_feet_on_one_side_put_the_other_in_doubt(tmp_path):
+    MODEL.assign_attrs(units="ft/s").to_netcdf(tmp_path / "values.nc")
+    with pytest.raises(ha.HpcArraysError, match="feet or metres"):
+        open_model(tmp_path / "values.nc")
+    MODEL.assign_coords(z=MODEL.z.assign_attrs(units="ft")).to_netcdf(tmp_path / "lengths.nc")
+    with pytest.raises(ha.HpcArraysError, match=r"feet.*units="):
+        open_model(tmp_path / "lengths.nc", spacing=5)
 
 
 @pytest.mark.parametrize("order", "CF")

@@ -75,6 +75,49 @@ def test_implausible_values_ask_for_units(values, lazy):
         in_si(vp.chunk(2) if lazy else vp)
 
 
+def spanning(slowest, fastest, depth):
+    metres = np.linspace(0, depth, 5)
+    values = np.linspace(slowest, fastest, 25).reshape(5, 5)
+    return xr.DataArray(values, {"z": metres, "x": metres})
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize(
+    ("slowest", "fastest", "depth"),
+    [(4921, 13_500, 3000), (4921, 8000, 1000), (5000, 5000, 100), (2000, 12_000, 9000)],
+    ids=["marine", "shallow", "water", "land"],
+)
+def test_values_that_could_be_feet_ask_for_units(slowest, fastest, depth, lazy):
+    vp = spanning(slowest, fastest, depth)
+    with pytest.raises(ValueError, match=r"no units.*ft/s.*units="):
+        in_si(vp.chunk(1) if lazy else vp)
+    np.testing.assert_allclose(in_si(vp, "ft/s"), vp * 0.3048)
+
+
+@pytest.mark.parametrize(
+    ("slowest", "fastest", "depth"),
+    [
+        (343, 343, 10),  # air
+        (1028, 5500, 3000),  # Marmousi
+        (4500, 4500, 3000),  # salt
+        (1500, 8300, 30_000),  # oceanic crust
+        (5800, 8100, 60_000),  # continental crust
+        (5800, 13_717, 2_891_000),  # the mantle
+        (5900, 5900, 0.3),  # steel
+        (1480, 12_900, 0.02),  # beryllium in water
+    ],
+)
+def test_real_models_in_metres_need_no_units(slowest, fastest, depth):
+    vp = spanning(slowest, fastest, depth)
+    np.testing.assert_array_equal(in_si(vp), vp)
+
+
+def test_a_slow_part_counts_wherever_it_is():
+    vp = spanning(5000, 6000, 1000)
+    vp[0, 1] = 1500
+    np.testing.assert_array_equal(in_si(vp.chunk(1)), vp)
+
+
 @pytest.mark.parametrize("bad", [0, -1500, np.nan, np.inf])
 def test_bad_cells_neither_decide_nor_are_refused(bad):
     values = np.full(V.shape, float(bad))
@@ -93,7 +136,10 @@ def test_axes_and_labels():
         "Depth": ("Depth", np.arange(5), {"units": "ft"}),
         "survey": "north",
     }
-    vp = in_si(xr.DataArray(V.T, coords, ("X", "Depth"), "c", {"by": "me"}))
+    given = xr.DataArray(V.T, coords, ("X", "Depth"), "c", {"by": "me"})
+    with pytest.raises(ValueError, match="lengths in feet"):
+        in_si(given)
+    vp = in_si(given, "m/s")
     assert (vp.dims, vp.name, vp.survey, vp.attrs["by"]) == (("x", "z"), "c", "north", "me")
     assert list(vp.x) == list(np.arange(6) * 70.0)
     assert vp.x.attrs == {"units": "m", "long_name": "east"}
