@@ -28,9 +28,9 @@ def noise(shape, chunks):
     return da.random.default_rng(0).random(shape, chunks=chunks)
 
 
-def our_loop(x, steps, function=smooth, **options):
+def our_loop(x, steps, function=smooth, boundary="none", **options):
     for _ in range(steps):
-        x = ha.map_overlap(function, x, depth=1, dtype=x.dtype, **options)
+        x = ha.map_overlap(function, x, depth=1, boundary=boundary, dtype=x.dtype, **options)
     return x
 
 
@@ -95,7 +95,10 @@ def bytes_moved(client):
     x = noise((2048, 2048), 256)
     line = 2048 * 8
     cases = {
-        "`steps=20`": (ha.map_overlap(smooth, x, depth=1, steps=20), 2 * 20 * line),
+        "`steps=20`": (
+            ha.map_overlap(smooth, x, depth=1, boundary="none", steps=20),
+            2 * 20 * line,
+        ),
         "a loop of 20 calls": (our_loop(x, 20), 2 * 20 * line),
         "the same with `border_first`": (our_loop(x, 20, border_first=True), 2 * 20 * line),
         "`ha.optimize` on Dask's loop": (ha.optimize(dask_loop(smooth, x, 1, 20)), 2 * 20 * line),
@@ -131,7 +134,9 @@ def slow_link(client, delay=0.05, exchanges=20):
 
     def stepped(first):
         with dask.config.set({"hpcarrays.steps-per-exchange": 1}):
-            return ha.map_overlap(slow_smooth, x, depth=1, steps=exchanges, border_first=first)
+            return ha.map_overlap(
+                slow_smooth, x, depth=1, boundary="none", steps=exchanges, border_first=first
+            )
 
     def timed(lazy, seconds):
         client.run(set_delay, seconds)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from hpcarrays.resident.storage.snapshots import Snapshots
     from hpcarrays.sharing import access, schedule
     from hpcarrays.sharing.parallel_for import parallel_for
+    from hpcarrays.stencils.field import Field
     from hpcarrays.stencils.stencil import Stencil, stencil
     from hpcarrays.tracing.recording import region
     from hpcarrays.tracing.trace import Trace
@@ -42,6 +43,7 @@ else:
             "resident.storage.snapshots": ["Snapshots"],
             "sharing": ["access", "schedule"],
             "sharing.parallel_for": ["parallel_for"],
+            "stencils.field": ["Field"],
             "stencils.stencil": ["Stencil", "stencil"],
             "tracing.recording": ["region"],
             "tracing.trace": ["Trace"],
@@ -51,6 +53,7 @@ else:
 __all__ = [
     "Block",
     "Checkpoint",
+    "Field",
     "Fixed",
     "HpcArraysError",
     "Interrupted",

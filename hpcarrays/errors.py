@@ -51,6 +51,10 @@ class NonFiniteError(HpcArraysError, FloatingPointError):
     """A run whose values have overflowed."""
 
 
+class NotConvergedError(HpcArraysError, RuntimeError):
+    """A run that ended before it reached its tolerance."""
+
+
 class Interrupted(HpcArraysError, RuntimeError):
     """A run that a signal stopped, once its checkpoint was written."""
 

@@ -40,11 +40,43 @@ class Shifted:
         return self.wide[tuple(slice(i, i + n) for i, n in zip(starts, self.shape, strict=True))]
 
 
+class Reads(np.lib.mixins.NDArrayOperatorsMixin):
+    """Stands for a field or for what is computed from it, and notes the offsets that are read."""
+
+    def __init__(self, offsets=()):
+        self.offsets = set(offsets)
+
+    def __getitem__(self, offset):
+        return Reads([tuple(np.atleast_1d(offset))])
+
+    def merged(self, *args, **options):
+        return Reads(o for a in (self, *args) if isinstance(a, Reads) for o in a.offsets)
+
+    __array_ufunc__ = astype = clip = merged
+
+    def __array_function__(self, function, types, args, options):
+        return self.merged(*args)
+
+
+def own_reaches(function, count, scalars, ndim):
+    """For each result, the cells that its own expression reads before and after, per axis."""
+    values = function(*[Reads()] * count, *scalars)
+    return [
+        [(-min(along), max(along)) for along in zip((0,) * ndim, *value.offsets, strict=True)]
+        for value in (values if isinstance(values, tuple) else [values])
+    ]
+
+
 def run(function, fields, scalars, reach, rules, steps, axes=None):
-    """`rules` has, for each updated field, a pair per axis of the arrays."""
+    """`rules` has a pair per axis of the arrays, for each updated field and perhaps for others."""
     fields, ndim = list(fields), fields[0].ndim
     axes = axes or range(ndim - len(reach), ndim)
-    reach = [dict(zip(axes, reach, strict=True)).get(axis, (0, 0)) for axis in range(ndim)]
+
+    def on_array_axes(pairs):
+        return [dict(zip(axes, pairs, strict=True)).get(axis, (0, 0)) for axis in range(ndim)]
+
+    frames = list(map(on_array_axes, own_reaches(function, len(fields), scalars, len(reach))))
+    reach = on_array_axes(reach)
     read_only = [[rule if rule in _MODES else "nearest" for rule in pair] for pair in rules[0]]
     every = [*rules, *[read_only] * (len(fields) - len(rules))]
     for _ in range(steps):
@@ -55,10 +87,10 @@ def run(function, fields, scalars, reach, rules, steps, axes=None):
         with np.errstate(all="ignore"):
             values = function(*views, *scalars)
         for i, value in enumerate(values if isinstance(values, tuple) else [values]):
-            free = tuple(map(_free, fields[i].shape, reach, rules[i]))
+            free = tuple(map(_free, fields[i].shape, frames[i], rules[i]))
             fields[i] = fields[i].copy()
             fields[i][free] = np.broadcast_to(value, fields[i].shape)[free]
-    return fields[: len(rules)]
+    return fields[: len(frames)]
 
 
 def _free(size, reach, pair):

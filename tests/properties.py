@@ -48,11 +48,17 @@ def check_random_stencil(seed, backends, monkeypatch):
         steps = int(rng.integers(1, 12))
         rules = samples.stencil_rules(rng, stencil.reach, updated)
         boundary = [dict(zip(axes, pairs, strict=True)) for pairs in rules]
-        everywhere = [[b.get(a, ("fixed",) * 2) for a in range(len(shape))] for b in boundary]
+        given = fields[:updated]
+        for field in fields[updated:]:
+            own, all_ = samples.reading_rules(rng, rules[0])
+            given.append(ha.Field(field, boundary={axes[i]: pair for i, pair in own.items()}))
+            rules.append(all_)
+        by_axis = (dict(zip(axes, pairs, strict=True)) for pairs in rules)
+        everywhere = [[b.get(a, ("fixed",) * 2) for a in range(len(shape))] for b in by_axis]
         expected = oracle.run(function, fields, [scalar], stencil.reach, everywhere, steps, axes)
 
         for backend in backends:
-            args = stencil, *fields, scalar
+            args = stencil, *given, scalar
             options = {"steps": steps, "boundary": boundary, "dims": axes, "backend": backend}
             whole = compute(*args, **options)
             for got, wanted in zip(whole, expected, strict=True):

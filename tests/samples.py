@@ -36,6 +36,22 @@ def stencil_rules(rng, reach, fields):
     return [first if rng.random() < 0.6 else one_field() for _ in range(fields)]
 
 
+def reading_rules(rng, first):
+    """For a field that is only read: its own rules on some axes, and all that it then has."""
+    own = {
+        axis: pair(rng, [*WORDS, 2])
+        for axis, rules in enumerate(first)
+        if rng.random() < 0.3 or not set(rules) <= set(WORDS)
+    }
+    return own, [own.get(axis, rules) for axis, rules in enumerate(first)]
+
+
+def with_reading_rules(fields, rules):
+    """The fields as arguments. Those that are only read get the rules that the oracle assumes."""
+    own = {a: tuple(r if r in WORDS else "nearest" for r in p) for a, p in enumerate(rules[0])}
+    return [*fields[: len(rules)], *(ha.Field(f, boundary=own) for f in fields[len(rules) :])]
+
+
 def stencil(rng, ndim, integer):
     """A function of one to three fields and a scalar, and how many fields it has and updates."""
     fields = int(rng.integers(1, 4))
@@ -52,6 +68,7 @@ def stencil(rng, ndim, integer):
         [term(field) for field in [*range(fields), *rng.integers(fields, size=rng.integers(1, 5))]]
         for _ in range(updated)
     ]
+    keeps_old_level = updated == 2 and rng.random() < 0.3
 
     def value(arrays, terms, scalar):
         total = 0
@@ -67,7 +84,8 @@ def stencil(rng, ndim, integer):
         return total / sum(term[2] for term in terms) * scalar
 
     def body(*arguments):
-        return tuple(value(arguments[:-1], terms, arguments[-1]) for terms in sums)
+        values = tuple(value(arguments[:-1], terms, arguments[-1]) for terms in sums)
+        return (values[0], arguments[0][(0,) * ndim]) if keeps_old_level else values
 
     functions = [
         lambda u, s: body(u, s),

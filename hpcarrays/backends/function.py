@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hpcarrays.backends.concatenation import joined, takes_assignment
 from hpcarrays.backends.pieces import Piece, padded, paste
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.layout.boundary import Word
@@ -76,7 +77,10 @@ def window_of(box: Box, domain: Domain, field: int) -> Box:
 
 def padded_block(pieces: Sequence[Piece], box: Box, domain: Domain, field: int) -> Piece:
     """A new, contiguous array, which the function is free to change."""
-    window, data = padded(pieces, window_of(box, domain, field), domain, field, gaps=False)
+    window = window_of(box, domain, field)
+    if not takes_assignment(pieces[0].data):
+        return joined(pieces, window, domain, field)
+    data = padded(pieces, window, domain, field, gaps=False).data
     return Piece(window, data if data.flags.c_contiguous else data.copy())
 
 

@@ -13,15 +13,14 @@ import numpy as np
 from hpcarrays.backends.kernel import Problem
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.graph.arrays import as_array, is_in_memory
+from hpcarrays.graph.boundaries import Grid, domain_of
 from hpcarrays.io.labels import axis_names, unlabelled
 from hpcarrays.layout.axes import find_axis
-from hpcarrays.layout.boundary import Constant, Edges, Fixed, Word, parse_edges
-from hpcarrays.layout.domain import Domain
-from hpcarrays.layout.footprint import Footprint
 from hpcarrays.stencils.binding import bind
-from hpcarrays.stencils.expression import Number, Program, Read
+from hpcarrays.stencils.expression import Number, Program
+from hpcarrays.stencils.field import Field
 from hpcarrays.stencils.operations import FIELD_DTYPES
-from hpcarrays.stencils.stencil import Stencil, field_arguments, program_of
+from hpcarrays.stencils.stencil import Stencil, field_arguments, recorded_now
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,8 @@ class Arguments:
 
     Attributes
     ----------
+    recorded
+        The stencil's program, without types.
     arrays
         One per field, with the grid's axes. A field that is only read may have size 1 along some.
     given
@@ -42,6 +43,7 @@ class Arguments:
         The arguments that are numbers, by position.
     """
 
+    recorded: Program
     problem: Problem
     arrays: list[Any]
     given: list[Any]
@@ -53,14 +55,16 @@ class Arguments:
 def parse_arguments(
     stencil: Stencil, args: Sequence[Any], kwargs: Mapping[str, Any], boundary: Any, dims: Any
 ) -> Arguments:
-    program = program_of(stencil)
+    program = recorded_now(stencil)
     try:
         call = stencil.__signature__.bind(*args, **kwargs)
     except TypeError as error:
         raise BadTypeError(f"The arguments do not suit {stencil!r}: {error}.") from None
     call.apply_defaults()
-    values = list(call.arguments.values())
-    arrays, scalars = _split(program, values)
+    wrapped = list(call.arguments.values())
+    values: list[Any] = [each.array if isinstance(each, Field) else each for each in wrapped]
+    rules = [each.boundary if isinstance(each, Field) else None for each in wrapped]
+    arrays, scalars = _split(program, values, [rule is not None for rule in rules])
     updated = len(program.outputs)
 
     shape = arrays[0].shape
@@ -73,26 +77,28 @@ def parse_arguments(
     dtypes = {slot: array.dtype.name for slot, array in arrays.items()}
     update = bind(program, dtypes, scalars, sorted(range(len(axes)), key=axes.__getitem__))
 
-    typed, order, axes = update.program, tuple(axes), sorted(axes)
-    offsets: list[list[list[int]]] = [[] for _ in typed.fields]
-    for node in typed.nodes:
-        if isinstance(node, Read):
-            moved = dict(zip(axes, node.offset, strict=True))
-            offsets[node.field].append([moved.get(axis, 0) for axis in range(len(shape))])
-    footprints = tuple(Footprint.of_offsets(cells, len(shape)) for cells in offsets)
-    domain = Domain(shape, _edges(boundary, names, axes, typed), footprints)
-    _check_frames(domain, names)
-    problem = Problem(update, domain, tuple(axes))
-    return Arguments(problem, list(arrays.values()), values[:updated], names, order, scalars)
+    grid = Grid(shape, names, tuple(sorted(axes)))
+    shapes = [array.shape for array in arrays.values()]
+    domain = domain_of(update.program, grid, boundary, [rules[slot] for slot in arrays], shapes)
+    problem = Problem(update, domain, grid.axes)
+    given = values[:updated]
+    return Arguments(program, problem, list(arrays.values()), given, names, tuple(axes), scalars)
 
 
-def _split(program: Program, values: Sequence[Any]) -> tuple[dict[int, Any], dict[int, Number]]:
-    """The arguments that are arrays, and those that are numbers."""
+def _split(
+    program: Program, values: Sequence[Any], has_rules: Sequence[bool]
+) -> tuple[dict[int, Any], dict[int, Number]]:
+    """The arguments that are arrays, and those that are numbers. One with rules has edges."""
     fields = field_arguments(program)
     arrays, scalars = {}, {}
     for slot, (name, value) in enumerate(zip(program.fields, values, strict=True)):
         updated = slot < len(program.outputs)
-        if isinstance(value, numbers.Real) and not updated:
+        if has_rules[slot] and slot not in fields:
+            raise BadTypeError(
+                f"{name} is given a boundary, but {program.name} never indexes it. Pass it bare."
+            )
+        has_edges = updated or has_rules[slot]
+        if isinstance(value, numbers.Real) and not has_edges:
             scalars[slot] = value if isinstance(value, int | float) else _number(value)
             continue
         grid = values[0] if getattr(value, "ndim", 0) else None
@@ -108,7 +114,7 @@ def _split(program: Program, values: Sequence[Any]) -> tuple[dict[int, Any], dic
                 f"{array.shape}. Pass a number, or read it as {name}{[0] * program.ndim}."
             )
         _check_type(array, name, updated)
-        if array.ndim or updated or not is_in_memory(array):
+        if array.ndim or has_edges or not is_in_memory(array):
             arrays[slot] = array
         else:
             scalars[slot] = array.item()
@@ -164,37 +170,3 @@ def on_grid(array: Any, shape: tuple[int, ...], name: str, grid: str, updated: b
         rule = "Updated fields need one shape." if updated else "It must broadcast to that."
         raise BadValueError(f"{name} has shape {array.shape}, but {grid} has shape {shape}. {rule}")
     return array[(None,) * missing] if missing else array
-
-
-def _edges(
-    boundary: Any, names: Sequence[Hashable], axes: Sequence[int], program: Program
-) -> tuple[Edges, ...]:
-    updated = len(program.outputs)
-    each = boundary if isinstance(boundary, list) else [boundary] * updated
-    if len(each) != updated:
-        raise BadValueError(
-            f"boundary lists {len(each)} rules, but {program.name} updates {updated} "
-            f"{'field' if updated == 1 else 'fields'}. A list has one entry per updated field; "
-            "use a dict for a rule per axis."
-        )
-    edges = [
-        parse_edges(rules, names, axes, np.dtype(dtype))
-        for rules, dtype in zip(each, program.dtypes, strict=False)
-    ]
-
-    def for_reading(rule: Any) -> Any:
-        return Word.NEAREST if isinstance(rule, Constant | Fixed) or rule is Word.FIXED else rule
-
-    read_only = tuple((for_reading(before), for_reading(after)) for before, after in edges[0])
-    return (*edges, *[read_only] * (len(program.fields) - updated))
-
-
-def _check_frames(domain: Domain, names: Sequence[Hashable]) -> None:
-    for edges in domain.edges:
-        for name, rules, reach in zip(names, edges, domain.reach, strict=True):
-            for rule, cells in zip(rules, reach, strict=True):
-                if isinstance(rule, Fixed) and rule.width < cells:
-                    raise BadValueError(
-                        f"Fixed({rule.width}) is narrower than the stencil's reach of {cells} "
-                        f"along axis {name!r}. Use Fixed({cells}) or wider, or 'fixed'."
-                    )

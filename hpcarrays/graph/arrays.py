@@ -10,14 +10,16 @@ import dask.array as da
 import numpy as np
 from dask.array.core import normalize_chunks
 from dask.array.utils import meta_from_array
+from dask.base import is_dask_collection
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode
 
 from hpcarrays.errors import BadTypeError, BadValueError, UnavailableError
+from hpcarrays.graph.inputs import HeldInput
 from hpcarrays.graph.rounds import check_task_count
 from hpcarrays.layout.axes import find_axis
 from hpcarrays.layout.box import Box
 from hpcarrays.layout.partition import Chunks, Partition
+from hpcarrays.stencils.operations import has_units
 
 
 def require_graphs() -> None:
@@ -36,12 +38,24 @@ def from_layer(
     return da.Array(graph, name, chunks, meta=meta)
 
 
-def as_array(value: Any, name: str) -> Any:
-    """A Dask array with known chunks, or an array in memory."""
+def as_array(value: Any, name: str, keeps_units: bool = False) -> Any:
+    """A Dask array with known chunks, or an array in memory.
+
+    A quantity with units is refused, unless the caller `keeps_units`.
+    """
     if hasattr(value, "data_vars"):
         raise BadTypeError(f"{name} is a Dataset. Pass one of its variables.")
     if hasattr(value, "dims"):
         value = value.data  # xarray's Variable.
+    if not keeps_units and has_units(value._meta if isinstance(value, da.Array) else value):
+        raise BadTypeError(
+            f"{name} has units, which would be lost. Convert it to the units that the computation "
+            "is written in, and pass its magnitude."
+        )
+    if is_in_memory(value) and is_dask_collection(value):
+        raise BadTypeError(
+            f"{name} is a {type(value).__name__} around a Dask array. Pass the Dask array itself."
+        )
     if isinstance(value, da.Array):
         if np.isnan(value.shape).any():
             raise BadValueError(f"{name} has chunks of unknown size. Call compute_chunk_sizes().")
@@ -59,12 +73,13 @@ def is_in_memory(value: Any) -> bool:
 
 
 def chunked(array: Any, partition: Partition) -> da.Array:
-    """`array` in those chunks. One in memory is neither copied nor hashed, as Dask would."""
+    """`array` in those chunks, with the values that it has now."""
     if isinstance(array, da.Array):
-        return array if array.chunks == partition.chunks else array.rechunk(partition.chunks)
-    name, whole = f"array-{uuid.uuid4().hex}", Box.of_shape(array.shape)
-    nodes = (DataNode((name, *i), array[partition.box(i).within(whole)]) for i in partition)
-    layer = {node.key: node for node in nodes}
+        same = array.chunks == partition.chunks
+        lazy: da.Array = array.copy() if same else array.rechunk(partition.chunks)
+        return lazy
+    name, whole, held = f"array-{uuid.uuid4().hex}", Box.of_shape(array.shape), HeldInput(array)
+    layer = {(name, *i): held.node((name, *i), partition.box(i).within(whole)) for i in partition}
     return from_layer(layer, name, [], partition.chunks, meta_from_array(array))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -45,8 +46,9 @@ def iterate(
     ----------
     *args, **kwargs
         The stencil's arguments. Fields are NumPy, CuPy or Dask arrays or DataArrays. Those that
-        are only read broadcast, and may be numbers. An array in memory is not copied: it is read
-        when the result is computed, and never changed.
+        are only read broadcast, and may be numbers. A `Field` gives one of them its own
+        boundary. The result is of the values at this call. An array of more than 32 MiB is not
+        copied, so to change it before the result is computed is an error.
     boundary
         A rule; or a dict from an axis or a dimension's name to a rule or a (before, after) pair;
         or a list of these, one per updated field. A rule is "fixed", `Fixed(width)`, "periodic",
@@ -83,7 +85,8 @@ def iterate(
     if steps and given.problem.domain.box.size:
         arrays = _advance(given, partition, steps, backend, workers)
     else:
-        arrays = _as_fields(given, partition)
+        # With no step, a result's chunks could be those of the caller's array.
+        arrays = [a.map_blocks(copy.copy, meta=a._meta) for a in _as_fields(given, partition)]
     results = []
     for array, before, like in zip(arrays, given.arrays, given.given, strict=False):
         if chunks is None and isinstance(before, da.Array):

@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 from dask.utils import funcname, has_keyword
 
+from hpcarrays.backends.concatenation import takes_assignment
 from hpcarrays.backends.function import FunctionSteps
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.graph.arrays import broadcast, require_graphs
@@ -66,7 +67,8 @@ def map_overlap(
     Notes
     -----
     `steps` and `border_first` are a promise that the function is local: it reads within `depth`,
-    ignores a block's position and shape, and keeps its shape and dtype.
+    ignores a block's position and shape, and keeps its shape and dtype. They need a `boundary`
+    along each axis that has a depth.
 
     Examples
     --------
@@ -155,6 +157,8 @@ def _map_local(
     work = FunctionSteps(func, funcname(func), keywords, domain, narrowed)
     arrays = [broadcast(item.array, partition) for item in inputs]
     label = kwargs.get("name") or kwargs.get("token") or work.name
+    # Border and interior are put together by assignment, which would drop a quantity's units.
+    border_first = border_first and takes_assignment(first._meta)
     return run_lazily(label, work, arrays, domain, rounds, workers, border_first=border_first)[0]
 
 

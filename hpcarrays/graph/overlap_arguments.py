@@ -9,15 +9,16 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.array.core import normalize_chunks
 
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.graph.arrays import as_array, chunked
 from hpcarrays.graph.workers import Workers, thread_count
 from hpcarrays.io.labels import axis_names, is_labelled, unlabelled
 from hpcarrays.layout.axes import find_axis, whole_number
-from hpcarrays.layout.boundary import OVERLAP_WORDS, Edges, parse_sides
+from hpcarrays.layout.boundary import OVERLAP_WORDS, Edges, Word, parse_sides
 from hpcarrays.layout.box import Reach
-from hpcarrays.layout.partition import Partition
+from hpcarrays.layout.partition import Partition, cheapest_counts
 
 MAX_DEPTH = 10_000_000
 
@@ -43,13 +44,13 @@ def parse_overlaps(
     grid = max(values, key=lambda value: len(value.shape))
     labels = [f"array {i + 1}" for i in range(len(values))]
     arrays = [
-        as_array(unlabelled(value, label, grid, "the grid"), label)
+        as_array(unlabelled(value, label, grid, "the grid"), label, keeps_units=True)
         for value, label in zip(values, labels, strict=True)
     ]
     shape = _common_shape(arrays) if align else None
     names = axis_names(grid, len(grid.shape))
 
-    depths, edges = [], []
+    depths, edges, stated = [], [], []
     given = _each(depth, arrays, "depth"), _each(boundary, arrays, "boundary")
     for value, array, cells, rules in zip(values, arrays, *given, strict=True):
         # Dask pads an axis of size 1 like any other, after which it no longer broadcasts.
@@ -62,13 +63,14 @@ def parse_overlaps(
                 raise BadValueError(f"An array of shape {array.shape} has no cells to overlap.")
         depths.append(tuple(reach))
         edges.append(parse_boundary(rules, array.ndim, names, array.dtype))
+        stated.append(_per_axis(rules, None, array.ndim, names, "boundary"))
+        if local:
+            _require_boundary(reach, stated[-1], names)
 
     in_memory = [not isinstance(array, da.Array) for array in arrays]
     if all(in_memory):
-        # The function runs on one core, so each core gets a block.
         first = [array.ndim for array in arrays].index(len(names))
-        costs = [sum(reach) for reach in depths[first]]
-        split = Partition.compact(arrays[first].shape, workers.threads or thread_count(), costs)
+        split = _split(arrays[first], depths[first], edges[first], local, workers)
         arrays[first] = chunked(arrays[first], split)
     lazy = [a if isinstance(a, da.Array) else chunked(a, Partition.whole(a.shape)) for a in arrays]
     for i, sides in enumerate(depths):
@@ -79,6 +81,38 @@ def parse_overlaps(
         pairs = (part for array in lazy for part in (array, range(array.ndim - 1, -1, -1)))
         lazy = da.unify_chunks(*pairs, warn=False)[1]
     return list(map(Overlapped, lazy, depths, edges)), grid
+
+
+def _require_boundary(
+    reach: Sequence[tuple[int, int]], rules: Sequence[object], names: Sequence[Hashable]
+) -> None:
+    for name, cells, rule in zip(names[len(names) - len(reach) :], reach, rules, strict=True):
+        if any(cells) and rule is None:
+            raise BadValueError(
+                f"steps and border_first need a boundary along axis {name!r}. With none, a block "
+                "at the edge has no halo there, and np.roll would wrap around the block. Give "
+                "'periodic', 'nearest', 'reflect', 'mirror' or a number; or 'none' if the function "
+                "sees to the array's edges itself."
+            )
+
+
+def _split(array: Any, depth: Reach, edges: Edges, local: bool, workers: Workers) -> Partition:
+    """A block for each core, cut only where the result cannot depend on the cuts.
+
+    That is anywhere for a local function, and otherwise across axes with a halo on every block.
+    Without such an axis the chunks are Dask's default, which is the same on every machine.
+    """
+    free = [
+        local or (any(cells) and Word.FIXED not in rules)
+        for cells, rules in zip(depth, edges, strict=True)
+    ]
+    if not any(free):
+        whole = array.dtype.hasobject or not array.size
+        return Partition(normalize_chunks(-1 if whole else "auto", array.shape, dtype=array.dtype))
+    sizes = tuple(max(size, 1) for size in array.shape)
+    limits = tuple(size if cut else 1 for size, cut in zip(sizes, free, strict=True))
+    cores, costs = workers.threads or thread_count(), tuple(map(sum, depth))
+    return Partition.even(array.shape, cheapest_counts(sizes, limits, cores, costs))
 
 
 def parse_depth(depth: Any, ndim: int, names: Sequence[Hashable]) -> Reach:

@@ -18,13 +18,17 @@ from hpcarrays.layout.axes import find_axis, whole_number
 class Fixed:
     """A boundary rule: the outermost `width` cells keep their values.
 
-    The width must be no less than the stencil's reach.
+    The width must be no less than the reach of the field's own expression.
     """
 
     width: int
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "width", whole_number(self.width, "The width of a fixed frame"))
+
+
+class OwnReach(Fixed):
+    """The frame that "fixed" stands for: as wide as the field's own expression reads."""
 
 
 @dataclass(frozen=True)
@@ -100,26 +104,25 @@ def parse_sides(
     return parse_rule(rules[0], dtype, words), parse_rule(rules[1], dtype, words)
 
 
-def parse_edges(
+def parse_rules(
     boundary: object, names: Sequence[Hashable], axes: Sequence[int], dtype: np.dtype[Any]
-) -> Edges:
-    """One field's rules, from a rule or a dict. Only `axes` may have one; the rest are fixed."""
-    if isinstance(boundary, Mapping):
-        given: dict[int, tuple[Rule, Rule]] = {}
-        for key, rules in boundary.items():
-            axis = find_axis(key, names, "boundary")
-            if axis in given:
-                raise BadValueError(f"boundary names axis {key!r} twice. Give it once.")
-            if axis not in axes:
-                raise BadValueError(
-                    f"boundary names {key!r}, but the stencil runs over "
-                    f"{[names[axis] for axis in axes]}. Leave it out, or set dims."
-                )
-            given[axis] = parse_sides(rules, dtype)
-    else:
+) -> dict[int, tuple[Rule, Rule]]:
+    """One field's rules by axis, from a rule or a dict. Only `axes` may have one."""
+    if not isinstance(boundary, Mapping):
         rule = parse_rule(boundary, dtype)
-        given = dict.fromkeys(axes, (rule, rule))
-    return tuple(given.get(axis, (Word.FIXED, Word.FIXED)) for axis in range(len(names)))
+        return dict.fromkeys(axes, (rule, rule))
+    given: dict[int, tuple[Rule, Rule]] = {}
+    for key, rules in boundary.items():
+        axis = find_axis(key, names, "boundary")
+        if axis in given:
+            raise BadValueError(f"boundary names axis {key!r} twice. Give it once.")
+        if axis not in axes:
+            raise BadValueError(
+                f"boundary names {key!r}, but the stencil runs over "
+                f"{[names[axis] for axis in axes]}. Leave it out, or set dims."
+            )
+        given[axis] = parse_sides(rules, dtype)
+    return given
 
 
 def _representable(value: Any, dtype: np.dtype[Any]) -> Any:

@@ -25,11 +25,14 @@ class Domain:
         Of the arrays, batch axes included.
     edges, footprints
         Per field, its boundary rules and the cells of it that one step reads.
+    overhang
+        How far past the grid's edges a stencil's step reads, for the cells outside the frames.
     """
 
     shape: tuple[int, ...]
     edges: tuple[Edges, ...]
     footprints: tuple[Footprint, ...]
+    overhang: Reach = ()
 
     @functools.cached_property
     def box(self) -> Box:
@@ -80,13 +83,10 @@ class Domain:
     def frame(self, field: int) -> Reach:
         """How many cells of `field` keep their values at each side."""
 
-        def width(rule: Rule, reach: int) -> int:
-            return rule.width if isinstance(rule, Fixed) else reach if rule is Word.FIXED else 0
+        def width(rule: Rule) -> int:
+            return rule.width if isinstance(rule, Fixed) else 0
 
-        return tuple(
-            (width(rules[0], reach[0]), width(rules[1], reach[1]))
-            for rules, reach in zip(self.edges[field], self.reach, strict=True)
-        )
+        return tuple((width(before), width(after)) for before, after in self.edges[field])
 
     def free(self, field: int, box: Box) -> Box:
         """The cells of `box` outside the frame of `field`."""

@@ -7,12 +7,14 @@ that out ahead. All cells are compared only when no block's box moves.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from hpcarrays.backends.pieces import Piece
+from hpcarrays.backends.pieces import Piece, host_chunk
+from hpcarrays.errors import NonFiniteError
 from hpcarrays.layout.box import Box, tile_shape
 from hpcarrays.resident.stepping import Stepper
 from hpcarrays.resident.teams.team import Seat
@@ -24,10 +26,29 @@ _Foresight = tuple[Callable[[], None], list[Piece]]
 
 
 class Convergence:
-    def __init__(self, seat: Seat, stepper: Stepper, tolerance: float) -> None:
-        self._seat, self._stepper, self._tolerance = seat, stepper, tolerance
+    """The test of a tolerance, on one block. All blocks call each method.
+
+    Attributes
+    ----------
+    is_suspect
+        Whether a test has seen a cell that was finite in the inputs and no longer is.
+    """
+
+    def __init__(
+        self,
+        seat: Seat,
+        stepper: Stepper,
+        tolerance: float,
+        names: Sequence[str],
+        finite: Sequence[Any],
+    ) -> None:
+        """`finite` says which cells of each updated field were finite in the inputs."""
+        self._seat, self._stepper, self._tolerance, self._names = seat, stepper, tolerance, names
+        box = stepper.box
+        self._finite = [Piece(box, np.broadcast_to(host_chunk(f), box.shape)) for f in finite]
         self._witness: Box | None = None
         self._foresights: dict[int, tuple[_Foresight, _Foresight]] = {}
+        self.is_suspect = False
 
     def advance(self, steps: int) -> float | None:
         """Returns the largest change in the last step, or None if it is past the tolerance."""
@@ -37,9 +58,26 @@ class Convergence:
             return None
         if steps > 1:
             stepper.advance(steps - 1)
-        change = float(reduce(self._compare_all(), np.maximum))
+        change, lost = reduce(np.array(self._compare_all()), np.maximum).tolist()
         stepper.advance(1)
-        return change
+        self.is_suspect = bool(lost)
+        return float(change)
+
+    def refuse_losses(self, step: int) -> None:
+        """A field that has blown up changes no more, and must not pass for converged."""
+        stepper = self._stepper
+        lost = np.zeros(len(stepper.own), np.int64)
+        for tile in self._tiles():
+            with stepper.space.lane(True):
+                lost += self._lost(tile, self._on_host([own.view(tile) for own in stepper.own]))
+        for name, count in zip(
+            self._names, self._seat.collectives.all_reduce(lost, np.add), strict=False
+        ):
+            if count:
+                raise NonFiniteError(
+                    f"By step {step:,}, {count:,} cells of {name} that were finite have become NaN "
+                    "or infinite. The step may be unstable, or may spread a NaN of the inputs."
+                )
 
     def _witnessed(self, steps: int) -> float:
         if self._witness is None:
@@ -52,33 +90,54 @@ class Convergence:
             (run_old, old), (run_new, new) = self._foresights[steps]
             run_old()
             run_new()
-            return max(map(_largest, self._changes(old, new)))
+            earlier, later = self._on_host(old), self._on_host(new)
+        if any(self._lost(self._witness, later)):
+            return math.nan  # It outweighs the other blocks' changes, so all cells are looked at.
+        return max(map(_largest, map(_distance, earlier, later)))
 
-    def _compare_all(self) -> float:
-        stepper, largest = self._stepper, -1.0
-        for tile in stepper.box.tiles(tile_shape(stepper.box.shape, _TILE)):
-            self._seat.link.check()
+    def _compare_all(self) -> tuple[float, bool]:
+        """The largest change in the next step, and whether a cell is lost after it."""
+        stepper, largest, lost = self._stepper, -1.0, False
+        for tile in self._tiles():
             with stepper.space.lane(True):
-                run, new = stepper.foresee(tile, 1)
+                run, results = stepper.foresee(tile, 1)
                 run()
-                changes = self._changes([own.view(tile) for own in stepper.own], new)
-            for change in changes:
+                old, new = map(self._on_host, ([own.view(tile) for own in stepper.own], results))
+            lost = lost or any(self._lost(tile, new))
+            for change in map(_distance, old, new):
                 if (most := _largest(change)) > largest:
                     cell = np.unravel_index(np.argmax(change == most), change.shape)
                     largest, self._witness = most, _around(tile, cell)
         self._foresights = {}
-        return largest
+        return largest, lost
 
-    def _changes(self, old: Sequence[Piece], new: Sequence[Piece]) -> list[Any]:
-        to_host = self._stepper.space.to_host
-        return [_distance(to_host(a.data), to_host(b.data)) for a, b in zip(old, new, strict=True)]
+    def _tiles(self) -> Iterator[Box]:
+        box = self._stepper.box
+        for tile in box.tiles(tile_shape(box.shape, _TILE)):
+            self._seat.link.check()
+            yield tile
+
+    def _on_host(self, pieces: Sequence[Piece]) -> list[Any]:
+        return [self._stepper.space.to_host(piece.data) for piece in pieces]
+
+    def _lost(self, box: Box, fields: Sequence[Any]) -> list[int]:
+        """How many cells of each field were finite in the inputs, and are not now."""
+        pairs = zip(self._finite, map(np.isfinite, fields), strict=True)
+        return [
+            0 if now.all() else int(np.count_nonzero(was.view(box).data & ~now))
+            for was, now in pairs
+        ]
 
 
 def _distance(old: Any, new: Any) -> Any:
+    """A gap that is filled has changed without bound. One that stays has NaN."""
     if old.dtype.kind != "f":
         return (np.maximum(old, new) - np.minimum(old, new)).view(f"u{old.itemsize}")
     with np.errstate(all="ignore"):
-        return np.abs(new - old)
+        change = np.abs(new - old)
+    if (gaps := np.isnan(old)).any():
+        change[gaps & ~np.isnan(new)] = np.inf
+    return change
 
 
 def _largest(change: Any) -> float:

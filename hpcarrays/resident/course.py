@@ -56,6 +56,7 @@ class Ending(NamedTuple):
 class Course:
     """With `restores`, the updated fields come from the checkpoint, and only the others as chunks.
 
+    With a tolerance, the last chunks say which cells of each updated field were finite at first.
     With `on_host`, the results are NumPy's, wherever they were computed.
     """
 
@@ -74,8 +75,12 @@ class Course:
         for store in (self.saving, self.recording):
             if store:
                 store.claim.verify()
-        with contextlib.closing(self._set_up(seat, chunks)) as stepper:
-            ending = self._step(seat, stepper)
+        program = self.problem.update.program
+        count = len(program.fields) - len(program.outputs) * self.restores
+        with contextlib.closing(self._set_up(seat, chunks[:count])) as stepper:
+            tolerance = self.goal.tolerance or 0.0
+            convergence = Convergence(seat, stepper, tolerance, program.fields, chunks[count:])
+            ending = self._step(seat, stepper, convergence)
             space = stepper.space
             with space.lane(True):
                 if self.on_host:
@@ -95,19 +100,22 @@ class Course:
             chunks = [*(piece.data for piece in own), *chunks]
         return Stepper(seat, self.problem, self.backend, self.partition, self.depth, chunks)
 
-    def _step(self, seat: Seat, stepper: Stepper) -> Ending:
+    def _step(self, seat: Seat, stepper: Stepper, convergence: Convergence) -> Ending:
         goal, saving, recording, at = self.goal, self.saving, self.recording, self.start
         writer = Writer(seat, self.partition, stepper.space)
-        convergence, poll = Convergence(seat, stepper, goal.tolerance or 0.0), Poll(seat)
+        poll = Poll(seat)
         periods = [store.every for store in (saving, recording) if store and store.every]
         periods += [goal.check_every] * (goal.tolerance is not None)
         signal, seconds = 0, 0.0
         while True:
             over = at.step == goal.step or bool(signal) or goal.has_converged(at)
+            saves = over or (saving and at is not self.start and saving.is_due(at.step))
+            if goal.tolerance is not None and (saves or convergence.is_suspect):
+                convergence.refuse_losses(at.step)
             # The snapshot goes first: a run that resumes from this step may not take it again.
             if recording and not at.step % recording.every:
                 recording = recording.append(writer, stepper.own, at.step)
-            if saving and (over or (at is not self.start and saving.is_due(at.step))):
+            if saving and saves:
                 saving = saving.save(
                     writer, dict(zip(saving.names, stepper.own, strict=False)), *at
                 )

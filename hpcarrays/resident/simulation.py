@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import numbers
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from hpcarrays.backends.choice import check_backend, make_kernel
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.graph.arguments import parse_arguments
 from hpcarrays.graph.arrays import is_in_memory, require_graphs
+from hpcarrays.graph.inputs import is_private, private_copy
 from hpcarrays.graph.rounds import set_steps
 from hpcarrays.io.labels import as_dataset
 from hpcarrays.layout.axes import whole_number
@@ -24,7 +26,7 @@ from hpcarrays.resident.blocks import check_room, parse_blocks, smallest_device
 from hpcarrays.resident.course import Course, Ending, Goal, Position
 from hpcarrays.resident.signals import Trap, interruption
 from hpcarrays.resident.storage.checkpoint import Checkpoint, last_saved, open_checkpoint
-from hpcarrays.resident.storage.identity import identify
+from hpcarrays.resident.storage.identity import identify, identify_array, with_one_frame
 from hpcarrays.resident.storage.snapshots import (
     Snapshots,
     check_stores,
@@ -33,7 +35,7 @@ from hpcarrays.resident.storage.snapshots import (
 )
 from hpcarrays.resident.teams.recovery import persevere
 from hpcarrays.resident.teams.team import Job, Outline, Placed, Team
-from hpcarrays.stencils.stencil import Stencil, program_of
+from hpcarrays.stencils.stencil import Stencil
 from hpcarrays.stencils.stencil import stencil as as_stencil
 
 if TYPE_CHECKING:
@@ -46,7 +48,8 @@ class Simulation:
     """A long run of a stencil, with no scheduler between its steps.
 
     The stencil, its arguments, `boundary`, `dims` and `backend` are as in `iterate`, and so are
-    the bits of the result. Arrays in memory are copied, unless they are read-only.
+    the bits of the result. The run is of the values that the arrays have now: those in memory
+    are copied.
 
     Parameters
     ----------
@@ -81,22 +84,21 @@ class Simulation:
     ) -> None:
         require_graphs()
         check_stores(checkpoint, snapshots)
-        stencil = as_stencil(stencil)
-        self._given = given = parse_arguments(stencil, args, kwargs, boundary, dims)
-        given.arrays[:] = map(_kept, given.arrays)
+        self._given = given = parse_arguments(as_stencil(stencil), args, kwargs, boundary, dims)
+        # A run reads its inputs later, and again after a failure.
+        given.arrays[:] = map(private_copy, given.arrays)
         self._metas = [getattr(array, "_meta", array) for array in given.arrays]
         check_backend(backend, self._metas, lambda: False)
         self._blocks = parse_blocks(chunks, given.arrays[0], given.names)
         self._backend, self._checkpoint, self._snapshots = backend, checkpoint, snapshots
-        program = program_of(stencil)
-        self._names, self._updated = program.fields, len(program.outputs)
+        self._names, self._updated = given.recorded.fields, len(given.recorded.outputs)
         self._template()  # Labels that clash are refused now, and not after the run.
-        self._identity = identify(program, given) if checkpoint or snapshots else {}
-        if snapshots:
-            stored_steps(Path(snapshots.path), self._identity, self._names)
+        self._identity = identify(given) if checkpoint or snapshots else {}
         # Each field as it is at `_at`, if the workers still hold it.
         self._placed: list[Placed] = []
-        self._at = self._saved()
+        # Which cells of each updated field were finite in the inputs.
+        self._finite: list[Placed] = []
+        self._at = self._stored_position()
         self._ending: Ending | None = None
 
     @property
@@ -118,7 +120,7 @@ class Simulation:
         ----------
         tol
             Stop at the first multiple of `check_every` steps whose last step changed no cell by
-            more than this. NaN does not count.
+            more than this. Cells that are NaN in the inputs, such as land, may stay so.
         progress
             Whether to show a bar. By default, only in a terminal or a notebook.
 
@@ -133,6 +135,8 @@ class Simulation:
         ------
         Interrupted
             After SIGTERM or SIGUSR1, once the checkpoint is written.
+        FloatingPointError
+            With `tol`, if a cell that was finite in the inputs no longer is.
         """
         goal = _parse_goal(step, tol, check_every)
         self._refuse_below(goal, self.step)
@@ -185,6 +189,9 @@ class Simulation:
             restores = bool(saving and saving.last and not self._placed)
             arrays = self._placed or self._given.arrays[self._updated * restores :]
             inputs = team.place(arrays, partition)
+            if not self._placed:
+                self._check_unchanged(inputs)
+            finite = [] if goal.tolerance is None else self._place_finite(team, partition)
             course = Course(
                 problem,
                 backend,
@@ -199,9 +206,51 @@ class Simulation:
             )
             name, cells = problem.update.program.name, problem.domain.box.size
             outline = Outline(name, cells, self.step, goal.step)
-            results, ending = team.run(Job(course, partition, backend, trap, show, outline), inputs)
+            job = Job(course, partition, backend, trap, show, outline)
+            results, ending = team.run(job, [*inputs, *finite])
         self._placed = [*results, *inputs[self._updated * (not restores) :]]
         self._at, self._ending = ending.position, ending
+
+    def _place_finite(self, team: Team, partition: Partition) -> list[Placed]:
+        held = self._finite and all(map(team.holds, self._finite))
+        fields = self._given.arrays[: self._updated]
+        masks = self._finite if held else list(map(_finite_cells, fields))
+        self._finite = team.place(masks, partition)
+        return self._finite
+
+    def _check_unchanged(self, inputs: Sequence[Placed]) -> None:
+        """An input that is read from a file may no longer be the one that the stores name."""
+        stored = [each for each in self._identity.get("arguments", ()) if isinstance(each, dict)]
+        names = self._given.problem.update.program.fields
+        last_first = map(reversed, (inputs, self._given.arrays, stored, names))
+        for placed, array, identity, name in zip(*last_first, strict=False):
+            if not is_private(array) and identify_array(placed.lazy()) != identity:
+                raise BadValueError(
+                    f"The input {name} has changed since the Simulation was made, or gives other "
+                    "values each time it is computed. Make a new Simulation, or persist it first."
+                )
+
+    def _stored_position(self) -> Position:
+        """Where the stores say that the run is. It refuses those of another simulation."""
+        try:
+            return self._checked_position()
+        except BadValueError as refusal:
+            self._given = with_one_frame(self._given)
+            self._identity = identify(self._given)
+            try:
+                position = self._checked_position()
+            except BadValueError:
+                raise refusal from None
+        logging.getLogger("hpcarrays").warning(
+            "The stored run holds one frame fixed in all fields, and goes on so. In a new run, "
+            "each field's frame is as wide as its own expression reads."
+        )
+        return position
+
+    def _checked_position(self) -> Position:
+        if self._snapshots:
+            stored_steps(Path(self._snapshots.path), self._identity, self._names)
+        return self._saved()
 
     def _check_room(self, team: Team, partition: Partition, backend: str) -> None:
         sizes = [np.dtype(dtype).itemsize for dtype in self._given.problem.update.program.dtypes]
@@ -253,10 +302,13 @@ def last_ending(simulation: Simulation) -> Ending:
     return simulation._ending
 
 
-def _kept(array: Any) -> Any:
-    """A run reads its inputs later, and again after a failure."""
-    changeable = is_in_memory(array) and getattr(array.flags, "writeable", True)
-    return array.copy() if changeable else array
+def _finite_cells(array: Any) -> Any:
+    """As small as it can be known to be: one cell that broadcasts, if all are finite."""
+    everywhere = np.ones((1,) * array.ndim, bool)
+    if array.dtype.kind != "f":
+        return everywhere
+    finite = np.isfinite(array)
+    return everywhere if is_in_memory(finite) and finite.all() else finite
 
 
 def _parse_goal(step: object, tol: object, check_every: object) -> Goal:

@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 import dask.array as da
 import numpy as np
 from dask.array.utils import meta_from_array
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
 from hpcarrays.errors import BadValueError
 from hpcarrays.graph.arrays import from_layer
+from hpcarrays.graph.inputs import HeldInput
 from hpcarrays.graph.rounds import MAX_TASKS
 from hpcarrays.graph.tasks import Call, address_of
 from hpcarrays.graph.workers import Workers
@@ -84,8 +85,12 @@ def lazily(kernel: Kernel, inputs: Sequence[Input], partition: Partition) -> da.
 
 def views_for(array: Any, part: Part) -> tuple[list[Box], list[Any]]:
     """What `join` needs for a part of an array in memory."""
-    boxes = [box for _, box in part.sources(Partition.whole(array.shape))]
+    boxes = _boxes_of(array, part)
     return boxes, [array[slices_of(box)] for box in boxes]
+
+
+def _boxes_of(array: Any, part: Part) -> list[Box]:
+    return [box for _, box in part.sources(Partition.whole(array.shape))]
 
 
 def _run(run: Callable[..., Any], box: Box, *parts: Any) -> Any:
@@ -98,25 +103,27 @@ class _Reader:
     def __init__(self, given: Input, name: str, layer: Layer, homes_of: Any) -> None:
         self._input, self._name, self._layer, array = given, name, layer, given.array
         self._keys: dict[tuple[Box, str | None], Key] = {}
-        self._chunks = None
+        self._source: Chunks | HeldInput
         if isinstance(array, da.Array):
             blocks = Partition(array.chunks)
-            self._chunks = Chunks(
+            self._source = Chunks(
                 blocks, lambda i: TaskRef((array.name, *i)), homes_of(array, blocks)
             )
+        else:
+            self._source = HeldInput(array)
 
     def key(self, box: Box, home: str | None) -> Key:
-        part, chunks, array = self._input.part(box), self._chunks, self._input.array
+        part, chunks, array = self._input.part(box), self._source, self._input.array
         if (part.box, home) in self._keys:
             return self._keys[part.box, home]
         key = self._keys[part.box, home] = f"part-{self._name}", len(self._keys)
         homed: list[Any] = []
-        if chunks:
+        if isinstance(chunks, Chunks):
             boxes, sources = chunks.pieces(part, self._name, self._layer)
             read = (index for index, _ in part.sources(chunks.partition))
             homed = [(array.name, *index) for index in read if chunks.homes[index] == home]
         else:
-            boxes, views = views_for(array, part)
-            sources = [DataNode(None, view) for view in views]
+            boxes = _boxes_of(array, part)
+            sources = [chunks.node(None, slices_of(each)) for each in boxes]
         self._layer[key] = Task(key, Call(join, part, boxes, worker=home, homed=homed), *sources)
         return key

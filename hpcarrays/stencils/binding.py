@@ -15,7 +15,7 @@ import numpy as np
 
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.stencils.expression import Apply, Builder, Literal, Number, Program, Read, Scalar
-from hpcarrays.stencils.operations import COMPARISONS, LOGICAL, evaluate
+from hpcarrays.stencils.operations import COMPARISONS, LOGICAL, WIDE, evaluate
 
 
 @dataclass(frozen=True)
@@ -125,6 +125,8 @@ class _Typer(Builder):
             top = float(np.finfo(self.real).max)
             low = self.operation(Apply("maximum", ()), [args[0], _Uniform(-top)], position)
             return self.operation(Apply("minimum", ()), [low, _Uniform(top)], position)
+        if node.dtype == WIDE:
+            args = self._widened(args)
         uniforms = [arg for arg in args if isinstance(arg, _Uniform)]
         if len(uniforms) == len(args):
             varies = any(arg.origin is not None for arg in uniforms)
@@ -167,6 +169,19 @@ class _Typer(Builder):
                 ]
                 return self.apply("where", node.args[0], *cast)
         return self.apply("cast", value, dtype=dtype)
+
+    def _widened(self, args: list[_Operand]) -> list[_Operand]:
+        """Integers and booleans in 64 bits, as `np.sum` and `np.mean` take them."""
+        common = self._common(args)
+        if _is_float(common):
+            return args
+        wide = "uint64" if common == "uint64" else "int64"
+        return [
+            dataclasses.replace(arg, dtype=wide if arg.dtype else "")
+            if isinstance(arg, _Uniform)
+            else self.cast(arg, wide)
+            for arg in args
+        ]
 
     def _uniform(self, uniform: _Uniform, dtype: str) -> int:
         if "int" in dtype and not _fits(uniform.value, dtype):

@@ -25,6 +25,15 @@ FIELD_DTYPES = frozenset(
     {"float32", "float64", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))}
 )
 
+WIDE = "wide"
+"""In place of a type, on a sum or a product in an array of cells: integers take 64 bits."""
+
+
+def has_units(value: object) -> bool:
+    """Whether it is a quantity of pint, unyt or Astropy, whose bare number would be another one."""
+    quantity = hasattr(value, "__array_ufunc__")
+    return quantity and (hasattr(value, "units") or hasattr(value, "unit"))
+
 
 def evaluate(op: str, args: list[Any], dtype: str) -> Any:
     """One operation, on arrays or numbers."""

@@ -1,4 +1,4 @@
-"""`Stencil`: a user's function, recorded once as a program."""
+"""`Stencil`: a user's function, recorded as a program."""
 
 from __future__ import annotations
 
@@ -16,9 +16,12 @@ from hpcarrays.errors import BadTypeError, BadValueError, HpcArraysError
 from hpcarrays.layout.axes import is_integer
 from hpcarrays.layout.box import Reach
 from hpcarrays.stencils.expression import Program, Read, Scalar
+from hpcarrays.stencils.randomness import generator_states
 from hpcarrays.stencils.symbols import Argument, Recorder
 
 MAX_ARGUMENTS = 64
+
+_MOST_CALLS = 4
 
 
 class Stencil:
@@ -83,7 +86,7 @@ class Stencil:
     @property
     def reach(self) -> Reach:
         """The cells read before and after a cell, per axis."""
-        return self._program.footprint().reach
+        return recorded_now(self).footprint().reach
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Call the function itself, so that one stencil can serve inside another."""
@@ -99,7 +102,24 @@ class Stencil:
 
     @functools.cached_property
     def _program(self) -> Program:
-        return _record(self._function, self.__name__, self.__signature__)
+        return self._record(None)
+
+    def _record(self, earlier: Program | None) -> Program:
+        """Call the function until it does as it did the time before, and draws no random number.
+
+        Another thread may draw one meanwhile, but hardly each time.
+        """
+        for _ in range(_MOST_CALLS):
+            states = generator_states(self._function)
+            program = _record(self._function, self.__name__, self.__signature__)
+            if earlier and program == earlier and states == generator_states(self._function):
+                return earlier
+            earlier = program
+        raise BadValueError(
+            f"The stencil {self.__name__} draws a random number, or reads something else that "
+            "changes from call to call. It is recorded, so that would be one constant for all "
+            "cells and steps. Pass an array of such numbers as a field."
+        )
 
 
 def stencil(function: Callable[..., Any]) -> Stencil:
@@ -107,7 +127,7 @@ def stencil(function: Callable[..., Any]) -> Stencil:
 
     An argument that is indexed, relative to the cell, is a field; the others are scalars. The
     function returns the next value of its first argument, or a tuple for its first few. It is
-    called once, with stand-ins, so globals that it uses are read at that time.
+    called with stand-ins, by each `iterate` or `Simulation`, and globals are read at that time.
 
     Examples
     --------
@@ -121,6 +141,13 @@ def stencil(function: Callable[..., Any]) -> Stencil:
 
 
 def program_of(stencil: Stencil) -> Program:
+    """The stencil as it was last recorded."""
+    return stencil._program
+
+
+def recorded_now(stencil: Stencil) -> Program:
+    """The stencil with the values that its globals have now: the same object, if unchanged."""
+    stencil._program = stencil._record(stencil._program)
     return stencil._program
 
 

@@ -9,11 +9,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike, NDArray
 
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.layout.axes import is_integer
 from hpcarrays.stencils.expression import Apply, Builder, Literal, Node, Read, Scalar
-from hpcarrays.stencils.operations import FIELD_DTYPES, UFUNCS
+from hpcarrays.stencils.operations import FIELD_DTYPES, UFUNCS, WIDE, has_units
 
 MAX_NODES = 20_000
 MAX_REACH = 128
@@ -34,7 +35,7 @@ class Recorder(Builder):
         """The node for a symbol or a number."""
         if isinstance(value, Symbol) and value.recorder is self:
             return value.position
-        if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
+        if isinstance(value, np.ndarray | np.generic) and value.ndim == 0 and not has_units(value):
             literal = self.position(value.item())
             typed = value.dtype.kind in "iu"
             return self.add(Apply("cast", (literal,), value.dtype.name)) if typed else literal
@@ -57,6 +58,21 @@ class Symbol(NDArrayOperatorsMixin):
     def __init__(self, recorder: Recorder, position: int) -> None:
         self.recorder = recorder
         self.position = position
+        self._in_array = False
+
+    def __array__(
+        self, dtype: DTypeLike | None = None, copy: bool | None = None
+    ) -> NDArray[np.object_]:
+        """NumPy asks this as it puts a symbol in an array of objects, as for `np.sum([...])`.
+
+        It then adds them one by one, and this is the only sign that it would have widened them.
+        """
+        if dtype is not None and np.dtype(dtype).kind != "O":
+            raise ValueError(f"a cell cannot be converted by np.{dtype}")
+        self._in_array = True
+        array = np.empty((), object)
+        array[()] = self
+        return array
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
         # `total += x` arrives with `out=(total,)`. Like a Python number, a symbol never changes.
@@ -66,7 +82,9 @@ class Symbol(NDArrayOperatorsMixin):
             return args[0] // args[1], args[0] % args[1]
         if ufunc.__name__ not in UFUNCS or method != "__call__" or options:
             _unsupported(ufunc.__name__, with_options=ufunc.__name__ in UFUNCS)
-        return self.recorder.record(ufunc.__name__, *args)
+        in_array = any(isinstance(arg, Symbol) and arg._in_array for arg in args)
+        widens = in_array and ufunc in (np.add, np.multiply)
+        return self.recorder.record(ufunc.__name__, *args, dtype=WIDE if widens else "")
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if function not in _FUNCTIONS:

@@ -57,7 +57,8 @@ def test_tiles_threads_and_sweeps_keep_the_bits(seed, monkeypatch):
 
         def run(fields=fields, rules=rules, steps=steps):
             boundary = [dict(enumerate(pairs)) for pairs in rules]
-            lazy = ha.iterate(stencil, *fields, 0.9, steps=steps, boundary=boundary, backend="cpu")
+            given = samples.with_reading_rules(fields, rules)
+            lazy = ha.iterate(stencil, *given, 0.9, steps=steps, boundary=boundary, backend="cpu")
             return dask.compute(*lazy) if updated > 1 else [lazy.compute()]
 
         plain = run()

@@ -100,7 +100,7 @@ def test_the_function_itself_sees_each_border_before_its_interior(client, tmp_pa
 
     x = da.ones(200, chunks=100)
     for _ in range(3):
-        x = ha.map_overlap(note, x, depth=1, border_first=True)
+        x = ha.map_overlap(note, x, depth=1, boundary="none", border_first=True)
     (x + 1).sum().compute()
     assert [log.read_text().split() for log in tmp_path.iterdir()] == [["3", "100"] * 3] * 2
 
@@ -201,7 +201,7 @@ def test_an_array_too_large_to_stay_is_not_pinned(client):
 
 def test_the_users_exception_arrives_with_its_traceback(client):
     with pytest.raises(ZeroDivisionError) as caught:
-        ha.map_overlap(lambda b: 1 // 0, noise(8, 4), depth=1, steps=2).compute()
+        ha.map_overlap(lambda b: 1 // 0, noise(8, 4), depth=1, boundary=0, steps=2).compute()
     assert "1 // 0" in "".join(traceback.format_exception(caught.value))
 
 

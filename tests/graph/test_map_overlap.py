@@ -273,12 +273,12 @@ def test_numpy_input_and_a_function_that_needs_several_cells():
 )
 def test_refusals(options, message):
     with pytest.raises(ha.HpcArraysError, match=message):
-        ha.map_overlap(lambda b: b, X.astype("i8"), **{"depth": 1, **options})
+        ha.map_overlap(lambda b: b, X.astype("i8"), **{"depth": 1, "boundary": "none", **options})
 
 
 def test_a_function_that_asks_where_it_is_is_not_local():
     with pytest.raises(ValueError, match="block_info"):
-        ha.map_overlap(position, X, depth=1, steps=2)
+        ha.map_overlap(position, X, depth=1, boundary=0, steps=2)
 
 
 @pytest.mark.parametrize("options", [{}, {"steps": 2}, {"border_first": True}])
@@ -294,8 +294,8 @@ def test_faults_of_the_function(options):
 
     for function, message in [(shrinks, "shrinks returned shape"), (narrows, "narrows.*float32")]:
         with pytest.raises(ha.HpcArraysError, match=message):
-            ha.map_overlap(function, X, depth=1, dtype=float, **options).compute()
+            ha.map_overlap(function, X, depth=1, boundary=0, dtype=float, **options).compute()
     for typed in ({}, {"dtype": float}):
         with pytest.raises(ZeroDivisionError) as caught:
-            ha.map_overlap(divides, X, depth=1, **typed, **options).compute()
+            ha.map_overlap(divides, X, depth=1, boundary=0, **typed, **options).compute()
         assert "1 // 0" in "".join(traceback.format_exception(caught.value))

@@ -103,8 +103,10 @@ def test_random_stencils(transport, seed):
     ndim = seed % 3 + 1
     function, count, updated = samples.stencil(rng, ndim, integer=False)
     stencil, shape = ha.stencil(function), rng.integers(9, 20, ndim)
-    boundary = [dict(enumerate(p)) for p in samples.stencil_rules(rng, stencil.reach, updated)]
+    rules = samples.stencil_rules(rng, stencil.reach, updated)
+    boundary = [dict(enumerate(pairs)) for pairs in rules]
     fields = [da.from_array(rng.random(shape), 7) for _ in range(count)]
+    fields = samples.with_reading_rules(fields, rules)
     got = ha.Simulation(stencil, *fields, 0.9, boundary=boundary).run_to(9)
     wanted = runs.iterated(stencil, *fields, 0.9, boundary=boundary, steps=9)
     assert [field.values.tobytes() for field in got.values()] == [w.tobytes() for w in wanted]

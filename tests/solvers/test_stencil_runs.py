@@ -51,10 +51,34 @@ def test_tol_stops_at_the_first_calm_check(command, tmp_path, flags, every):
 
 
 @pytest.mark.slow
-def test_a_tol_that_is_not_met_is_said(command, tmp_path):
-    done = command(*JACOBI, "--tol", 0, "-n", 130, "-o", "out.nc")
+def test_a_tol_that_is_not_met_fails(command, tmp_path):
+    done = command(*JACOBI, "--tol", 0, "-n", 130, "-o", "out.nc", ok=False)
     assert "Not converged to 0 at step 130" in done.stdout
     assert_after(xr.load_dataset(tmp_path / "out.nc").sst, 130)
+    assert xr.load_dataset(tmp_path / "out.nc").attrs == {"title": "A sea", "converged": 0}
+    command("stencil", "2d4", "-i", "out.nc", "-o", "on.nc")
+    assert "converged" not in xr.load_dataset(tmp_path / "on.nc").attrs
+
+
+@pytest.mark.slow
+def test_lost_cells_are_counted_and_never_converge(command, tmp_path):
+    unstable = "stencil", "heat", "-i", "in.nc", "--set", "dt=0.5", "-n", 2000
+    done = command(*unstable, "--tol", 1e-3, "-o", "out.nc", ok=False)
+    assert "By step 700, 140 cells of u" in done.stderr
+    assert not (tmp_path / "out.nc").exists()
+    for flags in ((), ("--checkpoint", "c", "-o", "a.zarr"), ("-o", "in.nc", "--overwrite")):
+        assert "140 cells of sst that were finite" in command(*unstable, *flags).stderr
+    assert "finite" not in command(*unstable, "-o", "b.nc").stderr
+
+
+@pytest.mark.slow
+def test_an_argument_has_its_own_boundary(command, tmp_path):
+    (tmp_path / "mine.py").write_text("def slope(u, v): return v[1, 1] - v[0, 0]")
+    slope = "stencil", "mine.py", "-i", "in.nc", "--set", "v=sst", "-n", 1, "-b", 0, "-o", "a.nc"
+    assert "Pass -b v:RULE with a number" in command(*slope, ok=False).stderr
+    command(*slope, "-b", "v:lat=5", "-b", "v:lon=periodic")
+    wanted = FIELD.roll(lon=-1).shift(lat=-1, fill_value=5) - FIELD
+    np.testing.assert_array_equal(xr.load_dataset(tmp_path / "a.nc").sst, wanted)
 
 
 @pytest.mark.slow

@@ -54,7 +54,7 @@ def test_lazy_runs_and_their_compilation():
 
     with ha.trace() as trace:
         ha.iterate(unseen, np.ones(90), steps=4, chunks=30).sum().compute()
-        ha.map_overlap(np.square, np.ones(90), depth=1, steps=2).compute()
+        ha.map_overlap(np.square, np.ones(90), depth=1, boundary=0, steps=2).compute()
     events = trace.to_dataframe()
     assert kernels(events).groupby("name")["cells"].sum().to_dict() == {
         "square": 180,

@@ -55,12 +55,9 @@ class Grid:
             for axis, reach in enumerate(domain.reach)
         )
 
-        frames = [domain.frame(field) for field in range(len(program.outputs))]
         stored, computed = [], []
         for axis, (size, reach) in enumerate(zip(domain.shape, self.reach, strict=True)):
-            before, after = (
-                0 if all(f[axis][side] for f in frames) else reach[side] for side in (0, 1)
-            )
+            before, after = (reach[side] * bool(domain.overhang[axis][side]) for side in (0, 1))
             endless = (-_ENDLESS, _ENDLESS) if axis in domain.periodic else None
             stored.append(endless or (-before, size + after))
             computed.append(endless or (0, size))

@@ -43,10 +43,9 @@ class GpuKernel:
         compiled(device, program, self._shapes[-1])
 
         # At these sides a step reads cells that the host must fill. At the others it meets a frame.
-        frames = [domain.frame(field) for field in range(len(program.outputs))]
         self._filled = [
-            [reach[side] * (not all(frame[axis][side] for frame in frames)) for side in (0, 1)]
-            for axis, reach in enumerate(domain.reach)
+            [reach[side] * bool(overhang[side]) for side in (0, 1)]
+            for reach, overhang in zip(domain.reach, domain.overhang, strict=True)
         ]
 
     def advance(

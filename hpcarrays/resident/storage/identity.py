@@ -6,34 +6,64 @@ It holds what the user gave, and nothing that a back end, a partition or a name 
 from __future__ import annotations
 
 import hashlib
+from dataclasses import replace
 from typing import Any
 
 from hpcarrays.graph.arguments import Arguments
-from hpcarrays.layout.boundary import Constant, Rule, Word
+from hpcarrays.graph.boundaries import inherited
+from hpcarrays.layout.boundary import Constant, Edges, Fixed, OwnReach, Rule
 from hpcarrays.resident.storage.digest import digest_of
 from hpcarrays.stencils.expression import Apply, Literal, Program, Read
 
 Identity = dict[str, Any]
 
+_RULES = {
+    "axes": "the stencil along the axes",
+    "boundary": "the boundary",
+    "read_boundary": "the boundary of the fields that are only read as",
+}
 
-def identify(program: Program, given: Arguments) -> Identity:
-    """`program` is the stencil as it was recorded, without types."""
-    domain, arrays = given.problem.domain, iter(given.arrays)
-    return {
+
+def identify(given: Arguments) -> Identity:
+    program, domain, arrays = given.recorded, given.problem.domain, iter(given.arrays)
+    updated = len(program.outputs)
+
+    def texts(edges: Edges) -> list[list[str]]:
+        return [list(map(_rule, edges[axis])) for axis in given.order]
+
+    identity = {
         "stencil": _fingerprint(program),
         "axes": list(given.order),
-        "boundary": [
-            [
-                list(map(_rule, domain.edges[field][axis], domain.frame(field)[axis]))
-                for axis in given.order
-            ]
-            for field in range(len(program.outputs))
-        ],
+        "boundary": list(map(texts, domain.edges[:updated])),
         "arguments": [
             _number(given.scalars[slot]) if slot in given.scalars else identify_array(next(arrays))
             for slot in range(len(program.fields))
         ],
     }
+    followed = tuple((inherited(before), inherited(after)) for before, after in domain.edges[0])
+    if any(edges != followed for edges in domain.edges[updated:]):
+        identity["read_boundary"] = list(map(texts, domain.edges[updated:]))
+    return identity
+
+
+def with_one_frame(given: Arguments) -> Arguments:
+    """The same run with each "fixed" frame as wide as the whole stencil reads.
+
+    A store may hold a run that began so, and that must not change its frames half way.
+    """
+    domain = given.problem.domain
+
+    def widened(rule: Rule, cells: int) -> Rule:
+        return OwnReach(cells) if isinstance(rule, OwnReach) else rule
+
+    edges = tuple(
+        tuple(
+            (widened(low, before), widened(high, after))
+            for (low, high), (before, after) in zip(rules, domain.reach, strict=True)
+        )
+        for rules in domain.edges
+    )
+    return replace(given, problem=replace(given.problem, domain=replace(domain, edges=edges)))
 
 
 def difference(stored: Identity, now: Identity, names: tuple[str, ...]) -> str | None:
@@ -45,9 +75,10 @@ def difference(stored: Identity, now: Identity, names: tuple[str, ...]) -> str |
             if _described(old) == _described(new):
                 return f"other values in the input {name}"
             return f"{name} = {_described(old)}, and here it is {_described(new)}"
-    for key, what in (("axes", "the stencil along the axes"), ("boundary", "the boundary")):
-        if stored[key] != now[key]:
-            return f"{what} {stored[key]}, and here it is {now[key]}"
+    for key, what in _RULES.items():
+        if stored.get(key) != now.get(key):
+            old, new = (each.get(key, "the first field's") for each in (stored, now))
+            return f"{what} {old}, and here it is {new}"
     return None
 
 
@@ -57,7 +88,7 @@ def _fingerprint(program: Program) -> str:
     for node in program.nodes:
         words: list[object]
         if isinstance(node, Apply):
-            words = [node.op, node.dtype, *(hashes[arg] for arg in node.args)]
+            words = [node.op, node.dtype * (node.op == "cast"), *(hashes[arg] for arg in node.args)]
         elif isinstance(node, Read):
             words = ["read", node.field, *node.offset]
         elif isinstance(node, Literal):
@@ -78,10 +109,10 @@ def _number(value: Any) -> str:
     return repr(float(value) if exact else int(value))
 
 
-def _rule(rule: Rule, frame: int) -> str:
+def _rule(rule: Rule) -> str:
     if isinstance(rule, Constant):
         return _number(rule.value.item())
-    return rule.value if isinstance(rule, Word) and rule is not Word.FIXED else f"fixed:{frame}"
+    return f"fixed:{rule.width}" if isinstance(rule, Fixed) else rule.value
 
 
 def identify_array(array: Any) -> dict[str, Any]:

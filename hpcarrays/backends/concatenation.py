@@ -1,0 +1,58 @@
+"""Padding a block by concatenation, as Dask does, for array types that wrap their cells.
+
+`np.empty_like` of a pint quantity has no units, and a sparse array takes no assignment.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.backends.pieces import Piece, unrolled, with_sources
+from hpcarrays.layout.boundary import Constant, Word, source_cell
+from hpcarrays.layout.box import Box, hull
+from hpcarrays.layout.domain import Domain
+
+
+def takes_assignment(array: object) -> bool:
+    """Whether a new array of this type can be filled piece by piece."""
+    return isinstance(array, np.ndarray) or type(array).__module__.partition(".")[0] == "cupy"
+
+
+def joined(pieces: Sequence[Piece], window: Box, domain: Domain, field: int) -> Piece:
+    """As `padded`, for pieces that leave no gaps."""
+    whole = with_sources(window, domain, field)
+    pieces = [p.view(p.box & whole) for p in unrolled(pieces, whole, domain)]
+    rules = domain.edges[field]
+    inside = hull(p.box for p in pieces) & Box.of_spans(
+        (low if before is Word.PERIODIC else 0, high if after is Word.PERIODIC else size)
+        for (low, high), (before, after), size in zip(whole.spans, rules, domain.shape, strict=True)
+    )
+    data = _concatenated(pieces, inside, 0)
+    for axis, ((low, high), (start, stop)) in enumerate(
+        zip(whole.spans, inside.spans, strict=True)
+    ):
+        sides = []
+        for rule, outside in zip(rules[axis], (range(low, start), range(stop, high)), strict=True):
+            cells = [
+                0
+                if isinstance(rule, Constant)
+                else source_cell(rule, c, domain.shape[axis]) - start
+                for c in outside
+            ]
+            side = data[(*[slice(None)] * axis, np.array(cells, int))]
+            sides.append(np.full_like(side, rule.value) if isinstance(rule, Constant) else side)
+        data = np.concatenate([p for p in (sides[0], data, sides[1]) if p.shape[axis]], axis)
+    return Piece(whole, data).view(window)
+
+
+def _concatenated(pieces: Sequence[Piece], box: Box, axis: int) -> Any:
+    pieces = [piece for piece in pieces if (piece.box & box).size]
+    if axis == len(box.start):
+        return pieces[0].view(box).data
+    cuts = sorted({cut for piece in pieces for cut in (piece.box & box).spans[axis]})
+    slabs = (box.with_span(axis, span) for span in itertools.pairwise(cuts))
+    return np.concatenate([_concatenated(pieces, slab, axis + 1) for slab in slabs], axis)
