@@ -1,7 +1,8 @@
 """Stores that an earlier release wrote still resume.
 
 Those in `stored/` are never made again: a new format gets a new folder beside them. Format 1's came
-from `simulation(folder, chunks=((3, 2), (2, 4))).run_to(5)`.
+from `simulation(folder, chunks=((3, 2), (2, 4))).run_to(5)`. Release 0.1.0, whose snapshots have
+no checksums, wrote its own with `chunks=(5, 3)`, and `format-1-first-step` by `run_to(1)`.
 """
 
 import json
@@ -15,6 +16,7 @@ import runs
 import xarray as xr
 
 import hpcarrays as ha
+from hpcarrays.io.snapshot_reading import read_snapshots
 
 STORED = Path(__file__).with_name("stored")
 # Small dyadic numbers, so that no back end or processor rounds anything.
@@ -49,7 +51,7 @@ def assert_at(dataset, steps):
         np.testing.assert_array_equal(dataset[name].values, values, strict=True)
 
 
-@pytest.fixture(params=["format-1"])
+@pytest.fixture(params=["format-1", "format-1-0.1.0"])
 def folder(request, tmp_path):
     return shutil.copytree(STORED / request.param, tmp_path / "copy")
 
@@ -71,6 +73,21 @@ def test_both_stores_go_on(folder, options):
     assert snapshots["y"].attrs == {"units": "m"}
     for step in range(0, 11, 2):
         assert_at(snapshots.sel(step=step), step)
+
+
+def test_a_store_whose_only_step_is_0_goes_on(tmp_path):
+    """Zarr left out its chunk of steps, which held only zeros. That is no damage."""
+    folder = shutil.copytree(STORED / "format-1-first-step", tmp_path / "copy")
+    assert not (folder / "snapshots" / "step" / "0").exists()
+    assert_at(simulation(folder, chunks=2).run_to(4), 4)
+    for step in (0, 2, 4):
+        assert_at(read_snapshots(folder / "snapshots").sel(step=step), step)
+
+
+def test_damage_to_old_snapshots_is_named_as_the_run_goes_on(folder):
+    (folder / "snapshots" / "count" / "1.0.1").unlink()
+    with pytest.raises(OSError, match=r"count/1\.0\.1 is missing"):
+        simulation(folder).run_to(9)
 
 
 def test_each_store_still_refuses_another_simulation(folder):

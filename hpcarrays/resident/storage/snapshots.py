@@ -1,51 +1,45 @@
-"""Snapshots: a Zarr store that the workers append steps to, and that xarray opens.
-
-Readers go by its consolidated metadata, which is replaced once a snapshot is whole.
-"""
+"""A `Simulation`'s snapshots: the option that asks for them, and which steps a store gets."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hpcarrays.backends.pieces import Piece
-from hpcarrays.errors import BadTypeError, BadValueError, ExistingFileError, UnavailableError
+from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.io.snapshot_files import OF_SIMULATION, SnapshotFiles, damaged
 from hpcarrays.layout.axes import whole_number
 from hpcarrays.layout.partition import Partition
 from hpcarrays.resident.storage.checkpoint import Checkpoint
-from hpcarrays.resident.storage.folder import (
-    Claim,
-    claimed,
-    creating,
-    is_vacant,
-    parse_path,
-    writing,
-)
+from hpcarrays.resident.storage.folder import parse_path
 from hpcarrays.resident.storage.identity import Identity, difference
 from hpcarrays.resident.storage.parallel import Writer, chunk_shape
-from hpcarrays.tracing.recording import span
+from hpcarrays.resident.storage.snapshot_store import (
+    SnapshotStore,
+    create_store,
+    find_store,
+    hold_store,
+)
 
 if TYPE_CHECKING:
     import xarray as xr
 
-FORMAT = 1
-
-_KEY = "hpcarrays_snapshots"
+_STEPS_A_CHUNK = 4096
 
 
 @dataclass(frozen=True)
 class Snapshots:
     """A Zarr store that gets a `Simulation`'s fields at each multiple of `every` steps, 0 too.
 
-    Open it with `xarray.open_zarr`. The client and the workers must all see `path`.
+    Open it with `read_snapshots` or `xarray.open_zarr`. The client and the workers must all see
+    `path`.
     """
 
     path: str | os.PathLike[str]
@@ -57,10 +51,9 @@ class Snapshots:
 
 
 @dataclass(frozen=True)
-class Recording:
+class Recording(SnapshotStore):
     """What the blocks need to append to a store, which has `count` snapshots up to step `last`."""
 
-    claim: Claim
     every: int
     arrays: list[str]
     dim: str
@@ -69,23 +62,10 @@ class Recording:
 
     def append(self, writer: Writer, own: Sequence[Piece], step: int) -> Recording:
         """All blocks call it. A run that takes its steps again finds their snapshots there."""
-        import zarr
-
         if step <= self.last:
             return self
-        path = self.claim.path
-        with writing(path), span("checkpoint", "snapshot"):
-            if writer.leads:
-                self.claim.verify()
-                for name in [*self.arrays, self.dim]:
-                    array = zarr.open_array(path / name, mode="r+")
-                    array.resize((self.count + 1, *array.shape[1:]))
-                array[self.count] = step
-            writer.seat.collectives.barrier()
-            for name, piece in zip(self.arrays, own, strict=True):
-                writer.write(path / name, piece, (self.count,))
-            if writer.leads:
-                zarr.consolidate_metadata(path, zarr_format=2)
+        pieces = dict(zip(self.arrays, own, strict=True))
+        self._extend(writer, pieces, self.dim, self.count, step)
         return dataclasses.replace(self, count=self.count + 1, last=step)
 
 
@@ -102,34 +82,14 @@ def check_stores(checkpoint: object, snapshots: object) -> None:
             )
 
 
-def stored_steps(
-    path: Path, identity: Identity, names: tuple[str, ...]
-) -> tuple[dict[str, Any], Any] | None:
-    """The store's record and steps. It refuses all but this simulation's snapshots."""
-    import zarr
-
-    if is_vacant(path):
-        return None
-    try:
-        group: Any = zarr.open_consolidated(path, mode="r", zarr_format=2)
-        record = json.loads(group.attrs[_KEY])
-        if record["format"] > FORMAT:
-            raise UnavailableError(
-                f"The snapshots {path} have format {record['format']}, and this release adds to "
-                f"those up to {FORMAT}. Upgrade hpcarrays."
-            )
-        other, steps = difference(record["identity"], identity, names), group[record["dim"]][:]
-    except UnavailableError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError):
-        raise ExistingFileError(
-            f"{path} exists, and is not a whole store of snapshots. Choose another path."
-        ) from None
-    if other:
+def stored_steps(path: Path, identity: Identity, names: tuple[str, ...]) -> SnapshotFiles | None:
+    """The store that is there, if any. It refuses all but this simulation's snapshots."""
+    found = find_store(path, OF_SIMULATION)
+    if found and (other := difference(found.record["identity"], identity, names)):
         raise BadValueError(
             f"The snapshots {path} were made with {other}. Choose another path, or delete them."
         )
-    return record, steps
+    return found
 
 
 @contextlib.contextmanager
@@ -142,38 +102,32 @@ def open_snapshots(
 ) -> Iterator[Recording]:
     """Hold the store for one attempt at a run. `template` has the labels of one snapshot."""
     path = Path(snapshots.path)
-    if not (found := stored_steps(path, identity, names)):
+    if not stored_steps(path, identity, names):
         _create(path, identity, partition, template())
-    record, _ = found or stored_steps(path, identity, names) or ({}, None)
-    # Zarr warns of a file in a group that is not its own, but not of one in an array.
-    with claimed(path, path / record["dim"]) as claim:
-        with writing(path):
-            # What Zarr was writing when a run was killed.
-            for file in list(path.rglob(f"*.{'[0-9a-f]' * 32}.partial")):
-                file.unlink(missing_ok=True)
-        _, steps = stored_steps(path, identity, names) or (None, [])
-        last = int(steps[-1]) if len(steps) else -1
-        yield Recording(claim, snapshots.every, record["arrays"], record["dim"], len(steps), last)
+    found = stored_steps(path, identity, names)
+    assert found
+    arrays, dim = found.record["arrays"], found.record["dim"]
+    with hold_store(path, OF_SIMULATION, dim) as claim:
+        steps = _steps(path, dim)
+        yield Recording(claim, snapshots.every, arrays, dim, len(steps), max(steps, default=-1))
+
+
+def _steps(path: Path, dim: str) -> list[int]:
+    import zarr
+
+    array = zarr.open_consolidated(path, mode="r", zarr_format=2)[dim]
+    steps: list[int] = np.asarray(array).tolist()
+    # All that shows a changed step in a store without checksums.
+    if steps != sorted({abs(step) for step in steps}):
+        raise damaged(path, dim, "has steps that do not ascend")
+    return steps
 
 
 def _create(path: Path, identity: Identity, partition: Partition, one: xr.Dataset) -> None:
     dim = "snapshot_step" if "step" in {*one.variables, *one.dims} else "step"
-    if nested := [name for name in one.variables if "/" in str(name)]:
-        raise BadValueError(f"Zarr takes the name {nested[0]!r} for a path. Rename it for {path}.")
     # Coordinates are loaded, since their chunks need not suit Zarr.
     empty = one.drop_encoding().expand_dims({dim: np.zeros(0, np.int64)}).compute()
     arrays = list(map(str, one.data_vars))
-    record = {"format": FORMAT, "identity": identity, "arrays": arrays, "dim": dim}
-    # As text, so that the dataset can be saved as NetCDF.
-    empty.attrs[_KEY] = json.dumps(record)
-    encoding = {n: {"chunks": (1, *chunk_shape(partition, one[n].dtype.itemsize))} for n in arrays}
-    with creating(path) as new:
-        try:
-            empty.to_zarr(
-                new,
-                zarr_format=2,
-                consolidated=True,
-                encoding=encoding | {dim: {"chunks": (4096,)}},
-            )
-        except (TypeError, ValueError, NotImplementedError) as error:
-            raise BadTypeError(f"The labels cannot be stored in {path}: {error}") from None
+    record = {"identity": identity, "arrays": arrays, "dim": dim}
+    chunks = {name: (1, *chunk_shape(partition, one[name].dtype.itemsize)) for name in arrays}
+    create_store(path, OF_SIMULATION, record, empty, {**chunks, dim: (_STEPS_A_CHUNK,)})
