@@ -112,7 +112,8 @@ class HeldBlock:
 
         leaving = [(self.fields[numbered[i]].piece, piece) for i, piece in exchange.outgoing]
         for i in dtypes if scheme.periodic else ():
-            leaving += to_halos(i, self.own(numbered[i]), False)
+            if numbered[i] in self.fields:  # A block holds nothing of a field that lies elsewhere.
+                leaving += to_halos(i, self.own(numbered[i]), False)
         pack = Copies(leaving, "pack")
         unpack = Copies(
             (pair for each in exchange.incoming for pair in to_halos(*each, True)), "unpack"
