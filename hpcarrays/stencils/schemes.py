@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ TAPS = TAPS_BEFORE + 1 + TAPS_AFTER
 
 class Field(NamedTuple):
     """A field with `values` never changes. They broadcast to `box`, and are kept that small.
+    Along an axis on which they are broadcast, a read past the box gives them too, and not zero.
 
     A `local` field passes nothing from cell to cell, so it needs no halos.
     """
@@ -35,7 +37,10 @@ class Field(NamedTuple):
 
 
 class Total(NamedTuple):
-    """A sum, in float64; or the `largest` of values that are not negative."""
+    """A sum, in float64; or the `largest` value, which is at least 0. Either keeps NaN.
+
+    Each stage that takes it starts it anew, so a sweep gives that of its last such stage.
+    """
 
     name: str
     largest: bool = False
@@ -246,6 +251,11 @@ class Scheme:
     cycle: tuple[tuple[Operation, ...], ...]
     periodic: frozenset[int] = frozenset()
     courses: int = 1
+
+    def __post_init__(self) -> None:
+        for each in itertools.chain.from_iterable(self.cycle):
+            if not isinstance(each, Stage):
+                assert self.fields[each.field].values is None, "its rows may not be stored whole"
 
     @property
     def period(self) -> int:

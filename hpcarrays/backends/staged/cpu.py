@@ -15,7 +15,8 @@ from hpcarrays.backends.codegen.fusing import slot_values
 from hpcarrays.backends.cpu.compiler import find_compiler
 from hpcarrays.backends.cpu.threads import CORES
 from hpcarrays.backends.staged.cpu_source import build_driver, build_stage
-from hpcarrays.backends.staged.engine import Holdings, Work, totals_of
+from hpcarrays.backends.staged.cpu_totals import Tally
+from hpcarrays.backends.staged.engine import Holdings, Work, first_columns, totals_of
 from hpcarrays.backends.staged.points import map_tables, probes_in, shares_in, steady_runs
 from hpcarrays.backends.staged.storage import Stored, varying_axes
 from hpcarrays.backends.staged.tiles import tiles_for
@@ -68,7 +69,10 @@ class CpuEngine:
         tiles = tiles_for(works, self._itemsize, self.alignment, threads)
         cuts, bands, wedges = tiles.cuts, tiles.bands, tiles.wedges
         starts = [(table.ctypes.data, table.strides[0]) for table in cuts]
-        entries, column, rolls = [], 0, []
+        entries, rolls, finishes = [], [], []
+        columns = first_columns(works)
+        totals = np.zeros((max(len(work.parts) for work in works), len(names)))
+        carried_lanes = self.alignment if cuts[2].shape[1] > 2 else 0
         coming = self._coming(held, works, cuts[0])
         for number, (operation, step, _, parts) in enumerate(works):
             rolling = held.rolling(operation) if parts else []
@@ -78,19 +82,23 @@ class CpuEngine:
                 self._calls[key] = function, arguments.ctypes.data, arguments
             rolls += [(self._calls[key][2], step, *each) for each in rolling]
             rows = [first + number * stride for first, stride in starts]
-            for part in parts:
-                call = *self._calls[key][:2], column, *coming.get(number, (0, 0, 0))
+            for part, results in zip(parts, totals[:, columns[number] :], strict=False):
+                address = 0
+                if isinstance(operation, Stage) and operation.totals:
+                    tally = Tally(operation, part, carried_lanes, results)
+                    finish = self._built[operation][1].finish
+                    finishes.append(functools.partial(finish, ctypes.byref(tally)))
+                    address = ctypes.addressof(tally)
+                call = *self._calls[key][:2], address, *coming.get(number, (0, 0, 0))
                 entries.append((*bounds_on_three_axes(part), *rows, *call))
-            column += len(getattr(operation, "totals", ()))
         table = np.array(entries, np.int64)
         counts, spans = [along.shape[1] - 1 for along in cuts[1:]], bands + wedges
         lines = counts[0] * counts[1]
         progress = np.zeros((len(spans), (lines + 1) * _LINE), np.int64)
-        totals = np.zeros((len(spans) * lines, len(names)))
-        common = *counts, len(table), len(names), table.ctypes.data
+        common = *counts, len(table), table.ctypes.data
         plans = [
-            np.array([*ends, *common, done.ctypes.data, sums.ctypes.data], np.int64)
-            for ends, done, sums in zip(spans, progress, np.split(totals, len(spans)), strict=True)
+            np.array([*ends, *common, done.ctypes.data], np.int64)
+            for ends, done in zip(spans, progress, strict=True)
         ]
         sweeps = [functools.partial(self._driver.sweep, plan.ctypes.data) for plan in plans]
         phases = (
@@ -107,6 +115,8 @@ class CpuEngine:
                 arguments[3 * position] = _place(stored, held.slots[step])[0]
             for jobs in phases:
                 CORES.run(jobs, threads)
+            for finish in finishes:
+                finish()
             return totals
 
         return run
@@ -134,10 +144,10 @@ class CpuEngine:
         """The address of an operation's function, and its arguments."""
         dtype = self._scheme.dtype
         if isinstance(operation, Stage):
-            program, function = self._built[operation]
+            program, library = self._built[operation]
             scalars = np.frombuffer(slot_values(program, operation.update.scalars), np.int64)
             places = [word for name in operation.fields for word in _place(held.fields[name])]
-            return _address(function), np.array([*places, *scalars.tolist()], np.int64)
+            return _address(library.stage), np.array([*places, *scalars.tolist()], np.int64)
         if isinstance(operation, Transfer):
             maps = map_tables(operation, dtype)
             in_rows = steady_runs(maps[2], operation.down), maps[2].weights.T.copy()
@@ -160,7 +170,9 @@ class CpuEngine:
         tables = list(self._tables[key])
         row = held.series[operation.series].host.ctypes.data + step * columns * self._itemsize
         words = [*_place(field), *_place(scale), row, len(tables[0])]
-        return _address(function), np.array([*words, *(t.ctypes.data for t in tables)], np.int64)
+        words += [table.ctypes.data for table in tables]
+        words += [scale.strides[-1]] if isinstance(operation, Deposit) else []
+        return _address(function), np.array(words, np.int64)
 
 
 def _place(stored: Stored, slot: int = 0) -> list[int]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import dataclasses
 import functools
-from typing import Any
 
 import numpy as np
 
@@ -37,14 +36,14 @@ def build_driver(dtype: str, compiler: Compiler) -> ctypes.CDLL:
 @functools.lru_cache(maxsize=256)
 def build_stage(
     program: Program, along_rows: tuple[bool, ...], largest: tuple[bool, ...], compiler: Compiler
-) -> tuple[Program, Any]:
-    """The program as it was rewritten, and its function. `along_rows` says which fields vary so.
+) -> tuple[Program, ctypes.CDLL]:
+    """The program as it was rewritten, and its library. `along_rows` says which fields vary so.
 
     `largest` has the kind of each total. Sums keep the order in which they were written.
     """
     program = fuse(lower(program), compiler.target.has_fma)
     source = _write(program, along_rows, largest, compiler.target)
-    return program, cache.load(source, identifier(program.name), compiler).stage
+    return program, cache.load(source, identifier(program.name), compiler)
 
 
 def _write(
@@ -75,6 +74,8 @@ def _write(
         constants=constants,
         loops=loops,
         largest=largest,
+        summed=[total for total, is_largest in enumerate(largest) if not is_largest],
+        widths_of_sums=[lanes >> halvings for halvings in range(lanes.bit_length() - 1)],
     )
 
 
@@ -117,9 +118,8 @@ class _Loop:
                     names.append(f"c{position}")
             for field, output in enumerate(program.outputs):
                 if largest:
-                    last.append(
-                        f"{'RAISE' if largest[field] else 'ADD'}(total{field}, {names[output]});"
-                    )
+                    into = f"RAISE(largest{field}" if largest[field] else f"ADD(sum{field}_z{plane}"
+                    last.append(f"{into}, {names[output]});")
                     continue
                 old = self._read(field, plane, 0, 0)
                 last.append(f"STORE({self._pointer(field, plane, 0)}, {names[output]}, {old});")

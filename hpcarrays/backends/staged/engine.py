@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -66,13 +67,21 @@ class Engine(Protocol):
     def prepare(self, held: Holdings, works: Sequence[Work], threads: int) -> Callable[[], Any]:
         """A call that does the works, as if one after the other. It belongs in a lane.
 
-        If they have totals, it returns an array with those along its last axis, in parts.
+        If they have totals, it returns an array with those along its last axis, in parts, as
+        `totals_of` lists them. Their bits depend neither on `threads` nor on timing.
         """
         ...
 
 
 def totals_of(works: Iterable[Work]) -> list[Total]:
+    """The columns of a round's result. A total that several works take has one for each."""
     return [total for work in works for total in getattr(work.operation, "totals", ())]
+
+
+def first_columns(works: Iterable[Work]) -> list[int]:
+    """Where each work's totals start among `totals_of` them all."""
+    counts = [len(totals_of([work])) for work in works]
+    return list(itertools.accumulate(counts, initial=0))[:-1]
 
 
 def effort_of(scheme: Scheme, works: Iterable[Work]) -> tuple[int, int]:

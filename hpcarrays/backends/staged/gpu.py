@@ -14,7 +14,7 @@ from hpcarrays.backends.codegen.fusing import slot_values
 from hpcarrays.backends.gpu.arrays import upload
 from hpcarrays.backends.gpu.device import Device, open_device
 from hpcarrays.backends.gpu.space import DeviceMessage
-from hpcarrays.backends.staged.engine import Holdings, Work, totals_of
+from hpcarrays.backends.staged.engine import Holdings, Work, first_columns, totals_of
 from hpcarrays.backends.staged.gpu_source import points_source, prepared, stage_source
 from hpcarrays.backends.staged.points import map_tables, probes_in, shares_in
 from hpcarrays.backends.staged.storage import Stored
@@ -39,7 +39,8 @@ class GpuEngine:
                 f"{device.name} lacks float64, which this needs. Use another, or backend='cpu'."
             )
         self.alignment = 128 // np.dtype(scheme.dtype).itemsize
-        self._threads = min(256, device.group_threads)
+        # A power of two, since a group is cut into rows, and halved to add up its totals.
+        self._threads = min(256, 1 << device.group_threads.bit_length() - 1)
         self._given: dict[Operation, tuple[list[Any], int]] = {}
         self._rolling: dict[tuple[Stage, int], DeviceMessage] = {}
         self._tables: dict[object, tuple[list[Any], int]] = {}
@@ -50,7 +51,7 @@ class GpuEngine:
     def prepare(self, held: Holdings, works: Sequence[Work], threads: int) -> Callable[[], Any]:
         device, names = self._device, totals_of(works)
         launches, adding, rows, rolls = [], [], 0, []
-        for operation, step, _, parts in works:
+        for (operation, step, _, parts), column in zip(works, first_columns(works), strict=True):
             rolling = held.rolling(operation) if parts else []
             if rolling and isinstance(operation, Stage):
                 rolls.append((self._rolling_table(held, operation, step), step, rolling))
@@ -64,9 +65,7 @@ class GpuEngine:
                     if rolling:
                         launch[3][len(operation.fields)] = rolls[-1][0].memory
                     if operation.totals:
-                        adding.append(
-                            (launch, rows * len(names) + names.index(operation.totals[0]))
-                        )
+                        adding.append((launch, rows * len(names) + column))
                         rows += launch[1]
         totals = DeviceMessage(device, 8 * rows * len(names))
         if adding:

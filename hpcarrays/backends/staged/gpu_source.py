@@ -68,7 +68,7 @@ def stage_source(
         if not largest:
             body.append(f"*{fields[i]} = {result};")
         elif largest[i]:
-            body.append(f"total{i} = fmax(total{i}, (f64){result});")
+            body.append(f"total{i} = LARGER(total{i}, (f64){result});")
         else:
             body.append(f"total{i} += {result};")
     queues = [range(min(planes), max(planes) + 1) if planes else () for planes in queued]

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hpcarrays.backends.reference import evaluate_update
-from hpcarrays.backends.staged.engine import Holdings, Work, totals_of
+from hpcarrays.backends.staged.engine import Holdings, Work, first_columns, totals_of
 from hpcarrays.backends.staged.points import shares_in
 from hpcarrays.backends.staged.storage import rows_of
 from hpcarrays.layout.box import Box
@@ -28,15 +29,12 @@ class NumpyEngine:
 
     def prepare(self, held: Holdings, works: Sequence[Work], threads: int) -> Callable[[], Any]:
         calls: list[Callable[[], None]] = []
-        names = totals_of(works)
-        totals = np.zeros(len(names))
-        for operation, step, _, parts in works:
+        totals = np.zeros(len(totals_of(works)))
+        for (operation, step, _, parts), column in zip(works, first_columns(works), strict=True):
             for box in parts:
                 if isinstance(operation, Stage):
-                    columns = {names.index(total): total.largest for total in operation.totals}
-                    calls.append(
-                        functools.partial(_run_stage, held, operation, step, box, totals, columns)
-                    )
+                    own = totals[column:]
+                    calls.append(functools.partial(_run_stage, held, operation, step, box, own))
                 elif isinstance(operation, Transfer):
                     calls.append(functools.partial(_run_transfer, held, operation, box))
                 elif isinstance(operation, Deposit):
@@ -90,16 +88,19 @@ class NumpyEngine:
 
 
 def _run_stage(
-    held: Holdings, stage: Stage, step: int, box: Box, totals: Any, columns: dict[int, bool]
+    held: Holdings, stage: Stage, step: int, box: Box, totals: NDArray[np.float64]
 ) -> None:
     fields = [held.fields[name] for name in stage.fields]
     slot = held.slots[step]
     results = evaluate_update(stage.update, lambda i, by: fields[i].view(box.shift(by), slot))
-    for (column, largest), result in zip(columns.items(), results, strict=False):
-        operation: Any = np.fmax if largest else np.add
-        totals[column] = operation.reduce(result, None, np.float64, initial=totals[column])
+    if stage.totals:
+        for column, (total, result) in enumerate(zip(stage.totals, results, strict=True)):
+            operation: np.ufunc = np.maximum if total.largest else np.add
+            cells = np.broadcast_to(result, box.shape)
+            totals[column] = operation.reduce(cells, None, np.float64, initial=totals[column])
+        return
     # One result may be a view of a field that another replaces.
-    for field, result in zip(fields, [] if columns else list(map(np.array, results)), strict=False):
+    for field, result in zip(fields, list(map(np.array, results)), strict=False):
         field.view(box, slot)[...] = result
 
 

@@ -50,7 +50,12 @@ class Stored:
         slots: int = 1,
     ) -> Stored:
         """`room` is all that is read. `number` differs between fields. It belongs in a lane."""
-        live, varies = room & field.box, varying_axes(field)
+        varies = varying_axes(field)
+        # Along an axis on which a field is broadcast, its one cell stands for all that are read.
+        live = Box.of_spans(
+            held if v else read
+            for held, read, v in zip((room & field.box).spans, room.spans, varies, strict=True)
+        )
         (low, high), (start, stop) = room.spans[-1], live.spans[-1]
         vectors = -(-stop // alignment) - start // alignment
         vectors = max(vectors, -(-max(high - start, stop - low) // alignment))
@@ -69,11 +74,11 @@ class Stored:
         size *= kind.itemsize
         memory = space.zeros(size) if slots == 1 else space.undefined(size * slots)
         stored = cls(memory, kind, live, origin, tuple(strides), space, size, slots)
-        if field.values is not None:
+        if field.values is not None and live.size:
             values = np.broadcast_to(np.asarray(field.values, kind), field.box.shape)
             once = Box.of_spans(
-                span if v else (span[0], span[0] + 1)
-                for span, v in zip(live.spans, varies, strict=True)
+                span if v else (first, first + 1)
+                for span, first, v in zip(live.spans, field.box.start, varies, strict=True)
             )
             stored.write(once, values[once.within(field.box)])
         return stored

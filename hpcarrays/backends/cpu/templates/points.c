@@ -23,22 +23,22 @@ static i64 find(const Points *points, i64 z, i64 y, i64 x)
         for (i64 i = find(points, z, start[1], start[2]), end = find(points, z, stop[1] - 1, stop[2]); i < end; i++) \
             if (start[2] <= (points)->cells[i].x && (points)->cells[i].x < stop[2])
 
-typedef struct { Points at; const i64 *starts, *points; const real *weights; } Shares;
+typedef struct { Points at; const i64 *starts, *points; const real *weights; i64 scale_stride; } Shares;
 
-void deposit(const i64 start[3], const i64 stop[3], const Shares *shares, f64 *totals, const Place *coming)
+void deposit(const i64 start[3], const i64 stop[3], const Shares *shares, const void *tally, const Place *coming)
 {
     EACH_POINT(i, &shares->at) {
         const Cell cell = shares->at.cells[i];
         real sum = 0;
         for (i64 k = shares->starts[i]; k < shares->starts[i + 1]; k++)
             sum += shares->weights[k] * shares->at.series[shares->points[k]];
-        *at(shares->at.field, z, cell.y, cell.x) += *at(shares->at.scale, z, cell.y, cell.x) * sum;
+        *at(shares->at.field, z, cell.y, cell.x) += *at(shares->at.scale, z, cell.y, cell.x * shares->scale_stride) * sum;
     }
 }
 
 typedef struct { Points at; const i64 *columns; const real (*weights)[3][TAPS]; } Probes;
 
-void sample(const i64 start[3], const i64 stop[3], const Probes *probes, f64 *totals, const Place *coming)
+void sample(const i64 start[3], const i64 stop[3], const Probes *probes, const void *tally, const Place *coming)
 {
     EACH_POINT(i, &probes->at) {
         const Cell cell = probes->at.cells[i];

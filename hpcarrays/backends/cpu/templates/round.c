@@ -20,23 +20,22 @@ typedef struct { char *origin; i64 plane, row; } Place;
 typedef struct {
     i64 start[3], stop[3];
     const i64 *cuts[3]; /* where its part of each tile starts */
-    void (*run)(const i64 *start, const i64 *stop, const void *given, f64 *totals, const Place *coming);
+    void (*run)(const i64 *start, const i64 *stop, const void *given, const void *tally, const Place *coming);
     const void *given;
-    i64 column; /* of its first total */
+    const void *tally; /* where a stage with totals adds them up */
     Place coming; /* a field as it lies in the next tile, which a stage fetches as it computes */
 } Entry;
 
 typedef struct {
     i64 first; /* of its tiles along the planes, which end at tiles[0] */
-    i64 tiles[3], count, columns;
+    i64 tiles[3], count;
     const Entry *entries;
     i64 *progress; /* the lines taken, and then the tiles done in each, a cache line apart */
-    f64 *totals; /* for each line, so that their order is the same in every run */
 } Plan;
 
 int sched_yield(void);
 
-static void run_tile(const Plan *plan, const i64 tile[3], f64 *totals)
+static void run_tile(const Plan *plan, const i64 tile[3])
 {
     for (const Entry *entry = plan->entries; entry < plan->entries + plan->count; entry++) {
         i64 start[3], stop[3];
@@ -48,7 +47,7 @@ static void run_tile(const Plan *plan, const i64 tile[3], f64 *totals)
                 break;
         }
         if (axis == 3)
-            entry->run(start, stop, entry->given, totals + entry->column, &entry->coming);
+            entry->run(start, stop, entry->given, entry->tally, &entry->coming);
     }
 }
 
@@ -63,7 +62,7 @@ void sweep(const Plan *plan)
             for (int spin = 0; line && __atomic_load_n(done - LINE, __ATOMIC_ACQUIRE) <= z; spin++)
                 if (spin % SPINS == SPINS - 1)
                     sched_yield();
-            run_tile(plan, (i64[]){ z, line % plan->tiles[1], line / plan->tiles[1] }, plan->totals + line * plan->columns);
+            run_tile(plan, (i64[]){ z, line % plan->tiles[1], line / plan->tiles[1] });
             __atomic_store_n(done, z + 1, __ATOMIC_RELEASE);
         }
     }

@@ -20,9 +20,10 @@ typedef struct { Place fields[{{ fields | length }}]; u64 scalars[]; } Given;
 #define LOAD(at, dx) *(const unaligned *)(at + (dx))
 /* The lanes outside the box keep their values. No other thread works in this vector. */
 #define STORE(at, new, old) *(unaligned *)at = SELECT(vector, indices, inside, new, old)
-typedef f64 sums __attribute__((vector_size(LANES * 8)));
-#define ADD(total, value) total += __builtin_convertvector((vector)((indices)value & inside), sums)
-#define RAISE(total, value) total = SELECT(vector, indices, inside & (value > total), value, total)
+{% if largest %}
+
+{% include "totals.c" %}
+{% endif %}
 
 /* The lanes of `low` from `first` on, and then those of `high`. It needs 512-bit vectors. */
 typedef i32 words __attribute__((vector_size(64)));
@@ -33,7 +34,7 @@ typedef i32 words __attribute__((vector_size(64)));
 #endif
 #define SHIFTED(low, high, first) (vector)ALIGN((words)high, (words)low, first * sizeof(real) / 4)
 
-void stage(const i64 start[3], const i64 stop[3], const Given *given, f64 *totals, const Place *coming)
+void stage(const i64 start[3], const i64 stop[3], const Given *given, const {{ "Tally" if largest else "void" }} *tally, const Place *coming)
 {
 {% for field in fields %}
     const Place {{ field }} = given->fields[{{ loop.index0 }}];
@@ -42,16 +43,32 @@ void stage(const i64 start[3], const i64 stop[3], const Given *given, f64 *total
 {% for line in constants %}
     {{ line }}
 {% endfor %}
-    /* A narrow box that straddles two aligned vectors takes just one, which lies within them. */
     const i64 end = stop[2], aligned = start[2] & -LANES;
+{% if summed %}
+    const i64 first = aligned; /* A cell keeps its lane, wherever its tile starts. */
+    const Tally whole = *tally;
+    const i64 height = whole.stop[1] - whole.start[1];
+    const int resumes = start[2] > whole.start[2], completes = end == whole.stop[2];
+{% else %}
+    /* A narrow box that straddles two aligned vectors takes just one, which lies within them. */
     const i64 first = aligned + LANES < end && end <= start[2] + LANES ? start[2] : aligned;
+{% endif %}
     const i64 top = start[1], bottom = stop[1], last = stop[0];
     const indices lanes = EACH_LANE(indices, l) + (index)(first - start[2]);
     const vu{{ widths[0] }} width = EACH_LANE(vu{{ widths[0] }}, end - start[2]);
     i64 z = start[0];
 {% for most in largest %}
-    {{ "vector" if most else "sums" }} total{{ loop.index0 }} = { 0 };
+    {% if most %}
+    vector largest{{ loop.index0 }} = { 0 };
+    {% endif %}
 {% endfor %}
+{% macro each_sum(planes, statement) %}
+    {% for plane in range(planes) %}
+        {% for total in summed %}
+            {{ statement.format(sum="sum%d_z%d" % (total, plane), at="%d * whole.rows + %d * height + row" % (loop.index0, plane)) }}
+        {% endfor %}
+    {% endfor %}
+{% endmacro %}
 {% for each in loops %}
 
     for (; z + {{ each.planes }} <= last; z += {{ each.planes }})
@@ -63,6 +80,11 @@ void stage(const i64 start[3], const i64 stop[3], const Given *given, f64 *total
             {{ line }}
     {% endfor %}
             const char *const row_next = next.origin + z * next.plane + y * next.row;
+    {% if summed %}
+            const i64 row = (z - whole.start[0]) * height + y - whole.start[1];
+{{ each_sum(each.planes, "sums {sum} = {{ 0 }};") }}            if (resumes) {
+{{ each_sum(each.planes, "    {sum} = ((sums *)whole.carried)[{at}];") }}            }
+    {% endif %}
             indices at = lanes;
             for (i64 x = first; x < end; x += LANES, at += LANES) {
                 const indices inside = (vu{{ widths[0] }})at < width;
@@ -73,15 +95,16 @@ void stage(const i64 start[3], const i64 stop[3], const Given *given, f64 *total
                 __builtin_prefetch(row_next + {{ plane }} * next.plane + x * sizeof(real), 0, 2);
     {% endfor %}
             }
+    {% if summed %}
+            if (completes) {
+{{ each_sum(each.planes, "    whole.row_sums[{at}] = sum_of_lanes({sum});") }}            } else {
+{{ each_sum(each.planes, "    ((sums *)whole.carried)[{at}] = {sum};") }}            }
+    {% endif %}
         }
 {% endfor %}
 {% for most in largest %}
-    for (int l = 0; l < LANES; l++)
     {% if most %}
-        if (total{{ loop.index0 }}[l] > totals[{{ loop.index0 }}])
-            totals[{{ loop.index0 }}] = total{{ loop.index0 }}[l];
-    {% else %}
-        totals[{{ loop.index0 }}] += total{{ loop.index0 }}[l];
+    raise_to_largest(tally->totals + {{ loop.index0 }}, largest{{ loop.index0 }});
     {% endif %}
 {% endfor %}
 }

@@ -8,6 +8,11 @@ enum { THREADS = {{ threads }} };
 
 {% include "dialect.c" %}
 
+{% if largest %}
+/* Unlike fmax, it keeps NaN. */
+#define LARGER(a, b) ((b) > (a) || (b) != (b) ? (b) : (a))
+
+{% endif %}
 /* `table` has each field's origin and strides, in cells, and then the scalars. */
 KERNEL stage(
 {% for field in fields %}
@@ -61,7 +66,7 @@ KERNEL stage(
     BARRIER();
     for (int half_ = THREADS / 2; half_; half_ /= 2) {
         if (THREAD < half_)
-            parts[THREAD] = {{ "fmax(parts[THREAD], parts[THREAD + half_])" if most else "parts[THREAD] + parts[THREAD + half_]" }};
+            parts[THREAD] = {{ "LARGER(parts[THREAD], parts[THREAD + half_])" if most else "parts[THREAD] + parts[THREAD + half_]" }};
         BARRIER();
     }
     if (THREAD == 0)

@@ -1,0 +1,35 @@
+"""The memory in which the `cpu` back end adds up a stage's totals, row by row."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hpcarrays.backends.codegen.axes import bounds_on_three_axes
+from hpcarrays.layout.box import Box
+from hpcarrays.stencils.schemes import Stage
+
+
+class Tally(ctypes.Structure):
+    """A stage's totals over one box. `cpu/templates/totals.c` has the method.
+
+    The results go to `totals`, which must be zero before each run. A row that tiles cut carries
+    `lanes` partial sums from one to the next; with no such cuts, that may be 0.
+    """
+
+    _fields_ = (
+        ("bounds", ctypes.c_int64 * 6),
+        ("rows", ctypes.c_int64),
+        ("row_sums", ctypes.c_void_p),
+        ("carried", ctypes.c_void_p),
+        ("totals", ctypes.c_void_p),
+    )
+
+    def __init__(self, stage: Stage, box: Box, lanes: int, totals: NDArray[np.float64]) -> None:
+        rows, sums = math.prod(box.shape[:-1]), sum(not total.largest for total in stage.totals)
+        self._arrays = np.empty(sums * rows), np.empty(sums * rows * lanes), totals
+        addresses = (array.ctypes.data for array in self._arrays)
+        super().__init__(bounds_on_three_axes(box), rows, *addresses)
