@@ -68,11 +68,11 @@ class CpuEngine:
         threads = min(threads, cells // _WORK_PER_THREAD + 1)
         tiles = tiles_for(works, self._itemsize, self.alignment, threads)
         cuts, bands, wedges = tiles.cuts, tiles.bands, tiles.wedges
+        counts, spans = [along.shape[1] - 1 for along in cuts[1:]], bands + wedges
         starts = [(table.ctypes.data, table.strides[0]) for table in cuts]
         entries, rolls, finishes = [], [], []
         columns = first_columns(works)
         totals = np.zeros((max(len(work.parts) for work in works), len(names)))
-        carried_lanes = self.alignment if cuts[2].shape[1] > 2 else 0
         coming = self._coming(held, works, cuts[0])
         for number, (operation, step, _, parts) in enumerate(works):
             rolling = held.rolling(operation) if parts else []
@@ -85,14 +85,13 @@ class CpuEngine:
             for part, results in zip(parts, totals[:, columns[number] :], strict=False):
                 address = 0
                 if isinstance(operation, Stage) and operation.totals:
-                    tally = Tally(operation, part, carried_lanes, results)
+                    tally = Tally(operation, part, counts[1] > 1, results)
                     finish = self._built[operation][1].finish
                     finishes.append(functools.partial(finish, ctypes.byref(tally)))
                     address = ctypes.addressof(tally)
                 call = *self._calls[key][:2], address, *coming.get(number, (0, 0, 0))
                 entries.append((*bounds_on_three_axes(part), *rows, *call))
         table = np.array(entries, np.int64)
-        counts, spans = [along.shape[1] - 1 for along in cuts[1:]], bands + wedges
         lines = counts[0] * counts[1]
         progress = np.zeros((len(spans), (lines + 1) * _LINE), np.int64)
         common = *counts, len(table), table.ctypes.data

@@ -53,7 +53,8 @@ def _write(
     lanes = target.vector_bytes // np.dtype(dtype).itemsize
     names = [f"f{i}_{identifier(name)}" for i, name in enumerate(program.fields)]
     shifted = lanes if target.vector_bytes == 64 else 0
-    together = (2, 1) if any(program.footprint().reach[0]) else (1,)
+    # Each row has its own sums, and those of two would not fit in the registers.
+    together = (2, 1) if any(program.footprint().reach[0]) and not largest else (1,)
     loops = [_Loop(program, names, along_rows, largest, shifted, planes) for planes in together]
     constants = []
     for position, node in enumerate(program.nodes):
@@ -75,7 +76,7 @@ def _write(
         loops=loops,
         largest=largest,
         summed=[total for total, is_largest in enumerate(largest) if not is_largest],
-        widths_of_sums=[lanes >> halvings for halvings in range(lanes.bit_length() - 1)],
+        widths_of_sums=[width for width in (8, 4, 2) if 8 * width <= target.vector_bytes],
     )
 
 
@@ -118,7 +119,7 @@ class _Loop:
                     names.append(f"c{position}")
             for field, output in enumerate(program.outputs):
                 if largest:
-                    into = f"RAISE(largest{field}" if largest[field] else f"ADD(sum{field}_z{plane}"
+                    into = f"RAISE(largest{field}" if largest[field] else f"ADD(sum{field}"
                     last.append(f"{into}, {names[output]});")
                     continue
                 old = self._read(field, plane, 0, 0)

@@ -12,12 +12,14 @@ from hpcarrays.backends.codegen.axes import bounds_on_three_axes
 from hpcarrays.layout.box import Box
 from hpcarrays.stencils.schemes import Stage
 
+_MOST_LANES = 8  # of float64, in the widest vector
+
 
 class Tally(ctypes.Structure):
     """A stage's totals over one box. `cpu/templates/totals.c` has the method.
 
-    The results go to `totals`, which must be zero before each run. A row that tiles cut carries
-    `lanes` partial sums from one to the next; with no such cuts, that may be 0.
+    The results go to `totals`, which must be zero before each run. If tiles `cut_rows`, there is
+    also room for the partial sums that a row carries from one to the next.
     """
 
     _fields_ = (
@@ -28,8 +30,9 @@ class Tally(ctypes.Structure):
         ("totals", ctypes.c_void_p),
     )
 
-    def __init__(self, stage: Stage, box: Box, lanes: int, totals: NDArray[np.float64]) -> None:
+    def __init__(self, stage: Stage, box: Box, cut_rows: bool, totals: NDArray[np.float64]) -> None:
         rows, sums = math.prod(box.shape[:-1]), sum(not total.largest for total in stage.totals)
-        self._arrays = np.empty(sums * rows), np.empty(sums * rows * lanes), totals
+        carried = np.empty((sums, rows * cut_rows, _MOST_LANES))
+        self._arrays = np.empty((sums, rows)), carried, totals
         addresses = (array.ctypes.data for array in self._arrays)
         super().__init__(bounds_on_three_axes(box), rows, *addresses)

@@ -44,8 +44,8 @@ void stage(const i64 start[3], const i64 stop[3], const Given *given, const {{ "
     {{ line }}
 {% endfor %}
     const i64 end = stop[2], aligned = start[2] & -LANES;
-{% if summed %}
-    const i64 first = aligned; /* A cell keeps its lane, wherever its tile starts. */
+{% if largest %}
+    const i64 left = start[2], first = aligned; /* A cell keeps its lane, wherever its tile starts. */
     const Tally whole = *tally;
     const i64 height = whole.stop[1] - whole.start[1];
     const int resumes = start[2] > whole.start[2], completes = end == whole.stop[2];
@@ -62,11 +62,11 @@ void stage(const i64 start[3], const i64 stop[3], const Given *given, const {{ "
     vector largest{{ loop.index0 }} = { 0 };
     {% endif %}
 {% endfor %}
-{% macro each_sum(planes, statement) %}
-    {% for plane in range(planes) %}
-        {% for total in summed %}
-            {{ statement.format(sum="sum%d_z%d" % (total, plane), at="%d * whole.rows + %d * height + row" % (loop.index0, plane)) }}
-        {% endfor %}
+{% macro one_vector(each, inside) %}
+const indices inside = {{ inside }};
+{{ each.body | join("\n") }}
+    {% for plane in range(each.planes) %}
+__builtin_prefetch(row_next + {{ plane }} * next.plane + x * sizeof(real), 0, 2);
     {% endfor %}
 {% endmacro %}
 {% for each in loops %}
@@ -80,25 +80,28 @@ void stage(const i64 start[3], const i64 stop[3], const Given *given, const {{ "
             {{ line }}
     {% endfor %}
             const char *const row_next = next.origin + z * next.plane + y * next.row;
-    {% if summed %}
+    {% if largest %}
             const i64 row = (z - whole.start[0]) * height + y - whole.start[1];
-{{ each_sum(each.planes, "sums {sum} = {{ 0 }};") }}            if (resumes) {
-{{ each_sum(each.planes, "    {sum} = ((sums *)whole.carried)[{at}];") }}            }
-    {% endif %}
+        {% for total in summed %}
+            sums sum{{ total }} = resumes ? CARRIED({{ loop.index0 }}) : (sums){ 0 };
+        {% endfor %}
+            for (i64 x = first; x < end; x += LANES) {
+                /* Only the vectors at a row's ends need a mask. */
+                for (; x >= left && x + LANES <= end; x += LANES) {
+                    {{ one_vector(each, "~(indices){ 0 }") | trim | indent(20) }}
+                }
+                if (x < end) {
+                    {{ one_vector(each, "(vu%d)(lanes + (index)(x - first)) < width" % widths[0]) | trim | indent(20) }}
+                }
+            }
+        {% for total in summed %}
+            END_ROW({{ loop.index0 }}, sum{{ total }});
+        {% endfor %}
+    {% else %}
             indices at = lanes;
             for (i64 x = first; x < end; x += LANES, at += LANES) {
-                const indices inside = (vu{{ widths[0] }})at < width;
-    {% for line in each.body %}
-                {{ line }}
-    {% endfor %}
-    {% for plane in range(each.planes) %}
-                __builtin_prefetch(row_next + {{ plane }} * next.plane + x * sizeof(real), 0, 2);
-    {% endfor %}
+                {{ one_vector(each, "(vu%d)at < width" % widths[0]) | trim | indent(16) }}
             }
-    {% if summed %}
-            if (completes) {
-{{ each_sum(each.planes, "    whole.row_sums[{at}] = sum_of_lanes({sum});") }}            } else {
-{{ each_sum(each.planes, "    ((sums *)whole.carried)[{at}] = {sum};") }}            }
     {% endif %}
         }
 {% endfor %}

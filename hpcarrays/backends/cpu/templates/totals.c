@@ -1,7 +1,7 @@
 /* Totals whose bits don't depend on how threads and tiles share the box.
  *
  * A row is added up from left to right, each cell in the lane that its place in the grid gives it.
- * Where a tile ends within a row, the lanes are carried to the next tile, which always runs later.
+ * Tiles cut a row only between vectors, and the lanes are carried to the next, which runs later.
  * When all tiles are done, `finish` adds the rows' sums in a fixed tree.
  */
 
@@ -11,14 +11,33 @@ typedef struct { i64 start[3], stop[3], rows; f64 *row_sums, *carried, *totals; 
 {% for width in widths_of_sums %}
 typedef f64 sums{{ width }} __attribute__((vector_size({{ 8 * width }}), aligned(8)));
 {% endfor %}
-typedef sums{{ lanes }} sums;
+typedef sums{{ widths_of_sums[0] }} sums;
+enum { SUMS = sizeof(sums) / 8 };
 
-#define ADD(total, value) total += __builtin_convertvector((vector)((indices)value & inside), sums)
-/* Nothing is greater than NaN, so once it is taken it stays. */
-#define RAISE(total, value) \
-    total = SELECT(vector, indices, inside & ((value > total) | (value != value)), value, total)
+/* In float64, a vector of float32 would take two registers, so its halves share the lanes. */
+static inline ALWAYS_INLINE sums widened(const vector terms)
+{
+{% if type == "f32" %}
+    typedef f64 both __attribute__((vector_size(LANES * 8)));
+    const union { both whole; sums halves[2]; } wide = { __builtin_convertvector(terms, both) };
+    return wide.halves[0] + wide.halves[1];
+{% else %}
+    return terms;
+{% endif %}
+}
 
-static inline ALWAYS_INLINE f64 sum_of_lanes(const sums of{{ lanes }})
+/* A term that is NaN sets all bits, which is NaN too. Nothing is greater, so it stays. */
+static inline ALWAYS_INLINE vector larger(const vector total, const vector terms)
+{
+    const vector greater = EACH_LANE(vector, terms[l] > total[l] ? terms[l] : total[l]);
+    return (vector)((indices)greater | (terms != terms));
+}
+
+#define WITHIN_BOX(value) (vector)((indices)value & inside)
+#define ADD(total, value) total += widened(WITHIN_BOX(value))
+#define RAISE(total, value) total = larger(total, WITHIN_BOX(value))
+
+static inline ALWAYS_INLINE f64 sum_of_lanes(const sums of{{ widths_of_sums[0] }})
 {
 {% for width in widths_of_sums[1:] %}
     const sums{{ width }} of{{ width }} =
@@ -29,14 +48,22 @@ static inline ALWAYS_INLINE f64 sum_of_lanes(const sums of{{ lanes }})
     return of2[0] + of2[1];
 }
 
+/* For the stage's sum number `n`, in the row `row` of the tally `whole`. */
+#define CARRIED(n) ((sums *)whole.carried)[n * whole.rows + row]
+#define END_ROW(n, sum) \
+    if (completes) \
+        whole.row_sums[n * whole.rows + row] = sum_of_lanes(sum); \
+    else \
+        CARRIED(n) = sum
+
 static f64 pairwise_sum(const f64 *values, i64 count)
 {
-    if (count > 16 * LANES) {
-        const i64 half = count / 2 & -LANES;
+    if (count > 16 * SUMS) {
+        const i64 half = count / 2 & -SUMS;
         return pairwise_sum(values, half) + pairwise_sum(values + half, count - half);
     }
     sums lanes = { 0 };
-    for (; count >= LANES; count -= LANES, values += LANES)
+    for (; count >= SUMS; count -= SUMS, values += SUMS)
         lanes += *(const sums *)values;
     f64 sum = sum_of_lanes(lanes);
     while (count--)
