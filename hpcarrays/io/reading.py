@@ -11,9 +11,10 @@ import dask.array as da
 import numpy as np
 from dask.array.core import normalize_chunks
 
-from hpcarrays.errors import BadValueError, MissingFileError, StorageError
+from hpcarrays.errors import BadValueError, HpcArraysError, MissingFileError, StorageError
 from hpcarrays.io import missing
 from hpcarrays.io.labels import default_dims
+from hpcarrays.io.snapshot_files import SnapshotFiles, kind_of
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -35,6 +36,8 @@ def open_grid(path: Path, name: str, group: str = "", zarr_fill: str | None = No
         raise MissingFileError(f"There is no file {path}.")
     try:
         return decoded(_open_raw(path, name, group or None, meaning))
+    except HpcArraysError:
+        raise
     except (OSError, ValueError, KeyError, EOFError) as error:
         raise StorageError(f"{path} cannot be read as NetCDF, Zarr or .npy: {error}") from None
 
@@ -124,8 +127,8 @@ def _open_zarr(path: Path, name: str, group: str | None, zarr_fill: str | None) 
     import xarray as xr
     import zarr
 
-    stored = zarr.open(path, mode="r")
-    if isinstance(stored, zarr.Group):
+    # A store of snapshots is checked before Zarr can stumble on its metadata.
+    if kind_of(path) or isinstance(stored := zarr.open(path, mode="r"), zarr.Group):
         return _open_zarr_group(path, group, zarr_fill)
     attrs: dict[str, Any] = dict(stored.attrs)
     dims = attrs.pop("_ARRAY_DIMENSIONS", None) or getattr(stored.metadata, "dimension_names", None)
@@ -143,7 +146,10 @@ def _open_zarr_group(path: Path, group: str | None, zarr_fill: str | None) -> xr
     import xarray as xr
     import zarr
 
-    options: dict[str, Any] = {"engine": "zarr", "consolidated": False, "decode_cf": False}
+    if kind := kind_of(path):
+        SnapshotFiles(path, kind).check_all()
+    # The consolidated metadata leave out a snapshot that a killed run did not finish.
+    options: dict[str, Any] = {"engine": "zarr", "consolidated": bool(kind), "decode_cf": False}
     raw = xr.open_dataset(path, group=group, cache=False, **options)
     attributes = [raw.attrs, *(variable.attrs for variable in raw.variables.values())]
     texts = (attrs.get(key, "") for attrs in attributes for key in ("coordinates", "bounds"))

@@ -37,7 +37,8 @@ def stencil(
         _Texts,
         option(
             "RULE, DIM=RULE or DIM=BEFORE,AFTER; may be repeated. A rule is fixed, fixed:WIDTH, "
-            "periodic, nearest, reflect, mirror or a number.",
+            "periodic, nearest, reflect, mirror or a number. ARGUMENT:RULE or "
+            "ARGUMENT:DIM=RULE is for that argument alone.",
             *("--boundary", "-b"),
         ),
     ] = None,

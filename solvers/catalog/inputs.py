@@ -64,7 +64,7 @@ def read_grid(
     variable: str | None,
     dims: str | None,
     chunks: str | None,
-    zarr_fill: str | None = None,
+    zarr_fill: str | None,
 ) -> Grid:
     first = program_of(stencil).fields[0]
     group, _, variable = (variable or "").rpartition("/")

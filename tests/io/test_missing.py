@@ -3,6 +3,7 @@
 import netCDF4
 import numpy as np
 import pytest
+import xarray as xr
 import zarr
 from hpcarrays.solvers.acoustic import open_gathers, open_model
 
@@ -156,3 +157,12 @@ def test_gathers_in_such_a_store(tmp_path):
     ds = open_gathers(path, zarr_fill="data")
     np.testing.assert_array_equal(ds.pressure[0], U)
     assert list(ds.time) == [0, 10, 20]
+
+
+def test_the_stencil_command_on_such_a_store(command, tmp_path):
+    group(tmp_path / "u.zarr")
+    words = "stencil", "2d4", "-i", "u.zarr", "-n", 1, "-b", "periodic", "-o", "out.nc"
+    assert "fill value 0" in command(*words, ok=False).stderr
+    command(*words, "--zarr-fill", "data")
+    around = sum(np.roll(U, by, axis) for by in (-1, 1) for axis in (0, 1))
+    np.testing.assert_allclose(xr.load_dataarray(tmp_path / "out.nc"), around / 4)
