@@ -18,7 +18,7 @@ from hpcarrays.io.map_lines import MAP_COORDINATES
 from hpcarrays.io.reading import choose_chunks, lazily, open_grid
 from hpcarrays.io.writing import DATA_SUFFIXES, check_target, write_dataset
 
-from .positions import on_axes, on_model_axes, require_depths, with_depths
+from .positions import back_on_the_map, on_axes, on_model_axes, require_depths, with_depths
 from .units import in_metres, in_seconds, on_metre_axes
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def write_gathers(ds: xr.Dataset, path: str | os.PathLike[str], overwrite: bool 
         from hpcarrays.io import segy_gathers
 
         require_depths(ds)
-        segy_gathers.write_gathers(ds, target, overwrite, _interval(ds, target))
+        segy_gathers.write_gathers(back_on_the_map(ds), target, overwrite, _interval(ds, target))
         return
     try:
         write_dataset(ds, target, overwrite)

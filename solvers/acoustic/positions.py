@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcarrays.errors import BadValueError
-from hpcarrays.io.map_lines import MAP_COORDINATES, Points, fit_line
+from hpcarrays.io.map_lines import MAP_COORDINATES, Line, Points, fit_line
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -55,15 +55,26 @@ def on_model_axes(gathers: xr.Dataset, vp: xr.DataArray) -> xr.Dataset:
     if len(axes) == 2:
         return _on_turned_grid(gathers, vp) if turned and _has(gathers, "x", "y") else gathers
     (axis,) = axes
-    if _is_on_the_map(gathers, axis):
-        if turned:
-            return _along_model_line(gathers, vp, axis, ("x", "y"))
-        along = _along_own_line(gathers, axis, _cell(vp, axis) / 2)
-        _check_one_reading(along, vp, axis)
-        return along
-    if turned and _has(gathers, *MAP_COORDINATES):
-        return _along_model_line(gathers, vp, axis, MAP_COORDINATES)
-    return gathers
+    gathers = back_on_the_map(gathers) if turned else gathers
+    if not _is_on_the_map(gathers, axis):
+        return gathers
+    if turned:
+        return _along_model_line(gathers, vp, axis)
+    along = _along_own_line(gathers, axis, _cell(vp, axis) / 2)
+    _check_one_reading(along, vp, axis)
+    return along
+
+
+def back_on_the_map(gathers: xr.Dataset) -> xr.Dataset:
+    """Undo `on_axes` for a turned line, unless the user has moved the positions since."""
+    axes = tuple(axis for axis in "xy" if _has(gathers, axis))
+    if len(axes) != 1 or not _has(gathers, *MAP_COORDINATES):
+        return gathers
+    points, degrees = _points(gathers, MAP_COORDINATES), gathers["source_map_x"].attrs.get("line")
+    moves = Line(np.zeros(2), degrees or 0.0).along(points) - _points(gathers, axes)[..., 0]
+    if np.abs(_live(gathers, moves)).max(initial=0.0) > 1e-6:
+        return gathers
+    return _moved(gathers, {"x": points[..., 0], "y": points[..., 1]})
 
 
 def _along_own_line(gathers: xr.Dataset, axis: str, least: float = 0.0) -> xr.Dataset:
@@ -81,14 +92,15 @@ def _along_own_line(gathers: xr.Dataset, axis: str, least: float = 0.0) -> xr.Da
             f"2-D allows {tolerance:.3g} m. Their line is crooked, or they cover an area. Use a "
             "3-D model, or select a straight part."
         )
+    if not line.is_turned:
+        return _moved(gathers, {axis: line.along(points)})
     kept = dict(zip(MAP_COORDINATES, np.moveaxis(points, -1, 0), strict=True))
-    return _moved(gathers, {axis: line.along(points), **(kept if line.is_turned else {})})
+    moved = _moved(gathers, {axis: line.along(points), **kept})
+    return moved.assign_coords(source_map_x=moved["source_map_x"].assign_attrs(line=line.degrees))
 
 
-def _along_model_line(
-    gathers: xr.Dataset, vp: xr.DataArray, axis: str, names: tuple[str, str]
-) -> xr.Dataset:
-    points = _points(gathers, names)
+def _along_model_line(gathers: xr.Dataset, vp: xr.DataArray, axis: str) -> xr.Dataset:
+    points = _points(gathers, ("x", "y"))
     (along,), aside = _from_map(points, vp, axis)
     tolerance = max(_tolerance(gathers, points), _cell(vp, axis) / 2)
     if (most := _live(gathers, aside).max(initial=0.0)) > tolerance:

@@ -68,6 +68,10 @@ def test_the_model_gives_its_own_line(model, survey, tmp_path, degrees, origin):
     assert_on_line(open_gathers(path, model=vp.isel(x=slice(5, None)).sortby("x")), vp)
     if degrees > 1:
         assert_on_line(on_model_axes(open_gathers(path, dims="xz"), vp), vp)
+        write_gathers(ds := open_gathers(path, dims="xz"), tmp_path / "again.sgy")
+        assert_on_line(open_gathers(tmp_path / "again.sgy", model=vp), vp)
+        moved = ds.assign_coords(source_x=ds.source_x + 5)
+        np.testing.assert_array_equal(on_model_axes(moved, vp).source_x, moved.source_x)
 
 
 def test_a_crooked_line_is_refused(model, survey):
