@@ -30,8 +30,11 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Kernel:
+    """If the user has `chosen` the `dtype`, results are cast to it whatever that loses."""
+
     versions: Mapping[str, Callable[..., Any]]
     dtype: np.dtype[Any]
+    chosen: bool
 
     @property
     def name(self) -> str:
@@ -51,7 +54,17 @@ class Kernel:
             raise BadValueError(f"{title} the shape {result.shape}. It must return {box.shape}.")
         if not np.can_cast(result.dtype, self.dtype, "same_kind"):
             raise BadTypeError(f"{title} {result.dtype}, not {self.dtype}. Give that as dtype=.")
-        return result if result.dtype == self.dtype else result.astype(self.dtype)
+        if result.dtype == self.dtype:
+            return result
+        cast = result.astype(self.dtype)
+        # Floats are only rounded. Integers would wrap around, and text would be cut.
+        may_lose = self.dtype.kind in "iuSU" and not np.can_cast(result.dtype, self.dtype)
+        if may_lose and not self.chosen and _differ(cast, result):
+            raise BadValueError(
+                f"{title} values of {result.dtype} that don't fit the first input's {self.dtype}. "
+                "Give the result's type as dtype=."
+            )
+        return cast
 
     def on_device(self, device: str, box: Box, *parts: Any) -> Outcome:
         """`parts` are from `upload`."""
@@ -61,6 +74,8 @@ class Kernel:
             if not isinstance(result, np.ndarray):
                 with span("sync", device):
                     result = result.get()
+            elif not result.flags.writeable:  # It is a view of a part, and so of the user's array.
+                result = result.copy()
         return Outcome(result, time.perf_counter() - began)
 
     def through(self, device: str, box: Box, *parts: Any) -> Any:
@@ -68,7 +83,7 @@ class Kernel:
         return self.on_device(device, box, *(upload(device, part) for part in parts)).array
 
 
-def parse_kernel(kernel: Any, dtype: np.dtype[Any]) -> Kernel:
+def parse_kernel(kernel: Any, dtype: np.dtype[Any], chosen: bool) -> Kernel:
     """A lone function serves NumPy and CuPy alike."""
     versions = dict(kernel) if isinstance(kernel, Mapping) else {"cpu": kernel, "cuda": kernel}
     if not versions or not versions.keys() <= {*KINDS}:
@@ -78,7 +93,7 @@ def parse_kernel(kernel: Any, dtype: np.dtype[Any]) -> Kernel:
             raise BadTypeError(
                 f"The kernel must be a function or a dict of them, not {function!r}."
             )
-    return Kernel(versions, dtype)
+    return Kernel(versions, dtype, chosen)
 
 
 def kind_of(device: str) -> str:
@@ -103,6 +118,10 @@ def upload(device: str, part: Any) -> Any:
         for_copies, for_kernels = _queues(device)
         native = np.ascontiguousarray(part, part.dtype.newbyteorder("="))
         return pyopencl.array.to_device(for_copies, native).with_queue(for_kernels)
+
+
+def _differ(*pair: Any) -> bool:
+    return not np.array_equal(*(upload("cpu", array) for array in pair))
 
 
 def _current(device: str) -> Any:

@@ -67,7 +67,7 @@ def parallel_for(
     require_graphs()
     arrays = [array_of(given, number) for number, given in enumerate(inputs, 1)]
     like = _output(arrays, shape, dtype)
-    versions = parse_kernel(kernel, like.dtype)
+    versions = parse_kernel(kernel, like.dtype, dtype is not None)
     parsed = [parse_input(inputs[n], array, n + 1, like.ndim) for n, array in enumerate(arrays)]
     if not isinstance(schedule, Schedule | None):
         raise BadTypeError(f"schedule is {schedule!r}. Give one such as ha.schedule.Auto().")

@@ -146,3 +146,27 @@ A = np.ones((6, 4))
 def test_bad_input(kernel, given, options, words, how):
     with pytest.raises(ha.HpcArraysError, match=words):
         ha.parallel_for(kernel, given, schedule=how, **options).compute()
+
+
+@pytest.mark.parametrize("options", [{}, {"schedule": schedule.Dynamic(2), "devices": ["cpu"]}])
+def test_integers_do_not_wrap_into_the_default_type(options):
+    def row_sums(value, **more):
+        image = np.full((4, 9), value, np.uint8), access.Slice(1)
+        return ha.parallel_for(
+            lambda rows: rows.sum(1), image, shape=4, **options, **more
+        ).compute()
+
+    with pytest.raises(ValueError, match="don't fit the first input's uint8"):
+        row_sums(200)
+    assert row_sums(200, dtype="uint64").tolist() == [1800] * 4
+    assert row_sums(200, dtype="uint8").tolist() == [1800 % 256] * 4
+    np.testing.assert_array_equal(row_sums(20), np.full(4, 180, np.uint8), strict=True)
+
+
+def test_a_scheduled_result_keeps_the_values_of_the_call():
+    a = np.arange(12.0).reshape(3, 4)
+    turned = ha.parallel_for(
+        np.transpose, (a, lambda box: box[::-1]), shape=(4, 3), schedule=schedule.Dynamic(2)
+    )
+    wanted, a[:] = a.T.copy(), 0
+    np.testing.assert_array_equal(turned.compute(), wanted)
