@@ -10,13 +10,16 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hpcarrays.errors import BadValueError
+from hpcarrays.errors import BadValueError, ExistingFileError
 from hpcarrays.io.writing import PICTURE_SUFFIXES, check_target, replacing
 
 if TYPE_CHECKING:
     from hpcarrays.tracing.record import Record
 
 _Path = str | os.PathLike[str]
+
+# How each of the files that go beside a .prv begins.
+_STARTS = {".pcf": b"DEFAULT_OPTIONS", ".row": b"LEVEL ", ".json": b'{"metadata": {"hpcarrays"'}
 
 
 class Trace:
@@ -60,6 +63,8 @@ class Trace:
         from hpcarrays.tracing.paraver import paraver_files
 
         check_target(path := Path(path), [".prv"], True)
+        for suffix in (".pcf", ".row"):
+            _check_beside(path, suffix)
         files = paraver_files(self._record)
         _write({path: files.pop(".prv")} | {path.with_suffix(s): f for s, f in files.items()})
 
@@ -93,7 +98,7 @@ class Trace:
 
 def files_of(path: Path) -> list[Path]:
     """Those that a trace kept under that name has. The JSON is always one of them."""
-    more = (".pcf", ".row", ".json") if path.suffix.lower() == ".prv" else ()
+    more = _STARTS if path.suffix.lower() == ".prv" else ()
     return [path, *(path.with_suffix(suffix) for suffix in more)]
 
 
@@ -101,6 +106,18 @@ def check_files(path: Path, overwrite: bool) -> None:
     check_target(path, (".json", ".prv"), overwrite)
     for each in files_of(path)[1:]:
         check_target(each, [each.suffix], overwrite)
+        _check_beside(path, each.suffix)
+
+
+def _check_beside(path: Path, suffix: str) -> None:
+    """The user didn't name this file, so it is replaced only if it is of an earlier trace."""
+    if (other := path.with_suffix(suffix)).is_file():
+        with other.open("rb") as file:
+            if file.read(len(_STARTS[suffix])) not in (b"", _STARTS[suffix]):
+                raise ExistingFileError(
+                    f"{path} goes with {other.name}, which exists and is not a trace's. Choose "
+                    "another name."
+                )
 
 
 def keep(trace: Trace, path: Path) -> None:

@@ -202,3 +202,17 @@ def test_the_variable_traces_a_script_that_fails(tmp_path):
     assert scripts.run(tmp_path, source, env=env, ok=False).count("Traceback") == 1
     events = ha.Trace.open(tmp_path / "t-2.json").to_dataframe()
     assert kernels(events)["cells"].sum() == 3 * runs.U.size
+
+
+@pytest.mark.parametrize("name", ["run.json", "run.pcf", "run.row"])
+def test_beside_a_prv_only_a_traces_files_are_replaced(tmp_path, name):
+    for _ in range(2):
+        with ha.trace(tmp_path / "run.prv") as trace, ha.region("work"):
+            pass
+    (tmp_path / name).write_text('{"my": "settings"}')
+    with pytest.raises(FileExistsError, match=name), ha.trace(tmp_path / "run.prv"):
+        pytest.fail("It is refused before the work.")
+    if name != "run.json":
+        with pytest.raises(FileExistsError, match=name):
+            trace.to_paraver(tmp_path / "run.prv")
+    assert (tmp_path / name).read_text() == '{"my": "settings"}'
