@@ -41,7 +41,7 @@ def open_page(client: ConnectedClient) -> None:
     host, port, client.path_prefix = Client.run_on_scheduler(client, _whereabouts)
     where = f"http://{LOOPBACK}:{port}{client.path_prefix}/{PAGE}"
     if client.path_prefix and others_can_read_stderr():
-        path = private_files.write(f"{port}-{os.getpid()}.link", f"{where}\n")
+        path = private_files.write(f"{port}.link", f"{where}\n")
         client.remove_at_close(path)
         where = f"others may read this output, so its link is in {path or 'client.dashboard_link'}"
     print(f"Dashboard: {where}{_way_there(host, port)}", file=sys.stderr, flush=True)

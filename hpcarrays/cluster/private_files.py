@@ -1,6 +1,7 @@
 """Small files that only this user can read, for the secrets of clusters that are running.
 
-Names start with the host's, since nodes often share a home folder.
+Each host has a folder, since nodes often share a home. A file's name starts with its writer's
+process id, so what a killed process has left is known, and cleared.
 """
 
 from __future__ import annotations
@@ -11,13 +12,15 @@ import socket
 import tempfile
 from pathlib import Path
 
+import psutil  # type: ignore[import-untyped, unused-ignore]
+
 from hpcarrays.backends.cache_folder import cache_folder, private
 
 
 def write(name: str, text: str) -> Path | None:
     """Where it went, or None if there is no private place. The cluster runs without it."""
     try:
-        path = _path(name)
+        path = _folder() / f"{os.getpid()}-{name}"
         descriptor, new = tempfile.mkstemp(dir=path.parent)  # Its mode is 600 from the start.
         with os.fdopen(descriptor, "w") as file:
             file.write(text)
@@ -28,7 +31,7 @@ def write(name: str, text: str) -> Path | None:
 
 def read(name: str) -> str | None:
     try:
-        return _path(name).read_text()
+        return next((path.read_text() for path in _folder().glob(f"*-{name}")), None)
     except OSError:
         return None
 
@@ -38,5 +41,9 @@ def remove(path: Path) -> None:
         path.unlink()
 
 
-def _path(name: str) -> Path:
-    return private(private(cache_folder()) / "clusters") / f"{socket.gethostname()}-{name}"
+def _folder() -> Path:
+    folder = private(private(private(cache_folder()) / "clusters") / socket.gethostname())
+    for path in folder.iterdir():
+        if (pid := path.name.partition("-")[0]).isdecimal() and not psutil.pid_exists(int(pid)):
+            remove(path)
+    return folder

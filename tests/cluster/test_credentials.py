@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import os
 import re
 import shlex
@@ -24,7 +25,7 @@ from distributed.protocol import to_serialize
 
 import hpcarrays as ha
 from hpcarrays.backends.cache_folder import cache_folder
-from hpcarrays.cluster.credentials import new_credentials
+from hpcarrays.cluster.credentials import new_credentials, saved_credentials
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +45,7 @@ def test_a_plain_client_is_refused(local):
     for place in (address, address.replace("tls", "tcp"), address.removeprefix("tls://")):
         with pytest.raises((OSError, TypeError)):
             Client(place, timeout=2, set_as_default=False)
+        gc.collect()  # Dask deadlocks if a failed client is collected while the next one starts.
     assert local.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.clients)) == 2
 
 
@@ -87,27 +89,39 @@ def test_no_secret_is_where_others_can_see_it(local, tmp_path):
     seen += [local.get_scheduler_logs(), *((p.cmdline(), p.environ()) for p in processes)]
     for secret in (local.path_prefix[1:], local.security.tls_client_key.splitlines()[1]):
         assert secret not in str(seen)
-    (key,) = (cache_folder() / "clusters").glob(f"*-{local.scheduler.address.split(':')[2]}.pem")
+    (key,) = cache_folder().glob(f"clusters/*/*-{local.scheduler.address.split(':')[2]}.pem")
     assert not (key.stat().st_mode | key.parent.stat().st_mode) & 0o077
 
 
 def test_a_restarted_worker_is_shut_too_and_the_users_preloads_run(tmp_path):
     preload = "def dask_setup(server): server.greeted = True"
     settings = {f"distributed.{role}.preload": [preload] for role in ("scheduler", "worker")}
-    before = set(cache_folder().glob("clusters/*"))
+    before = set(cache_folder().glob("clusters/*/*"))
     with dask.config.set(settings), ha.connect(workers=1) as client:
         client.restart()
         assert doors.assert_shut(client) == (3, 2)
         assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.greeted)
         assert all(client.run(lambda dask_worker: dask_worker.greeted).values())
-    assert set(cache_folder().glob("clusters/*")) == before
+    assert set(cache_folder().glob("clusters/*/*")) == before
+
+
+def test_the_key_of_a_killed_script_is_cleared(tmp_path):
+    source = """
+        import os
+        from hpcarrays.cluster.credentials import new_credentials, save_credentials
+        print(save_credentials("tls://127.0.0.1:1", new_credentials()))
+        os._exit(0)
+    """
+    assert (left := Path(scripts.run(tmp_path, source).strip())).exists()
+    assert saved_credentials("127.0.0.1:1") is None
+    assert not left.exists()
 
 
 LINK = """
     import doors, os, hpcarrays as ha
     from hpcarrays.backends.cache_folder import cache_folder
     with ha.connect():
-        (saved,) = cache_folder().glob(f"clusters/*-{os.getpid()}.link")
+        (saved,) = cache_folder().glob(f"clusters/*/{os.getpid()}-*.link")
         print("saved", saved, oct(saved.stat().st_mode), doors.get(saved.read_text().strip())[0])
 """
 
