@@ -38,7 +38,15 @@ class _Array(NamedTuple):
 
 
 def kind_of(path: Path) -> str | None:
-    """Which of the two kinds of store this is, if either. It holds for a damaged one too."""
+    """Which of the two kinds of store a run has written here, if either.
+
+    What users save from one keeps its record, but has other files, and not the run's lock.
+    """
+    return recorded_kind(path) if any(path.glob("*/.lock")) else None
+
+
+def recorded_kind(path: Path) -> str | None:
+    """The kind whose record is there. It is found in a damaged store too."""
     for name, kind in itertools.product((".zattrs", ".zmetadata"), (OF_SIMULATION, OF_WAVES)):
         if (path / name).is_file() and f'"{kind}"'.encode() in (path / name).read_bytes():
             return kind

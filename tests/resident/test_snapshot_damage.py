@@ -14,6 +14,7 @@ from hpcarrays.solvers.acoustic import Ricker, Shot, Solver
 
 import hpcarrays as ha
 from hpcarrays.io import snapshot_files
+from hpcarrays.io.reading import open_grid
 from hpcarrays.io.snapshot_reading import read_snapshots
 
 RANDOM = np.random.default_rng(0)
@@ -159,6 +160,17 @@ def test_a_store_without_checksums_is_checked_as_far_as_it_can_be(tmp_path, dama
             with is_named(file):
                 read_snapshots(store).load()
     xr.testing.assert_identical(read_snapshots(store), xr.open_zarr(OLD))
+
+
+def test_an_input_of_a_command_is_checked(tmp_path):
+    simulate(store := tmp_path / "s")
+    xr.open_zarr(store).sel(step=2).to_zarr(tmp_path / "one", zarr_format=2)
+    np.testing.assert_array_equal(open_grid(tmp_path / "one", "u")["u"], np.roll(U, 2, 0))
+    assert open_grid(store, "u").sizes["step"] == 3
+    for damage in (flip, Path.unlink):
+        for file in each_damaged(store, "count/2.0.0", damage):
+            with is_named(file):
+                open_grid(store, "u")
 
 
 def test_what_is_not_a_store_is_not_read(tmp_path):

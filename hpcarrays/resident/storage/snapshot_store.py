@@ -27,7 +27,7 @@ from hpcarrays.io.snapshot_files import (
     Index,
     SnapshotFiles,
     finished_frames,
-    kind_of,
+    recorded_kind,
 )
 from hpcarrays.resident.storage.folder import Claim, claimed, creating, flush, is_vacant, writing
 from hpcarrays.resident.storage.parallel import Writer
@@ -101,7 +101,7 @@ def find_store(path: Path, kind: str) -> SnapshotFiles | None:
     try:
         if is_vacant(path):
             return None
-        found = kind_of(path)
+        found = recorded_kind(path)
     except PermissionError as error:
         raise StorageError(f"The snapshots {path} cannot be read: {error.strerror}.") from None
     if found != kind:
