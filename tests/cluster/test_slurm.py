@@ -218,7 +218,7 @@ def test_the_dask_cuda_job_script_with_plain_workers(slurm):
     words = ["sbatch", "--parsable", "--time=20", path, write(slurm, ENDLESS)]
     job = slurm.run(*words, env={"SCHEDULER_HOST": "127.0.0.1"}).strip()
     slurm.until(job, lambda _: runs.saved_step(slurm.folder / "c"))
-    link = Path(re.search(r"its link is in (\S+)", slurm.log(job))[1]).read_text().strip()
+    link = re.search(r"Dashboard: (http\S+)", slurm.log(job))[1]  # Others can't enter its folder.
     visit = "import doors, sys; print(*(doors.get(url)[0] for url in sys.argv[1:]))"
     bare = re.sub("/[0-9a-f]{32}", "", link)
     assert slurm.run(sys.executable, "-c", visit, link, bare) == "200 403\n"
