@@ -19,7 +19,7 @@ from hpcarrays.resident.teams.threads import ThreadTeam
 from hpcarrays.stencils import schemes
 
 STEPS, STATE = 7, "abcde"
-IMAGES = 160  # at each end of a periodic axis: more than two steps read
+REACH = (28, 28, 112)  # more than two steps read, and so the images that a periodic axis needs
 # Few, so that few kernels are built. They reach unevenly, and past a whole vector.
 OFFSETS = [
     [(0, 0, -1), (2, 0, 0), (0, -1, 1)],
@@ -75,6 +75,8 @@ class Case:
             shape[rng.integers(ndim)] = int(rng.integers(1, 6))
         self.shape = (shape[0] + taller, *shape[1:])
         self.periodic = frozenset(np.flatnonzero(rng.random(ndim) < 0.3).tolist())
+        along = enumerate(zip(REACH[:: 4 - ndim], self.shape, strict=True))
+        self.periods = [-(-reach // size) * (i in self.periodic) for i, (reach, size) in along]
         self.grid = tuple((0, size) for size in self.shape)
 
         self.boxes = dict.fromkeys(["a", "b", "c", "gain0", "gain1"], self.grid)
@@ -145,10 +147,9 @@ class Case:
     # In the package's terms
 
     def with_images(self, box):
-        spans = enumerate(box)
-        return Box.of_spans(
-            (a - IMAGES, b + IMAGES) if i in self.periodic else (a, b) for i, (a, b) in spans
-        )
+        periods = np.array(self.periods)
+        images = (periods * self.shape + 4 * (periods > 0)).tolist()  # with a last point's taps
+        return Box.of_spans(box).grow([(cells, cells) for cells in images])
 
     def box(self, name):
         return self.with_images(self.boxes[name])
@@ -250,10 +251,7 @@ class SteppedCase(Case):
     def own_operations(self):
         for series, count in (("said", 3), ("heard", 9)):
             cells = self.rng.integers(0, self.shape, (count, self.ndim))
-            taps, wraps = (
-                cells[..., None] + np.arange(-3, 5),
-                np.isin(range(self.ndim), [*self.periodic]),
-            )
+            taps, wraps = cells[..., None] + np.arange(-3, 5), np.array(self.periods) > 0
             inside = (taps >= 0) & (taps < np.array(self.shape)[:, None]) | wraps[:, None]
             self.points.setdefault(
                 series, (cells, self.rng.uniform(-0.4, 0.4, taps.shape) * inside)
@@ -267,8 +265,8 @@ class SteppedCase(Case):
         if not isinstance(each, Spread):
             return super().operation(each)
         # Along a periodic axis, a source has its images too.
-        periods = [(IMAGES - 5) // n * (i in self.periodic) for i, n in enumerate(self.shape)]
-        shifts = np.array([*itertools.product(*(range(-p, p + 1) for p in periods))]) * self.shape
+        periods = itertools.product(*(range(-most, most + 1) for most in self.periods))
+        shifts = np.array(list(periods)) * self.shape
         cells = (shifts[:, None] + each.cells).reshape(-1, self.ndim)
         self.copies = len(shifts)
         points = schemes.Points(cells, np.tile(each.weights, (self.copies, 1, 1)))

@@ -87,6 +87,7 @@ class CpuEngine:
                 if isinstance(operation, Stage) and operation.totals:
                     tally = Tally(operation, part, counts[1] > 1, results)
                     finish = self._built[operation][1].finish
+                    # The reference also keeps the tally, whose address is in the plan.
                     finishes.append(functools.partial(finish, ctypes.byref(tally)))
                     address = ctypes.addressof(tally)
                 call = *self._calls[key][:2], address, *coming.get(number, (0, 0, 0))

@@ -95,6 +95,7 @@ class Stored:
         first = self.origin_at(slot) + sum(
             i * s for i, s in zip(box.start, self.strides, strict=True)
         )
+        first = first if box.size else 0  # An empty box may lie outside the memory.
         strides = tuple(stride * size for stride in self.strides)
         return self.space.strided(self.memory, first * size, box.shape, strides, self.dtype)
 
