@@ -1,5 +1,6 @@
 """Skipping the tests of a device that this machine lacks."""
 
+import host_cuda
 import pytest
 
 import hpcarrays as ha
@@ -12,4 +13,6 @@ def open_or_skip(backend):
     try:
         return open_device(backend) if is_on_device(backend) else None
     except ha.HpcArraysError as error:
+        if backend == "cuda" and host_cuda.is_active():
+            raise
         pytest.skip(str(error))

@@ -43,11 +43,12 @@ class Script:
         (folder / "script.py").write_text(textwrap.dedent(source))
         launcher = [*_isolation(), MPIEXEC, "-n", ranks] if ranks else _isolation() * alone
         self._log, self._seen = folder / "script.log", set()
+        paths = [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]
         with self._log.open("w") as log:
             self.process = psutil.Popen(
                 [*map(str, [*launcher, sys.executable, "-u", "script.py", *args])],
                 cwd=folder,
-                env={**os.environ, "PYTHONPATH": str(Path(__file__).parent), **dict(env)},
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths)), **dict(env)},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,

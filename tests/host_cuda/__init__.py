@@ -1,0 +1,54 @@
+"""A stand-in for NVIDIA's driver, under which the real CuPy, dask-cuda and Numba run with no GPU.
+
+It is as unkind as CUDA's rules allow: work runs only when something waits for it, new and freed
+memory is poison, and a broken rule is a fault that fails the test. docs/gpu.md says what that
+proves.
+
+    cupy_api   libcuda   libnvml   libnccl     what the libraries above call, through `bridge`
+    devices    streams   memory    kernels     the state of the made-up GPUs
+    faults     builds                          the log of broken rules, and the cache of g++
+
+It follows these variables, which `environment` sets:
+
+HOST_CUDA_DEVICES
+    How many GPUs the machine has.
+HOST_CUDA_CACHE
+    The folder of compiled kernels. Name one to keep them from run to run.
+HOST_CUDA_FAULTS
+    The file to which every process adds its faults.
+"""
+
+import ctypes
+import importlib.util
+import os
+from pathlib import Path
+
+_STARTUP = Path(__file__).with_name("startup")
+
+
+def is_needed():
+    """Whether CuPy is installed on a machine that lacks the driver."""
+    if is_active():
+        return True
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return importlib.util.find_spec("cupy") is not None
+    return False
+
+
+def is_active():
+    return "HOST_CUDA_FAULTS" in os.environ
+
+
+def environment(folder):
+    """The variables that give each new Python process the stand-in, with files in `folder`."""
+    paths = dict.fromkeys([str(_STARTUP), *os.environ.get("PYTHONPATH", "").split(os.pathsep)])
+    return {
+        "PYTHONPATH": os.pathsep.join(filter(None, paths)),
+        "HOST_CUDA_DEVICES": os.environ.get("HOST_CUDA_DEVICES", "2"),
+        "HOST_CUDA_CACHE": os.environ.get("HOST_CUDA_CACHE", str(Path(folder, "cache"))),
+        "HOST_CUDA_FAULTS": str(Path(folder, "faults")),
+        # CUB's reductions come compiled for real GPUs. CuPy's plain ones come as source.
+        "CUPY_ACCELERATORS": "",
+    }
