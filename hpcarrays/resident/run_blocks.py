@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from hpcarrays.backends.choice import check_backend
+from hpcarrays.backends.gpu.device import open_device
 from hpcarrays.backends.space import open_space
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.graph.arguments import on_grid
@@ -122,6 +123,14 @@ class _EachBlock:
     edges_for: Callable[[np.dtype[Any]], Edges]
 
     def __call__(self, seat: Seat, chunks: Sequence[Any]) -> Result:
+        try:
+            return self._run(seat, chunks)
+        finally:
+            if self.backend == "cuda":
+                # The program runs in no lane, so nothing else waits for its halos' copies.
+                open_device("cuda").finish()
+
+    def _run(self, seat: Seat, chunks: Sequence[Any]) -> Result:
         space = open_space(self.backend)
         block = Block(seat, space, self.domain, self.partition, self.edges_for)
         args = list(self.args)

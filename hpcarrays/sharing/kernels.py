@@ -109,10 +109,7 @@ def upload(device: str, part: Any) -> Any:
         return part
     with span("upload", device, part.nbytes), _current(device):
         if kind == "cuda":
-            import cupy
-
-            with cupy.cuda.Stream(non_blocking=True):
-                return cupy.asarray(part, blocking=True)
+            return _to_gpu(part)
         import pyopencl.array
 
         for_copies, for_kernels = _queues(device)
@@ -122,6 +119,25 @@ def upload(device: str, part: Any) -> Any:
 
 def _differ(*pair: Any) -> bool:
     return not np.array_equal(*(upload("cpu", array) for array in pair))
+
+
+def _to_gpu(part: Any) -> Any:
+    import cupy
+
+    if isinstance(part, cupy.ndarray):
+        if part.device == cupy.cuda.Device():
+            return part
+        part = part.get()  # Not every pair of GPUs can reach each other's memory.
+    with _upload_stream(cupy.cuda.Device().id):
+        return cupy.asarray(part, blocking=True)
+
+
+@functools.cache
+def _upload_stream(gpu: int) -> Any:
+    """One for each GPU, since the pool keeps every stream's freed memory apart."""
+    import cupy
+
+    return cupy.cuda.Stream(non_blocking=True)
 
 
 def _current(device: str) -> Any:

@@ -12,6 +12,7 @@ import cupy
 import numpy as np
 
 from hpcarrays.backends.gpu.arrays import DeviceArray
+from hpcarrays.backends.gpu.cuda_memory import InUse, LaneAllocator
 from hpcarrays.backends.gpu.device import Device
 from hpcarrays.backends.gpu.source import CUDA_OPTIONS
 from hpcarrays.errors import BadValueError, TooLargeError, UnavailableError
@@ -42,7 +43,7 @@ class CudaDevice(Device):
         self.units = facts["multiProcessorCount"]
         self.group_threads = facts["maxThreadsPerBlock"]
         self.has_float64 = True
-        self._local = threading.local()
+        self._local, self._in_use = threading.local(), InUse()
 
     @contextlib.contextmanager
     def stream(self, urgent: bool, timed: bool) -> Iterator[None]:
@@ -55,30 +56,34 @@ class CudaDevice(Device):
             stream = self._local.streams[urgent]
             # The inputs may still be in the making, on the stream that other tasks use.
             stream.wait_event(cupy.cuda.get_current_stream().record())
-            try:
-                with stream, cupy.cuda.using_allocator(_after_null_stream(stream)):
+            allocator = LaneAllocator.current() or LaneAllocator(self._in_use)  # Lanes nest.
+            with stream, cupy.cuda.using_allocator(allocator):
+                try:
                     yield
-            except cupy.cuda.memory.OutOfMemoryError as error:
-                raise TooLargeError(
-                    f"{self.name} is out of memory: {error} Use a smaller grid, or more GPUs."
-                ) from None
-            finally:
-                stream.synchronize()
+                except cupy.cuda.memory.OutOfMemoryError as error:
+                    raise TooLargeError(
+                        f"{self.name} is out of memory: {error} Use a smaller grid, or more GPUs."
+                    ) from None
+                finally:
+                    self._in_use.wait()
 
     def wait(self) -> None:
-        cupy.cuda.get_current_stream().synchronize()
+        self._in_use.wait()
 
     def _allocate(self, size: int) -> Any:
-        return cupy.cuda.alloc(size)
+        lane = LaneAllocator.current()
+        return lane.allocate(size) if lane else cupy.cuda.alloc(size)
 
     def pinned(self, size: int) -> Any:
         return np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
 
     def _write(self, memory: Any, offset: int, pinned: Any) -> None:
         (memory + offset).copy_from_host_async(pinned.ctypes.data, pinned.nbytes)
+        self._in_use.hold((memory, pinned))
 
     def _read(self, memory: Any, offset: int, pinned: Any) -> None:
         (memory + offset).copy_to_host_async(pinned.ctypes.data, pinned.nbytes)
+        self._in_use.hold((memory, pinned))
 
     def _compile(self, source: str, name: str) -> Any:
         kernel = cupy.RawKernel(source, name, options=CUDA_OPTIONS)
@@ -88,6 +93,7 @@ class CudaDevice(Device):
 
     def _launch(self, kernel: Any, groups: int, threads: int, args: Sequence[Any]) -> None:
         kernel((groups,), (threads,), tuple(args))
+        self._in_use.hold(args)
 
     def repeat(self, launches: Callable[[], None], times: int) -> None:
         graphs, rest = divmod(times, _PER_GRAPH) if times >= 2 * _PER_GRAPH else (0, times)
@@ -97,16 +103,20 @@ class CudaDevice(Device):
         super().repeat(launches, rest)
 
     def record(self, launches: Callable[[], None]) -> Callable[[], None]:
-        stream = cupy.cuda.get_current_stream()
+        stream, queued = cupy.cuda.get_current_stream(), self._in_use.take()
         stream.begin_capture()
         try:
             with self._watch.paused():  # A graph is timed as one launch.
                 launches()
         finally:
-            graph = stream.end_capture()
-        return lambda: self._watch.queue(
-            "launch", "graph", 0, graph.launch, cupy.cuda.get_current_stream()
-        )
+            graph, captured = stream.end_capture(), self._in_use.take()
+            self._in_use.hold(queued)
+
+        def replay() -> None:
+            self._watch.queue("launch", "graph", 0, graph.launch, cupy.cuda.get_current_stream())
+            self._in_use.hold(captured)
+
+        return replay
 
     def stamp(self, call: Callable[[], Any]) -> Any:
         before, after = cupy.cuda.Event(), cupy.cuda.Event()
@@ -128,6 +138,8 @@ class CudaDevice(Device):
         return [(time(before), time(after)) for before, after in stamps]
 
     def to_chunk(self, array: DeviceArray) -> Any:
+        if lane := LaneAllocator.current():
+            lane.keep(array.memory)
         return cupy.ndarray(array.shape, array.dtype, array.memory + array.offset, array.strides)
 
     def from_chunk(self, chunk: Any) -> DeviceArray:
@@ -137,18 +149,3 @@ class CudaDevice(Device):
                 f"{self._device.id}. Give each GPU a process, as dask-cuda does."
             )
         return DeviceArray(self, chunk.data, 0, chunk.shape, chunk.strides, chunk.dtype)
-
-
-def _after_null_stream(stream: Any) -> Callable[[int], Any]:
-    """An allocator whose memory `stream` uses only once the null stream has done with it.
-
-    The pool hands a freed chunk on at once, though another task's kernel may still be reading it.
-    """
-    allocator = cupy.cuda.get_allocator()
-
-    def allocate(size: int) -> Any:
-        memory = allocator(size)
-        stream.wait_event(cupy.cuda.Stream.null.record())
-        return memory
-
-    return allocate
