@@ -161,9 +161,7 @@ class _Route:
 
 def padded(block: Block, chunk: Any) -> Any:
     """A new padded array that holds `chunk`, with zeros around it."""
-    array = np.zeros_like(
-        chunk, chunk.dtype.newbyteorder("="), "C", subok=False, shape=block._padded
-    )
+    array = np.zeros(block._padded, chunk.dtype.newbyteorder("="), like=chunk)
     array[block.own] = chunk
     return array
 
