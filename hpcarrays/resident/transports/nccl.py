@@ -15,6 +15,7 @@ from hpcarrays.errors import UnavailableError, WorkerLostError
 from hpcarrays.resident.transports.collectives import Collectives
 from hpcarrays.resident.transports.link import Channel, Link
 
+_ID_BYTES = 128
 _SPIN = 2e-3
 _NAP = 1e-4
 
@@ -28,7 +29,9 @@ class NcclLink:
         self.rank, self.size = control.rank, control.size
         self.check, self.channel = control.check, control.channel
         self._control = control
-        names = Collectives(control).all_gather(np.frombuffer(nccl.get_unique_id(), np.uint8))
+        # Each id starts a thread that listens on a port until its ranks come, so only one is made.
+        name = bytes(_ID_BYTES) if self.rank else nccl.get_unique_id()
+        names = Collectives(control).all_gather(np.frombuffer(name, np.uint8))
         try:
             self.comm = nccl.NcclCommunicator(self.size, names[0].tobytes(), self.rank)
         except nccl.NcclError as error:
