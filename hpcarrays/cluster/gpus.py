@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib.util
 import itertools
 import os
@@ -62,10 +63,20 @@ def choose_gpus(wanted: int | bool | None, packages: Sequence[str]) -> list[str]
 def take_gpu(devices: Sequence[str], turn: int) -> str:
     """Make one this process's first. The others stay visible, for copies between GPUs."""
     turn %= len(devices)
-    if devices[turn] != visible_gpus()[0] and nvml.has_cuda_context().has_context:
+    if devices[turn] != visible_gpus()[0] and _has_cuda_started():
         raise BadValueError(
-            "This rank has used a GPU already, so it cannot move to its own. Call connect() before "
-            "making any CuPy array."
+            "This rank has called CUDA already, so it cannot move to its own GPU. Call connect() "
+            "before anything that uses the GPUs, or only counts them."
         )
     os.environ[_VISIBLE] = ",".join([*devices[turn:], *devices[:turn]])
     return devices[turn]
+
+
+def _has_cuda_started() -> bool:
+    """CUDA reads the list of devices once, at its first call, even one that makes no context."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    # Unlike the runtime's count, which CuPy gives, this does not start it, and fails until then.
+    return not driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
