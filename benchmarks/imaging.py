@@ -36,7 +36,10 @@ def problem():
     shot = acoustic.Shot(
         *(dict(zip("zyx", np.transpose(p), strict=True)) for p in (SOURCE, RECEIVERS))
     )
-    solver = acoustic.Solver(WAVELET, (STEPS - 1) * DT, dt=DT, max_velocity=2000)
+    # The peers don't correct time dispersion. Without it, all take the same steps on the same data.
+    solver = acoustic.Solver(
+        WAVELET, (STEPS - 1) * DT, dt=DT, max_velocity=2000, correct_dispersion=False
+    )
     return solver, vp, shot, solver.forward(vp * 0.97, shot)
 
 

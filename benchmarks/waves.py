@@ -1,10 +1,11 @@
 """Acoustic waves of order 8 in float32, beside Devito and Deepwave on the same cores.
 
-python benchmarks/waves.py [reflection] [memory] [precision]
+python benchmarks/waves.py [reflection] [memory] [precision] [correction]
 
 `compare.py` runs `update` and `shot`.
 """
 
+import functools
 import resource
 import subprocess
 import sys
@@ -54,7 +55,10 @@ def update(side=384, steps=64):
 
 
 class OurShot:
-    """All of `forward` is timed: checks, allocation, the steps and the labels."""
+    """All of `forward` is timed: checks, allocation, the steps and the labels.
+
+    The peers don't correct time dispersion, so nor does it: all take the same steps.
+    """
 
     def __init__(self, vp, steps, source, receivers):
         self._vp = xr.DataArray(
@@ -62,7 +66,7 @@ class OurShot:
         )
         places = (dict(zip("zyx", np.transpose(p), strict=True)) for p in (source, receivers))
         self._shot = acoustic.Shot(*places)
-        self._solver = acoustic.Solver(WAVELET, (steps - 1) * DT, dt=DT)
+        self._solver = acoustic.Solver(WAVELET, (steps - 1) * DT, dt=DT, correct_dispersion=False)
 
     def run(self):
         self._result = self._solver.forward(self._vp, [self._shot], progress=False)
@@ -107,6 +111,24 @@ def shot(side=256, steps=300):
     return Comparison(f"a shot, {side}³, {steps} steps", seconds, demand, block.box.size * steps)
 
 
+def correction():
+    """What correcting time dispersion costs, with a receiver at each node of the top."""
+    header("model", "receivers", "steps", "bare, s", "corrected, s", "ratio")
+    for shape, steps in (((350, 1700), 4000), ((100, 500), 1000), ((128,) * 3, 600)):
+        dims = "zyx" if len(shape) == 3 else "zx"
+        axes = {dim: np.arange(n) * H for dim, n in zip(dims, shape, strict=True)}
+        vp = xr.DataArray(np.full(shape, VELOCITY, np.float32), axes)
+        top = dict(zip(dims[1:], np.meshgrid(*(axes[dim] for dim in dims[1:])), strict=True))
+        fired = acoustic.Shot(dict.fromkeys(dims, 20.0), top | {"z": 20.0})
+        runs = {}
+        for corrects in (False, True):
+            solver = acoustic.Solver(WAVELET, steps * DT, dt=DT, correct_dispersion=corrects)
+            runs[corrects] = functools.partial(solver.forward, vp, fired, progress=False)
+        bare, corrected = side_by_side(runs, 5).values()
+        size, times = "×".join(map(str, shape)), (f"{bare:.3f}", f"{corrected:.3f}")
+        row(size, top["x"].size, steps, *times, f"{corrected / bare:.2f}")
+
+
 def peak(side, absorb):
     """Run in a process of its own."""
 
@@ -143,5 +165,5 @@ def precision(dt=0.002264):
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("reflection", "memory", "precision"):
+    for part in sys.argv[1:] or ("reflection", "memory", "precision", "correction"):
         globals()[part]()

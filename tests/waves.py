@@ -44,6 +44,17 @@ def point_source(time, distances, frequency=10.0, velocity=2000.0):
     return ricker(time - r / velocity, frequency) / (4 * np.pi * r)
 
 
+def line_source(time, distances, frequency=10.0, velocity=2000.0):
+    """The exact pressure in two dimensions, by receiver and time. `time` is even, from 0."""
+    from scipy.special import hankel2
+
+    size = 16 * len(time)
+    omega = 2 * np.pi * np.fft.rfftfreq(size, time[1])[1:]
+    green = np.pad(-0.25j * hankel2(0, np.outer(distances, omega / velocity)), ((0, 0), (1, 0)))
+    wavelet = np.fft.rfft(ricker(np.arange(size) * time[1], frequency))
+    return np.fft.irfft(green * wavelet)[:, : len(time)]
+
+
 def misfit(found, wanted):
     return np.linalg.norm(found - wanted, axis=-1) / np.linalg.norm(wanted, axis=-1)
 

@@ -30,14 +30,20 @@ _FileOrder = Annotated[_Text, option("C, or F if the first axis is fastest.", pa
 _Byteorder = Annotated[_Text, option("little or big.", panel=_FILE)]
 _Offset = Annotated[_Count, option("Bytes of a raw file's header.", panel=_FILE)]
 _Header = Annotated[_Texts, option("NAME=VALUE, in place of SEG-Y's.", panel=_FILE)]
+_ZarrFill = Annotated[
+    _Text, option("data or missing: cells that hold Zarr's fill value.", panel=_FILE)
+]
 _Water = Annotated[_Real, option("m/s, for the nodes that hold 0.", panel=_FILE)]
 _Delay = Annotated[_Real, option("Seconds to its peak: 1.5 periods.", panel=_SHOTS)]
 _Wavelet = Annotated[_Path, option("Your own: text, NetCDF or Zarr.", panel=_SHOTS)]
 _Dt = Annotated[_Real, option("The step in seconds: 0.9 of the limit.", panel=_SOLVER)]
 _Order = Annotated[_Count, option("In space, 2 to 16: 8.", panel=_SOLVER)]
-_Absorb = Annotated[_Count, option("Cells of absorbing layer: 12.", panel=_SOLVER)]
+_Absorb = Annotated[_Count, option("Cells of absorbing layer: 12 or more.", panel=_SOLVER)]
 _FreeSurface = Annotated[_Switch, option("Zero pressure at the top.", panel=_SOLVER)]
 _MaxVelocity = Annotated[_Real, option("m/s that fix dt and the layers.", panel=_SOLVER)]
+_CorrectDispersion = Annotated[
+    _Switch, option("Remove the error of dt from the traces: on.", panel=_SOLVER)
+]
 _Dtype = Annotated[_Text, option("float32 or float64.", panel=_SOLVER)]
 _Backend = Annotated[_Text, option("auto, cpu, cuda, opencl[:DEVICE], numpy.", panel=_SOLVER)]
 _Chunks = Annotated[_Text, option("Split each shot into such blocks.", panel=_SOLVER)]
@@ -66,6 +72,7 @@ def wave(
     byteorder: _Byteorder = None,
     offset: _Offset = None,
     header: _Header = None,
+    zarr_fill: _ZarrFill = None,
     water: _Water = None,
     source: Annotated[
         _Texts,
@@ -98,6 +105,7 @@ def wave(
     absorb: _Absorb = None,
     free_surface: _FreeSurface = None,
     max_velocity: _MaxVelocity = None,
+    correct_dispersion: _CorrectDispersion = None,
     dtype: _Dtype = None,
     backend: _Backend = None,
     chunks: _Chunks = None,
@@ -150,6 +158,7 @@ def migrate(
     byteorder: _Byteorder = None,
     offset: _Offset = None,
     header: _Header = None,
+    zarr_fill: _ZarrFill = None,
     water: _Water = None,
     data_sample: Annotated[
         _Real, option("Seconds between samples, in place of the file's.", panel=_DATA)
@@ -179,6 +188,7 @@ def migrate(
     absorb: _Absorb = None,
     free_surface: _FreeSurface = None,
     max_velocity: _MaxVelocity = None,
+    correct_dispersion: _CorrectDispersion = None,
     dtype: _Dtype = None,
     backend: _Backend = None,
     chunks: _Chunks = None,

@@ -10,6 +10,8 @@ from dask.utils import format_bytes
 
 from hpcarrays.errors import BadValueError, HpcArraysError
 
+from .accuracy import predicted_error
+from .dispersion import FILTER_PASSES
 from .job import parse_headers, per_axis, read_wavelet
 from .layered import layered_model
 from .model import open_model
@@ -21,11 +23,11 @@ from .wavelets import Ricker, Wavelet, parse_wavelet
 
 _OF_THE_FILE = (
     *("units", "spacing", "shape", "origin", "dims", "variable", "byteorder", "offset"),
-    *("file_format", "file_dtype", "file_order", "header"),
+    *("file_format", "file_dtype", "file_order", "header", "zarr_fill"),
 )
 OF_THE_SOLVER = (
     *("duration", "sample", "dt", "order", "absorb", "free_surface", "max_velocity"),
-    *("dtype", "backend"),
+    *("dtype", "backend", "correct_dispersion"),
 )
 
 
@@ -79,10 +81,22 @@ def described(plan: Plan, name: str) -> Iterator[str]:
         f"{format_bytes(shot_bytes(grid))} of memory for a shot"
     )
     limit = longest_step(grid.order, grid.spacing, grid.velocity)
-    yield f"Time    dt {grid.dt:.6g} s, {grid.dt / limit:.0%} of the limit; {plan.steps:,} steps"
+    recorder = plan.recorder
+    steps = f"{plan.steps:,} steps" + f", from {-recorder.lead * grid.dt:.3g} s" * bool(
+        recorder.lead
+    )
+    yield f"Time    dt {grid.dt:.6g} s, {grid.dt / limit:.0%} of the limit; {steps}"
     yield (
         f"Waves   up to {plan.highest_frequency:.3g} Hz; {plan.cells_per_wavelength:.1f} cells per "
         "shortest wavelength"
     )
+    error, metres = predicted_error(plan)
+    percent = f"{float(f'{100 * error:.2g}'):g}%" if error >= 1e-4 else "under 0.01%"
+    yield (
+        f"Error   {percent} from the spacing{' and dt' * (not recorder.corrects)} by the record's "
+        f"end, after {metres:,.5g} m at {medium.slowest:.5g} m/s"
+    )
     shots, receivers, samples = plan.gather_shape
-    yield f"Shots   {shots:,} × {receivers:,} receivers × {samples:,} samples of {plan.sample:g} s"
+    filtered = f", filtered above {FILTER_PASSES / 2 / plan.sample:.3g} Hz" * recorder.filters
+    sizes = f"{shots:,} × {receivers:,} receivers × {samples:,} samples"
+    yield f"Shots   {sizes} of {plan.sample:g} s{filtered}"

@@ -17,7 +17,7 @@ from hpcarrays.errors import BadTypeError, BadValueError, MissingFileError, Stor
 from hpcarrays.io.reading import open_grid
 
 _PATHS = ("model", "wavelet", "output", "plot", "checkpoint", "snapshots")
-_SWITCHES = ("free_surface", "overwrite", "dry_run")
+_SWITCHES = ("free_surface", "correct_dispersion", "overwrite", "dry_run")
 _LONGEST_TEXT = 2**26  # bytes
 
 

@@ -41,6 +41,7 @@ def as_gathers(plan: Plan, pressure: Any) -> xr.Dataset:
         "absorb": grid.absorb,
         "free_surface": int(grid.free_surface),
         "max_velocity": grid.velocity,
+        "correct_dispersion": int(plan.recorder.corrects),
     }
     wavelets = {firing.wavelet for firing in plan.firings}
     if len(wavelets) == 1 and isinstance(wavelet := wavelets.pop(), Ricker):

@@ -7,15 +7,16 @@ import functools
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hpcarrays.errors import ExistingFileError
+from hpcarrays.errors import BadValueError, ExistingFileError
 from hpcarrays.resident.storage.checkpoint import (
     Checkpoint,
+    Saved,
     Saving,
     last_saved,
     open_checkpoint,
@@ -25,7 +26,31 @@ from hpcarrays.resident.storage.folder import writing
 from hpcarrays.resident.storage.identity import Identity, identify_array
 
 from .plan import Plan
+from .quantities import Reals
 from .scheme import TRACES
+
+
+def last_saved_of(
+    path: Path, plan: Plan, identify: Callable[[Plan], tuple[Identity, tuple[str, ...]]]
+) -> Saved | None:
+    """As `last_saved`. If only `correct_dispersion` differs, the refusal says that.
+
+    The correction changes the steps and the layers, so the first difference would mislead.
+    """
+    try:
+        return last_saved(path, *identify(plan))
+    except BadValueError as refusal:
+        corrected = not plan.recorder.corrects
+        try:
+            last_saved(path, *identify(plan.with_correction(corrected)))
+        except BadValueError:
+            raise refusal from None
+    flag = f"--{'no-' * (not corrected)}correct-dispersion"
+    raise BadValueError(
+        f"The checkpoint {path} was made {'with' if corrected else 'without'} the correction of "
+        f"time dispersion. To go on from it, give correct_dispersion={corrected}, or {flag} to a "
+        "command. Or give another path, to start anew."
+    )
 
 
 class Ledger:
@@ -42,14 +67,16 @@ class Ledger:
                 )
 
     def step(self, shot: int) -> int:
-        last = self._checkpoint and last_saved(self._path(shot), *self._identity(shot))
+        last = self._checkpoint and last_saved_of(
+            self._path(shot), self._plan, lambda plan: self._identity(shot, plan)
+        )
         return last.step if last else 0
 
-    def traces(self, shot: int) -> Any:
-        """Of a finished shot, by step."""
-        last = last_saved(self._path(shot), *self._identity(shot))
+    def records(self, shot: int) -> Reals:
+        """Of a finished shot, by step and receiver."""
+        last = last_saved(self._path(shot), *self._identity(shot, self._plan))
         assert last
-        return read_table(self._path(shot), last, TRACES)[:, :-1]
+        return np.asarray(read_table(self._path(shot), last, TRACES)[:, :-1])
 
     @contextlib.contextmanager
     def open(self, shot: int) -> Iterator[Saving | None]:
@@ -57,12 +84,12 @@ class Ledger:
             yield None
             return
         own = Checkpoint(self._path(shot), self._checkpoint.every)
-        with open_checkpoint(own, *self._identity(shot)) as saving:
+        with open_checkpoint(own, *self._identity(shot, self._plan)) as saving:
             yield saving
 
     def digest(self) -> str:
         """Of the whole survey."""
-        identities = [self._identity(shot)[0] for shot in range(len(self._plan.shots))]
+        identities = [self._identity(shot, self._plan)[0] for shot in range(len(self._plan.shots))]
         return hashlib.sha256(json.dumps(identities).encode()).hexdigest()
 
     def _path(self, shot: int) -> Path:
@@ -73,10 +100,11 @@ class Ledger:
     def _model(self) -> dict[str, Any]:
         return identify_array(self._plan.medium.vp.data)
 
-    def _identity(self, shot: int) -> tuple[Identity, tuple[str, ...]]:
+    def _identity(self, shot: int, plan: Plan) -> tuple[Identity, tuple[str, ...]]:
         """It is part of the stored format. Values that processors may round apart are left out."""
-        plan, grid = self._plan, self._plan.grid
-        sources, receivers, wavelet = plan.firings[shot]
+        grid = plan.grid
+        sources, receivers, wavelet, _, recorder = plan.firings[shot]
+        corrected = f" from {-recorder.lead}, with correct_dispersion=True" * recorder.corrects
         samples = getattr(wavelet, "values", np.zeros(1))
         shape = {key: value for key, value in vars(wavelet).items() if key != "values"}
         arguments = {
@@ -88,7 +116,7 @@ class Ledger:
             "max_velocity": repr(grid.velocity),
             "dtype": grid.dtype,
             "dt": repr(grid.dt),
-            "steps": str(plan.steps),
+            "steps": f"{recorder.steps}{corrected}",
             "wavelet": repr(shape),
             "wavelet's samples": identify_array(samples),
             "source": identify_array(sources),

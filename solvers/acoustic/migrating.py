@@ -21,10 +21,10 @@ from .flags import OF_THE_SOLVER, described, model_of, wavelet_of
 from .gathers import open_gathers
 from .job import parse_headers, per_axis
 from .medium import Medium, parse_medium
-from .observed import parse_observed
+from .observed import SETTINGS_SAID, parse_observed
 from .pictures import draw_image
 from .plan import make_plan
-from .quantities import parse_memory, positive_number
+from .quantities import Reals, parse_memory, positive_number
 from .scheme import longest_step
 from .settings import Settings
 from .shots import Shot
@@ -56,7 +56,8 @@ def run_migration(values: Mapping[str, Any]) -> None:
         return
 
     subtracts = bool(values.get("subtract"))
-    _, image, effort = stack(plan, observed, subtracts, memory, kept.get("checkpoint"), True)
+    checkpoint = kept.get("checkpoint")
+    _, image, effort = stack(plan, observed, subtracts, memory, checkpoint, True, folds=False)
     image = (-image if subtracts else image).rename("image")
     if values.get("laplacian"):
         image = image.copy(data=_sharpened(image.to_numpy(), medium.spacing))
@@ -84,7 +85,8 @@ def _inputs(values: Mapping[str, Any]) -> tuple[Medium, xr.Dataset]:
         data = open_gathers(
             values["data"],
             sample=values.get("data_sample"),
-            dims=list(map(str, vp.dims)),
+            model=vp,
+            zarr_fill=values.get("zarr_fill"),
             elevations=values.get("elevations"),
             headers=parse_headers(values.get("data_header")),
         )
@@ -106,10 +108,10 @@ def _settings(values: Mapping[str, Any], said: Mapping[str, Any], medium: Medium
         values = {"frequency": said["frequency"], "delay": said.get("delay"), **values}
     options = {key: values[key] for key in OF_THE_SOLVER if key in values}
     wavelet: Any = wavelet_of(values, 0)
-    if not {"dt", "order", "absorb", "free_surface", "max_velocity"} <= said.keys():
+    if not said.keys() >= SETTINGS_SAID:
         return settings_of(Solver(wavelet, **options))
     theirs = {key: said[key] for key in ("dt", "order", "absorb", "max_velocity")}
-    theirs |= {"free_surface": bool(said["free_surface"])}
+    theirs |= {key: bool(said.get(key)) for key in ("free_surface", "correct_dispersion")}
     settings = settings_of(Solver(wavelet, **theirs | options))
     if "max_velocity" not in options and medium.fastest > said["max_velocity"]:
         settings = dataclasses.replace(settings, max_velocity=medium.fastest)
@@ -129,9 +131,15 @@ def _smoothed(medium: Medium, metres: float) -> Medium:
     return parse_medium(vp.copy(data=values.astype(np.result_type(vp.dtype, np.float32))))
 
 
-def _sharpened(image: Any, spacing: tuple[float, ...]) -> Any:
-    """Minus the Laplacian, which keeps a reflector's sign."""
-    return sum(
-        ndimage.correlate1d(image, [-1, 2, -1], axis, mode="nearest") / h**2
-        for axis, h in enumerate(spacing)
-    )
+def _sharpened(image: Reals, spacing: tuple[float, ...]) -> Reals:
+    """Minus the Laplacian, which keeps a reflector's sign.
+
+    A node at a side has its neighbour's curvature across that side. Any rule for the nodes beyond
+    would let the slope of the smooth background through.
+    """
+    sharp = np.zeros_like(image)
+    for axis, h in enumerate(spacing):
+        if image.shape[axis] > 2:
+            sides = [(int(each == axis),) * 2 for each in range(image.ndim)]
+            sharp -= np.pad(np.diff(image, 2, axis), sides, "edge") / h**2
+    return sharp

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -12,6 +12,7 @@ from hpcarrays.errors import BadValueError
 
 from .gathers import in_layout, open_gathers
 from .medium import Medium, on_host
+from .positions import on_model_axes, require_depths
 from .quantities import even_step
 from .shots import Shot, locate, parse_shots
 
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
     import xarray as xr
 
 Data: TypeAlias = "xr.Dataset | xr.DataArray | str | os.PathLike[str]"
+
+SETTINGS_SAID = frozenset({"dt", "order", "absorb", "free_surface", "max_velocity"})
+"""Attributes that all gathers from this solver have."""
 
 _SAME_PLACE = 1e-2  # cells
 
@@ -32,10 +36,17 @@ class Observed:
     live: Any
     times: Any
 
+    @property
+    def correct_dispersion(self) -> bool | None:
+        """What this solver made the gathers with, if they say so."""
+        said = self.gathers.attrs
+        return bool(said.get("correct_dispersion")) if said.keys() >= SETTINGS_SAID else None
+
     def shots(self, given: Any, medium: Medium) -> list[Shot]:
         """Those that are `given`, if the data are theirs; or else the data's own."""
+        placed = replace(self, gathers=on_model_axes(self.gathers, medium.vp))
         if given is None:
-            return [self._own_shot(number, medium) for number in range(len(self.live))]
+            return [placed._own_shot(number, medium) for number in range(len(self.live))]
         shots = parse_shots(given)
         if len(shots) != len(self.live):
             raise BadValueError(
@@ -43,7 +54,7 @@ class Observed:
                 "the same ones, as with data.isel(shot=...), or give None for the data's own."
             )
         for number, shot in enumerate(shots):
-            self._compare(number, shot, medium)
+            placed._compare(number, shot, medium)
         return shots
 
     def check_values(self) -> None:
@@ -61,6 +72,7 @@ class Observed:
         source, receivers, live = {}, {}, self.live[number]
         for dim in medium.dims:
             if f"source_{dim}" not in self.gathers.coords:
+                require_depths(self.gathers)
                 raise BadValueError(
                     f"The data have no source_{dim} and receiver_{dim}. Give the shots, or read "
                     "the file with open_gathers and dims=."

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,52 +19,88 @@ from hpcarrays.graph.workers import Workers
 from hpcarrays.layout.partition import Partition
 from hpcarrays.resident.blocks import parse_blocks
 
+from .dispersion import FILTER_REACH
 from .medium import Medium
-from .scheme import Grid, longest_step
-from .settings import Settings
+from .quantities import Reals
+from .recorder import Recorder
+from .scheme import USUAL_LAYER, Grid, default_layer, longest_step
+from .settings import THICKEST_LAYER, Settings
 from .shots import Shot, locate, parse_shots
-from .sinc import RESAMPLING_REACH
-from .wavelets import BANDWIDTH, Wavelet, loud_times, parse_wavelet
+from .wavelets import (
+    BANDWIDTH,
+    Wavelet,
+    jumps,
+    loud_times,
+    main_frequency,
+    parse_wavelet,
+    whole_times,
+)
 
 MOST_STEPS = 10_000_000
 
 _OF_THE_LIMIT = 0.9
 _FEWEST_CELLS = 4  # in the shortest wavelength
 _SLIGHT = 1e-9
+_LONGEST_LEAD = 10  # records; a wavelet that starts earlier still is likely in milliseconds
 # For a receiver's coordinate: as given, in cells and as a label; and its weights in the making.
 _PLACE_BYTES, _TAP_BYTES = 24, 384
-_USER = 4  # the depth in the stack of the call to `forward`, from a check
+_USER = 3  # the depth in the stack of the call to `forward`, from `make_plan`
 
 
 class Firing(NamedTuple):
-    """A shot, with its places in cells from the model's first node, by point and axis."""
+    """A shot, with its places in cells from the model's first node, by point and axis.
+
+    `frequency` is the one that its layers are made for. Its `recorder` owes nothing to the other
+    shots, so neither do its traces, nor its checkpoint.
+    """
 
     sources: Any
     receivers: Any
     wavelet: Wavelet
+    frequency: float
+    recorder: Recorder
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
-    """A trace is recorded at each of `steps` steps, and then brought to `times`.
-
-    `blocks` are those of the model that the user asked for.
-    """
+    """`blocks` are those of the model that the user asked for."""
 
     medium: Medium
     grid: Grid
     shots: list[Shot]
     firings: list[Firing]
-    sample: float
-    samples: int
-    steps: int
     blocks: Partition | None
-    backend: str
-    times: Any
+    settings: Settings
+
+    @functools.cached_property
+    def recorder(self) -> Recorder:
+        """That of the shot with the most steps. All have the same times."""
+        return max((firing.recorder for firing in self.firings), key=lambda each: each.steps)
+
+    @property
+    def times(self) -> Reals:
+        return self.recorder.times
+
+    @property
+    def sample(self) -> float:
+        return self.recorder.sample
+
+    @property
+    def samples(self) -> int:
+        return len(self.times)
+
+    @property
+    def steps(self) -> int:
+        return self.recorder.steps
+
+    @functools.cached_property
+    def main_frequency(self) -> float:
+        """The highest of the wavelets' main frequencies."""
+        return max(map(main_frequency, {firing.wavelet for firing in self.firings}))
 
     @property
     def highest_frequency(self) -> float:
-        return BANDWIDTH * max(firing.wavelet.f for firing in self.firings)
+        return BANDWIDTH * self.main_frequency
 
     @property
     def cells_per_wavelength(self) -> float:
@@ -75,7 +112,12 @@ class Plan:
 
     def backend_on(self, workers: Workers) -> str:
         vp = self.medium.vp.data
-        return check_backend(self.backend, [getattr(vp, "_meta", vp)], workers.have_gpus)
+        return check_backend(self.settings.backend, [getattr(vp, "_meta", vp)], workers.have_gpus)
+
+    def with_correction(self, corrects: bool) -> Plan:
+        """The plan that the same call has with that `correct_dispersion`."""
+        settings = dataclasses.replace(self.settings, correct_dispersion=corrects)
+        return _plan(settings, self.medium, self.shots, self.blocks, self.times)
 
     def title(self, work: str, shots: Sequence[int]) -> str:
         """For the dashboard and traces, which count from 1."""
@@ -90,25 +132,48 @@ def make_plan(
     if times is not None:
         interval = float(times[-1] - times[0]) / (len(times) - 1)
         settings = dataclasses.replace(settings, duration=float(times[-1]), sample=interval)
-    shots, grid = parse_shots(shots), _choose_grid(settings, medium)
+    shots = parse_shots(shots)
     receivers = max(len(places) for shot in shots for places in shot.receivers.values())
     check_size(settings, medium, len(shots) if times is None else 1, receivers)
-    firings = [_firing(shot, number, medium, settings) for number, shot in enumerate(shots)]
-    blocks = _parse_blocks(chunks, medium)
-    sample, samples, _ = _time_axis(settings, grid)
-    times = np.arange(samples) * sample if times is None else times
-    axis = sample, len(times), _steps_for(times / grid.dt)
-    plan = Plan(medium, grid, shots, firings, *axis, blocks, settings.backend, times)
-    _warn(plan)
+    plan = _plan(settings, medium, shots, _parse_blocks(chunks, medium), times)
+    for message in (*_grid_warnings(plan), *_wavelet_warnings(plan)):
+        warnings.warn(message, stacklevel=_USER)
     return plan
+
+
+def _plan(
+    settings: Settings,
+    medium: Medium,
+    shots: list[Shot],
+    blocks: Partition | None,
+    times: Reals | None,
+) -> Plan:
+    grid = _choose_grid(settings, medium)
+    times = _sample_times(settings, grid.dt) if times is None else times
+
+    @functools.cache
+    def timing(wavelet: Wavelet) -> tuple[float, Recorder]:
+        frequency = main_frequency(wavelet) if settings.correct_dispersion else wavelet.f
+        return frequency, _choose_recorder(settings, grid.dt, times, wavelet)
+
+    firings = []
+    for number, shot in enumerate(shots):
+        wavelet = settings.wavelet if shot.wavelet is None else parse_wavelet(shot.wavelet)
+        if wavelet is None:
+            raise BadValueError(f"Shot {number} has no wavelet, and nor has the solver. Give one.")
+        sources = locate(shot.source, medium, "source", number)
+        receivers = locate(shot.receivers, medium, "receiver", number)
+        firings.append(Firing(sources, receivers, wavelet, *timing(wavelet)))
+    return Plan(medium, grid, shots, firings, blocks, settings)
 
 
 def check_size(settings: Settings, medium: Medium, shots: int, receivers: int) -> None:
     """It takes only counts, so that it can come before the places fill the memory."""
     from distributed.system import MEMORY_LIMIT
 
-    _, samples, steps = _time_axis(settings, _choose_grid(settings, medium))
-    traces = (shots * samples + steps) * np.dtype(settings.dtype).itemsize
+    dt = _choose_grid(settings, medium).dt
+    samples = len(_sample_times(settings, dt))
+    traces = (shots * samples + round(settings.duration / dt)) * np.dtype(settings.dtype).itemsize
     needed = receivers * (traces + (shots * _PLACE_BYTES + _TAP_BYTES) * len(medium.dims))
     if needed > MEMORY_LIMIT / 2:
         raise TooLargeError(
@@ -118,24 +183,33 @@ def check_size(settings: Settings, medium: Medium, shots: int, receivers: int) -
         )
 
 
-def _time_axis(settings: Settings, grid: Grid) -> tuple[float, int, int]:
-    """The interval, the samples, and the steps that those need."""
-    sample = settings.sample or grid.dt
-    if (count := settings.duration / min(sample, grid.dt)) > MOST_STEPS:
+def _sample_times(settings: Settings, dt: float) -> Reals:
+    sample = settings.sample or dt
+    _check_steps(settings.duration, min(sample, dt))
+    return np.arange(math.floor(settings.duration / sample + _SLIGHT) + 1) * sample
+
+
+def _choose_recorder(settings: Settings, dt: float, times: Reals, wavelet: Wavelet) -> Recorder:
+    sample = settings.sample or dt
+    if not settings.correct_dispersion:
+        return Recorder(dt, times, sample, corrects=False)
+    early, filters = max(-whole_times(wavelet, dt)[0], 0), _aliases(wavelet, sample, dt)
+    first = min(-early, float(times[0]))
+    _check_steps(settings.duration - first + FILTER_REACH * sample * filters, min(sample, dt))
+    return Recorder(dt, times, sample, True, filters, math.ceil(early / dt))
+
+
+def _check_steps(seconds: float, interval: float) -> None:
+    if (count := seconds / interval) > MOST_STEPS:
         raise BadValueError(
-            f"{settings.duration:g} s at intervals of {min(sample, grid.dt):g} s are {count:.3g} "
-            f"steps, past the limit of {MOST_STEPS:,}. Check that times are in seconds, and the "
-            "model's spacing in metres."
+            f"{seconds:g} s at intervals of {interval:g} s are {count:.3g} steps, past the limit "
+            f"of {MOST_STEPS:,}. Check that times are in seconds, and the model's spacing in "
+            "metres."
         )
-    samples = math.floor(settings.duration / sample + _SLIGHT) + 1
-    return sample, samples, _steps_for(np.arange(samples) * sample / grid.dt)
 
 
-def _steps_for(places: Any) -> int:
-    """Samples between steps need some more to be interpolated from."""
-    if np.abs(places - np.rint(places)).max() < _SLIGHT:
-        return round(float(places[-1])) + 1
-    return int(math.floor(places[-1] + _SLIGHT) + 1 + RESAMPLING_REACH)
+def _aliases(wavelet: Wavelet, sample: float, dt: float) -> bool:
+    return sample > dt and 2 * BANDWIDTH * wavelet.f * sample > 1
 
 
 def _choose_grid(settings: Settings, medium: Medium) -> Grid:
@@ -160,18 +234,12 @@ def _choose_grid(settings: Settings, medium: Medium) -> Grid:
     # Three digits make a readable time axis, in the whole microseconds that SEG-Y needs.
     digits = 2 - math.floor(math.log10(_OF_THE_LIMIT * limit))
     dt = settings.dt or float(f"{math.floor(_OF_THE_LIMIT * limit * 10**digits + 1e-3)}e{-digits}")
-    layers = settings.absorb, settings.free_surface
-    return Grid(medium.vp.shape, medium.spacing, order, *layers, dt, velocity, settings.dtype)
-
-
-def _firing(shot: Shot, number: int, medium: Medium, settings: Settings) -> Firing:
-    wavelet = settings.wavelet if shot.wavelet is None else shot.wavelet
-    if wavelet is None:
-        raise BadValueError(f"Shot {number} has no wavelet, and nor has the solver. Give one.")
-    sources = locate(shot.source, medium, "source", number)
-    with warnings.catch_warnings(action="ignore"):  # The shot has given them.
-        wavelet = parse_wavelet(wavelet)
-    return Firing(sources, locate(shot.receivers, medium, "receiver", number), wavelet)
+    absorb, corrects = settings.absorb, settings.correct_dispersion
+    if absorb is None:
+        enough = min(default_layer(medium.vp.shape, medium.spacing), THICKEST_LAYER)
+        absorb = enough if corrects else USUAL_LAYER
+    space = medium.vp.shape, medium.spacing, order, absorb, settings.free_surface
+    return Grid(*space, dt, velocity, settings.dtype, damps_grazing=corrects)
 
 
 def _parse_blocks(chunks: Any, medium: Medium) -> Partition | None:
@@ -182,34 +250,66 @@ def _parse_blocks(chunks: Any, medium: Medium) -> Partition | None:
     return parse_blocks(chunks, whole, medium.dims)
 
 
-def _warn(plan: Plan) -> None:
-    highest, found = plan.highest_frequency, []
+def _grid_warnings(plan: Plan) -> Iterator[str]:
     if plan.cells_per_wavelength < _FEWEST_CELLS * (1 - 0.01):
-        found.append(
+        yield (
             f"There are {plan.cells_per_wavelength:.2g} cells per shortest wavelength "
-            f"({plan.medium.slowest:g} m/s at {highest:.3g} Hz), and under {_FEWEST_CELLS} the "
-            "waves disperse. Lower the frequency, or refine the model."
+            f"({plan.medium.slowest:g} m/s at {plan.highest_frequency:.3g} Hz), and under "
+            f"{_FEWEST_CELLS} the waves disperse. Lower the frequency, or refine the model."
         )
-    if plan.sample > plan.grid.dt and 2 * highest * plan.sample > 1:
-        found.append(
-            f"sample={plan.sample:g} s aliases a wavelet that reaches {highest:.3g} Hz. Use "
-            f"{0.5 / highest:.3g} s or less."
-        )
-    end = plan.times[-1]
-    for shot, (_, _, wavelet) in enumerate(plan.firings):
-        if (first := loud_times(wavelet)[0]) > end + 1 / wavelet.f:
-            found.append(
-                f"The wavelet of shot {shot} starts at {first:.3g} s, after the traces end at "
-                f"{end:.3g} s. Check that its times are in seconds, or give a longer duration."
-            )
-            break
     for what in ("source", "receiver") if plan.grid.free_surface else ():
         depths = (getattr(firing, f"{what}s")[:, 0] for firing in plan.firings)
         on_it = (shot for shot, cells in enumerate(depths) if cells.min() < 1e-6)
         if (number := next(on_it, None)) is not None:
-            found.append(
+            yield (
                 f"A {what} of shot {number} is on the free surface, where the pressure is zero, "
                 "so it gives nothing. Put it below."
             )
-    for message in found:
-        warnings.warn(message, stacklevel=_USER)
+
+
+def _wavelet_warnings(plan: Plan) -> Iterator[str]:
+    """Those of the first wavelet that has any."""
+    first_shots: dict[Wavelet, int] = {}
+    for shot, firing in enumerate(plan.firings):
+        first_shots.setdefault(firing.wavelet, shot)
+    for wavelet, shot in first_shots.items():
+        if flaws := list(_flaws(wavelet, plan.firings[shot].recorder)):
+            yield from (f"The wavelet of shot {shot} {flaw}" for flaw in flaws)
+            return
+
+
+def _flaws(wavelet: Wavelet, recorder: Recorder) -> Iterator[str]:
+    first, end, period = loud_times(wavelet)[0], recorder.times[-1], 1 / wavelet.f
+    if cuts := jumps(wavelet):
+        where = (
+            f"{verb} abruptly at {at:.3g} s, with {share:.0%} of its peak"
+            for verb, at, share in cuts
+        )
+        yield (
+            f"{', and '.join(where)}. No grid can carry a jump, so the traces will ring. Taper "
+            "the wavelet, or give more of it."
+        )
+    if first > end + period:
+        yield (
+            f"starts at {first:.3g} s, after the traces end at {end:.3g} s. Check that its times "
+            "are in seconds, or give a longer duration."
+        )
+    if recorder.corrects:
+        if -first > _LONGEST_LEAD * end > 0:
+            yield f"starts at {first:.3g} s, and so will the run. Check that it is in seconds."
+        if recorder.filters and 2 * (strongest := main_frequency(wavelet)) * recorder.sample > 1:
+            yield (
+                f"is strongest at {strongest:.3g} Hz, so most of it is filtered out of traces with "
+                f"sample={recorder.sample:g} s. Check that sample is in seconds."
+            )
+        return
+    if first < -1e-6 * period:
+        yield (
+            f"starts at {first:.3g} s, and with correct_dispersion=False its part before 0 is "
+            "left out. Make it later to keep that."
+        )
+    if _aliases(wavelet, recorder.sample, recorder.dt):
+        yield (
+            f"reaches {BANDWIDTH * wavelet.f:.3g} Hz, which sample={recorder.sample:g} s aliases "
+            f"with correct_dispersion=False. Use {0.5 * period / BANDWIDTH:.3g} s or less."
+        )

@@ -7,8 +7,11 @@ from typing import Any
 
 import numpy as np
 from dask.utils import parse_bytes
+from numpy.typing import NDArray
 
 from hpcarrays.errors import BadTypeError, BadValueError
+
+Reals = NDArray[np.floating]
 
 
 def real_number(value: Any, what: str, unit: str) -> float:

@@ -26,8 +26,7 @@ from . import recomputing
 from .linearised import ADJOINT, CHANGE, IMAGE, PLAIN, RECORDING, RESIDUAL, adjoint_scheme
 from .plan import Firing
 from .scheme import COURANT, SOURCE, TRACES, Grid
-from .shooting import check_finite, emitted_by, fill, listeners_of
-from .sinc import resample, spread
+from .shooting import check_finite, emitted_by, fill, listeners_of, traces_of
 
 _AT_ONCE = 2**18  # cells of the image that are converted
 
@@ -49,22 +48,21 @@ class Reversing:
 
     Attributes
     ----------
-    places
-        Of the data's samples, in steps.
     subtracts
         Whether the adjoint is of the modelled traces less the data, or of the data.
+    folds
+        Whether the nodes at the model's sides get the share of the layers that repeat them.
     memory, sharing
         A worker's bytes for the forward field, and how many blocks share them.
     """
 
     grid: Grid
-    steps: int
     backend: str
     partition: Partition
     depth: int | None
     gathers: Sequence[Gather]
-    places: Any
     subtracts: bool
+    folds: bool
     memory: float
     sharing: int
 
@@ -72,19 +70,19 @@ class Reversing:
         gather = self.gathers[seat.link.rank % len(self.gathers)]
         seat = alone(seat) if len(self.gathers) > 1 else seat
         grid, firing, vp = self.grid, gather.firing, chunks[0][0]
-        data = chunks[1].reshape(-1, len(self.places))[: len(firing.receivers)]
+        data = chunks[1].reshape(-1, len(firing.recorder.times))[: len(firing.receivers)]
         listeners = listeners_of(grid, firing)
-        scheme = adjoint_scheme(grid, grid.points(firing.sources), listeners, firing.wavelet.f)
+        scheme = adjoint_scheme(grid, grid.points(firing.sources), listeners, firing.frequency)
         block = StagedBlock(seat, scheme, self.backend, self.partition, self.depth)
         with contextlib.closing(block):
             fill(block, grid, COURANT, vp, grid.courant)
-            record = Record(seat, self.partition, listeners, self.steps + 1, grid.dtype)
+            record = Record(seat, self.partition, listeners, firing.recorder.steps + 1, grid.dtype)
             shot = _Reversal(self, gather, block, record, data)
             ending = shot.run()
         image, scale = block.own(IMAGE), shot.scale
         del shot, block.fields[CHANGE]
         with block.space.lane(True):
-            folded = _folded(Piece(image.box, block.space.to_host(image.data)), grid)
+            folded = _on_model(Piece(image.box, block.space.to_host(image.data)), grid, self.folds)
         for tile in Box.of_shape(vp.shape).tiles(tile_shape(vp.shape, _AT_ONCE)):
             part = vp[index := tile.within(Box.of_shape(vp.shape))]
             folded[index] *= 2 * scale / grid.courant(host_chunk(part))
@@ -106,7 +104,8 @@ class _Reversal:
         self, program: Reversing, gather: Gather, block: StagedBlock, record: Record, data: Any
     ) -> None:
         self._program, self._gather, self._block = program, gather, block
-        self._record, self._data, self._steps = record, data, program.steps + 1
+        self._recorder = gather.firing.recorder
+        self._record, self._data, self._steps = record, data, self._recorder.steps + 1
         self._emitted = emitted_by(program.grid, gather.firing, self._steps)
         self._poll, self._signal, self._done = Poll(block.seat), 0, 0
         self._residual: Any = None
@@ -144,11 +143,11 @@ class _Reversal:
         if program.memory < least:
             unit = 1000 if least < 10**7 else 10**6
             wanted = f"{-(-least // unit)}{'kB' if unit == 1000 else 'MB'}"
+            ample = program.sharing * self._steps * sizes.change
             raise TooLargeError(
                 f"{format_bytes(int(program.memory))} on a worker are too little for the forward "
-                f"field of {program.steps:,} steps. The least that would do is memory='{wanted}'. "
-                f"With {format_bytes(program.sharing * self._steps * sizes.change)}, nothing is "
-                "computed twice."
+                f"field of {self._recorder.steps:,} steps. The least that would do is "
+                f"memory='{wanted}'. With {format_bytes(ample)}, nothing is computed twice."
             )
         largest = block.seat.collectives.all_reduce(block.space.largest_array, np.minimum)
         most = max(largest / sizes.change, 1)
@@ -173,7 +172,7 @@ class _Reversal:
             sampled = self._block.advance(step, count, given, RECORDING if keeps else PLAIN, slots)
             if TRACES in sampled and self._residual is None:
                 self._record.own[step : step + count] = sampled[TRACES]
-                check_finite(sampled[TRACES], self._gather.number, step, self._program.grid.dt)
+                check_finite(sampled[TRACES], self._gather.number, step, self._recorder)
 
     def _come_back(self, first: int, last: int) -> None:
         """The adjoint counts its steps from the end."""
@@ -190,30 +189,33 @@ class _Reversal:
             yield step, end - step
             self._done += end - step
             share = self._done / (self._forward_steps + self._steps)
-            if signal := self._poll.finish(int(share * self._program.steps)):
+            if signal := self._poll.finish(int(share * self._recorder.steps)):
                 self._signal = signal
                 return
 
     def _adjoint_sources(self) -> Any:
         """By the adjoint's step and the listener."""
         program, seat, live = self._program, self._block.seat, self._gather.live
-        traces = self._record.gather()[: program.steps, :-1]
+        recorder, records = self._recorder, self._record.gather()[:-1, :-1]
         sources = np.zeros((self._steps, len(live) + 1), program.grid.dtype)
         if not seat.link.rank:
             residual = np.where(live, self._data.T, np.float64(0))
             if program.subtracts:
-                residual = resample(traces, program.places) * live - residual
+                traces = traces_of(records, recorder, self._gather.number, seat.threads)
+                residual = traces * live - residual
             self._misfit = 0.5 * float(np.square(residual).sum())
             self.scale = 2.0 ** math.frexp(np.abs(residual).max())[1]
-            by_step = spread(residual / self.scale, program.places, program.steps)
-            sources[:-1, :-1] = by_step[::-1]
+            residual /= self.scale
+            sources[:-1, :-1] = recorder.transposed(residual, seat.threads)[::-1]
         self.scale = float(broadcast(seat, np.array([self.scale]))[0])
         return broadcast(seat, sources)
 
 
-def _folded(image: Piece, grid: Grid) -> Any:
-    """The transpose of extending the model into the layers, in a fixed order, as float64."""
+def _on_model(image: Piece, grid: Grid, folds: bool) -> Any:
+    """As float64. Folding is the transpose of extending the model into the layers."""
     inside, values = image.box & grid.model, image.data
+    if not folds:
+        return image.view(inside).data.astype(np.float64)
     for axis, (start, stop) in enumerate(inside.shift([-i for i in image.box.start]).spans):
         along = np.moveaxis(values, axis, 0)
         # The first axis makes the copy that the others work in.

@@ -40,9 +40,11 @@ def run_job(values: Mapping[str, Any]) -> None:
     chunks = per_axis(get("chunks"), "--chunks")
     plan = make_plan(settings, medium, make_shots(values, medium, settings), chunks)
     if output:
-        check_writable(output, plan.sample, plan.samples)
+        check_writable(output, plan.sample, plan.samples, plan.shots)
     kept = (get("checkpoint"), get("checkpoint_every")), (get("snapshots"), get("snapshot_every"))
-    stores = parse_stores(*kept, plan.steps, [*inputs, output, plot])
+    # The correction's own steps lie outside the record, and have no snapshots.
+    steps = round(plan.times[-1] / plan.grid.dt) if settings.correct_dispersion else plan.steps
+    stores = parse_stores(*kept, steps, [*inputs, output, plot])
     print(*described(plan, str(get("model", "layered"))), sep="\n", flush=True)
     if get("dry_run"):
         return

@@ -31,6 +31,12 @@ PRESSURE = ("even", "odd")
 
 COURANT, SOURCE, TRACES = "courant", "source", "traces"
 
+USUAL_LAYER = 12  # cells
+
+# A layer of L cells that damps a head-on wave by D decades damps one that grazes it for n cells by
+# about 2 D L / n. But its own cells reflect, the more so the more decades each of them takes.
+_GRAZING_DECADES, _MOST_DECADES_A_CELL = 0.8, 1.5
+
 
 def longest_step(order: int, spacing: tuple[float, ...], velocity: float) -> float:
     """The limit of stability."""
@@ -39,9 +45,26 @@ def longest_step(order: int, spacing: tuple[float, ...], velocity: float) -> flo
     return 2 / (velocity * math.sqrt(sum(largest / h**2 for h in spacing)))
 
 
+def default_layer(nodes: tuple[int, ...], spacing: tuple[float, ...]) -> int:
+    """The cells of layer that absorb a wave which grazes them for the whole length of the model."""
+    longest = max(_layer_length(nodes, spacing, axis) for axis in range(len(nodes)))
+    needed = math.sqrt(_GRAZING_DECADES * longest / (2 * _MOST_DECADES_A_CELL))
+    return max(USUAL_LAYER, math.ceil(needed - 1e-9))
+
+
+def _layer_length(nodes: tuple[int, ...], spacing: tuple[float, ...], axis: int) -> float:
+    """The longest side of an axis's layers, in that axis's cells."""
+    sides = [(n - 1) * h for n, h in zip(nodes, spacing, strict=True)]
+    return max(sides[:axis] + sides[axis + 1 :]) / spacing[axis]
+
+
 @dataclass(frozen=True)
 class Grid:
-    """Axes are in the order z, y, x. `velocity` is the highest that the layers are made for."""
+    """Axes are in the order z, y, x.
+
+    `velocity` is the highest that the layers are made for. With `damps_grazing`, long ones are
+    stronger.
+    """
 
     nodes: tuple[int, ...]
     spacing: tuple[float, ...]
@@ -51,6 +74,7 @@ class Grid:
     dt: float
     velocity: float
     dtype: str
+    damps_grazing: bool = True
 
     @property
     def model(self) -> Box:
@@ -166,8 +190,10 @@ class Grid:
         (start, stop), cells = self.model.spans[axis], np.arange(self.shape[axis])
         thick = max(self.absorb, 1)
         depth = np.maximum(np.maximum(start - cells, cells - stop + 1), 0) / thick
-        # Waves that graze a layer need far more damping than those that meet it head-on.
         decades = min(0.75 * thick, 12)
+        if self.damps_grazing:
+            needed = _GRAZING_DECADES * _layer_length(self.nodes, self.spacing, axis) / (2 * thick)
+            decades = max(decades, min(needed, _MOST_DECADES_A_CELL * thick))
         most = 3 * self.velocity * decades * math.log(10) / (2 * thick * self.spacing[axis])
         sigma, alpha = most * depth**2, math.pi * frequency * (1 - depth)
         decay = np.exp(-(sigma + alpha) * self.dt)

@@ -25,11 +25,12 @@ class Settings:
     sample: float | None
     dt: float | None
     order: int
-    absorb: int
+    absorb: int | None
     free_surface: bool
     max_velocity: float | None
     dtype: str
     backend: str
+    correct_dispersion: bool
 
 
 def parse_settings(
@@ -43,13 +44,18 @@ def parse_settings(
     max_velocity: Any,
     dtype: Any,
     backend: Any,
+    correct_dispersion: bool,
 ) -> Settings:
     if whole_number(order, "order") not in ORDERS:
         raise BadValueError(f"order is {order}. Use an even number from 2 to 16.")
-    if whole_number(absorb, "absorb") > THICKEST_LAYER:
+    if absorb is not None and whole_number(absorb, "absorb") > THICKEST_LAYER:
         raise BadValueError(f"absorb is {absorb}. It counts cells, up to {THICKEST_LAYER:,}.")
-    if not isinstance(free_surface, bool | np.bool_):
-        raise BadTypeError(f"free_surface must be True or False, not {free_surface!r}.")
+    for name, switch in {
+        "free_surface": free_surface,
+        "correct_dispersion": correct_dispersion,
+    }.items():
+        if not isinstance(switch, bool | np.bool_):
+            raise BadTypeError(f"{name} must be True or False, not {switch!r}.")
     check_backend(backend, [], lambda: False)
     return Settings(
         None if wavelet is None else parse_wavelet(wavelet),
@@ -57,11 +63,12 @@ def parse_settings(
         None if sample is None else positive_number(sample, "sample", "seconds"),
         None if dt is None else positive_number(dt, "dt", "seconds"),
         int(order),
-        int(absorb),
+        None if absorb is None else int(absorb),
         bool(free_surface),
         None if max_velocity is None else positive_number(max_velocity, "max_velocity", "m/s"),
         _parse_dtype(dtype),
         backend,
+        bool(correct_dispersion),
     )
 
 

@@ -25,9 +25,10 @@ from hpcarrays.stencils.schemes import Points
 
 from .linearised import CONTRAST, born_scheme
 from .plan import Firing
+from .quantities import Reals
+from .recorder import Recorder
 from .scheme import COURANT, PRESSURE, SOURCE, TRACES, Grid
 from .wavefields import Film
-from .wavelets import at_steps
 
 _AT_ONCE = 2**18  # cells of the model that are converted
 
@@ -43,13 +44,12 @@ class Assignment(NamedTuple):
 class Shooting:
     """Each block has a shot of its own, or all have the one.
 
-    Block 0 of a shot returns its traces by step, and the step, the signal and the seconds at
-    which it ended. `partition` is of the grid with its layers. With a second input, δv / v,
-    the traces are those that it scatters.
+    Block 0 of a shot returns its traces by sample, or none if it was stopped, and the step, the
+    signal and the seconds at which it ended. `partition` is of the grid with its layers. With a
+    second input, δv / v, the traces are those that it scatters.
     """
 
     grid: Grid
-    steps: int
     backend: str
     partition: Partition
     depth: int | None
@@ -66,7 +66,10 @@ class Shooting:
             for contrast in chunks[1:]:
                 fill(shot.block, self.grid, CONTRAST, contrast[0], lambda part: 2 * part)
             ending = shot.run()
-        traces = shot.record.gather()[:, : len(assignment.firing.receivers)]
+        records = shot.record.gather()[:, : len(assignment.firing.receivers)]
+        traces, recorder = records[:0], assignment.firing.recorder
+        if records.size and ending[0] == recorder.steps:
+            traces = traces_of(records, recorder, assignment.number, seat.threads)
         return Result([traces, np.array(ending)], shot.block.engine.name)
 
 
@@ -94,29 +97,41 @@ def listeners_of(grid: Grid, firing: Firing) -> Points:
     return grid.points(np.concatenate([firing.receivers, firing.sources[:1]]))
 
 
-def emitted_by(grid: Grid, firing: Firing, steps: int) -> Any:
+def emitted_by(grid: Grid, firing: Firing, steps: int) -> Reals:
     with np.errstate(over="ignore"):
-        emitted = at_steps(firing.wavelet, grid.dt, steps) * grid.source_scale
+        emitted = firing.recorder.emitted(firing.wavelet, steps) * grid.source_scale
         return emitted.astype(grid.dtype)[:, None]
 
 
-def check_finite(rows: Any, shot: int, first: int, dt: float) -> None:
+def traces_of(records: Reals, recorder: Recorder, shot: int, threads: int) -> Reals:
+    """A shot's traces by sample. Their sums can overflow where its records did not."""
+    traces = recorder.traces(records, threads)
+    if not np.isfinite([traces.min(), traces.max()]).all():
+        raise NonFiniteError(
+            f"The traces of shot {shot} overflowed. Scale the wavelet down, or use float64."
+        )
+    return traces
+
+
+def check_finite(rows: Any, shot: int, first: int, recorder: Recorder) -> None:
     if not np.isfinite(rows).all():
         step = first + int(np.isfinite(rows).all(1).argmin())
+        seconds = (step - recorder.lead) * recorder.dt
         raise NonFiniteError(
-            f"Shot {shot} turned non-finite at step {step:,} ({step * dt:.6g} s). Scale the "
+            f"Shot {shot} turned non-finite at step {step:,} ({seconds:.6g} s). Scale the "
             "wavelet down, use float64, or give a smaller dt."
         )
 
 
 class _Shot:
     def __init__(self, shooting: Shooting, assignment: Assignment, seat: Seat, born: bool) -> None:
-        self._steps, self._seat = shooting.steps, seat
         self._number, firing, self._saving, self._films = assignment
+        self._recorder, self._seat = firing.recorder, seat
+        self._steps, self._lead = firing.recorder.steps, firing.recorder.lead
         self._grid = grid = shooting.grid
         listeners = listeners_of(grid, firing)
         scheme = born_scheme if born else Grid.scheme
-        self._scheme = scheme(grid, grid.points(firing.sources), listeners, firing.wavelet.f)
+        self._scheme = scheme(grid, grid.points(firing.sources), listeners, firing.frequency)
         partition = shooting.partition
         self.block = StagedBlock(seat, self._scheme, shooting.backend, partition, shooting.depth)
         self.record = Record(seat, partition, listeners, self._steps, grid.dtype)
@@ -126,12 +141,15 @@ class _Shot:
     def run(self) -> tuple[int, int, float]:
         first = step = self._restore()
         saving, films, poll = self._saving, self._films, Poll(self._seat)
-        periods = [store.every for store in (saving, *films) if store and store.every]
+        # Snapshots count their steps from time 0, and checkpoints from the run's start.
+        periods = [(film.every, self._lead) for film in films]
+        periods += [(saving.every, 0)] if saving and saving.every else []
         signal, seconds = 0, 0.0
         while True:
             # Snapshots go first: a run that resumes from this step may not take it again.
-            for film in films:
-                film.write(self._writer, self.block.own(PRESSURE[step % 2]), self._number, step)
+            for film in films if step >= self._lead else ():
+                pressure = self.block.own(PRESSURE[step % 2])
+                film.write(self._writer, pressure, self._number, step - self._lead)
             over = step == self._steps or bool(signal)
             if saving and (over or (step > first and saving.is_due(step))):
                 saving = self._save(saving, step)
@@ -140,13 +158,14 @@ class _Shot:
                 heard = self._seat.collectives.all_reduce(self._seat.signal(), np.maximum)
                 return step, max(signal, int(heard)), seconds
 
-            steps = min(self.block.depth, self._steps - step, *[n - step % n for n in periods])
+            until_due = [every - (step - start) % every for every, start in periods]
+            steps = min(self.block.depth, self._steps - step, *until_due)
             began = time.perf_counter()
             poll.start()
             sampled = self.block.advance(step, steps, {SOURCE: self._emitted[step : step + steps]})
             if TRACES in sampled:
                 self.record.own[step : step + steps] = sampled[TRACES]
-                check_finite(sampled[TRACES], self._number, step, self._grid.dt)
+                check_finite(sampled[TRACES], self._number, step, self._recorder)
             step += steps
             signal = poll.finish(step)
             seconds += time.perf_counter() - began

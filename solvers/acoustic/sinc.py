@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from .quantities import Reals
+
 _KAISER = {4: 6.31, 8: 10.0}
 """By half-width. The first is from Hicks (2002), for four or more cells in a wavelength."""
 
@@ -30,14 +32,16 @@ def sinc_weights(places: Any, half: int) -> tuple[Any, Any]:
     return nodes.astype(np.int64), weights
 
 
-def resample(values: Any, places: Any) -> Any:
+def resample(values: Reals, places: Reals) -> Reals:
     """`values` at fractional places along their first axis. They are zero beyond their ends."""
-    return _interpolation(places, len(values), values.dtype) @ values
+    found: Reals = _interpolation(places, len(values), values.dtype) @ values
+    return found
 
 
-def spread(values: Any, places: Any, size: int) -> Any:
+def spread(values: Reals, places: Reals, size: int) -> Reals:
     """The transpose of `resample`: `values` at fractional places, shared among `size` nodes."""
-    return _interpolation(places, size, values.dtype).T @ values
+    shared: Reals = _interpolation(places, size, values.dtype).T @ values
+    return shared
 
 
 def _interpolation(places: Any, size: int, dtype: Any) -> Any:

@@ -37,13 +37,17 @@ class Solver:
     order
         Of the differences in space: 2, 4, ... or 16.
     absorb
-        The cells of absorbing layer that are added on each side of the model.
+        The cells of absorbing layer that are added on each side of the model. By default 12, and
+        more if the model is over 540 cells long.
     free_surface
         Whether the pressure is zero at the least z, in place of a layer there.
     max_velocity
         Makes `dt` and the layers the same for all models that are no faster.
     dtype, backend
         "float32" or "float64", and a back end as in `iterate`.
+    correct_dispersion
+        Whether to remove the error of the time step from the traces. False gives those of the bare
+        scheme, to compare with other codes, or to go on from a checkpoint that was made so.
 
     Examples
     --------
@@ -62,14 +66,25 @@ class Solver:
         sample: float | None = None,
         dt: float | None = None,
         order: int = 8,
-        absorb: int = 12,
+        absorb: int | None = None,
         free_surface: bool = False,
         max_velocity: float | None = None,
         dtype: Any = "float32",
         backend: str = "auto",
+        correct_dispersion: bool = True,
     ) -> None:
         self._settings = parse_settings(
-            wavelet, duration, sample, dt, order, absorb, free_surface, max_velocity, dtype, backend
+            wavelet,
+            duration,
+            sample,
+            dt,
+            order,
+            absorb,
+            free_surface,
+            max_velocity,
+            dtype,
+            backend,
+            correct_dispersion,
         )
 
     def forward(

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -27,18 +29,20 @@ from hpcarrays.resident.teams.team import Job, Outline, Team
 from hpcarrays.resident.teams.threads import lone_seat
 
 from . import recomputing
-from .ledger import Ledger
+from .ledger import Ledger, last_saved_of
 from .medium import on_host
 from .observed import Observed
 from .plan import Plan
-from .quantities import parse_memory
+from .quantities import Reals, parse_memory
 from .reversing import Gather, Reversing
+from .scheme import Grid
 from .sharing import extended, share_out, shot_bytes, side_by_side, spare_memory
 
 if TYPE_CHECKING:
     import xarray as xr
 
 _FAIR_SWEEPS = 3  # With memory for no fewer, a shot is better split, or run alone.
+_TABLES = {True: "image", False: "image_without_layers"}  # in a checkpoint, by whether it folds
 _CLIENT_BYTES = 32  # for each node: the sum, a shot's image, the model, and the result
 
 
@@ -58,16 +62,29 @@ def stack(
     memory: Any,
     checkpoint: Checkpoint | None,
     progress: bool | None,
+    folds: bool = True,
 ) -> tuple[float, xr.DataArray, Effort]:
-    """The misfit and its gradient if it `subtracts` the data; or else their image."""
+    """The misfit and its gradient if it `subtracts` the data; or else their image.
+
+    If it `folds`, the nodes at the model's sides get the layers' share, as an exact adjoint needs.
+    """
     check_stores(checkpoint, None)
     memory = parse_memory(memory)
     _check(plan, observed)
-    total = _Stack(plan, observed, subtracts, memory)
+    total = _Stack(plan, observed, subtracts, folds, memory)
     with contextlib.ExitStack() as exits:
         if checkpoint:
-            total.resume(exits.enter_context(open_checkpoint(checkpoint, *total.identity())))
+            identify = functools.cache(total.identity)
+            last_saved_of(Path(checkpoint.path), plan, identify)
+            total.resume(exits.enter_context(open_checkpoint(checkpoint, *identify(plan))))
             exits.enter_context(total.trap)
+        made_with = observed.correct_dispersion
+        if subtracts and made_with not in (None, plan.recorder.corrects):
+            warnings.warn(
+                f"The data were made with correct_dispersion={made_with}, so the true model will "
+                "not fit them. Give the solver the same, or make them again.",
+                stacklevel=3,
+            )
         steps = len(plan.shots) * plan.steps, total.done * plan.steps
         show = exits.enter_context(bar("imaging", *steps, progress))
         persevere(lambda team: total.attempt(team, show), lambda: total.done * plan.steps)
@@ -83,7 +100,7 @@ def stack(
 def _check(plan: Plan, observed: Observed) -> None:
     from distributed.system import MEMORY_LIMIT
 
-    if 2 * plan.sample * (strongest := max(f.wavelet.f for f in plan.firings)) > 1:
+    if 2 * plan.sample * (strongest := plan.main_frequency) > 1:
         raise BadValueError(
             f"The data have a sample every {plan.sample:g} s, which cannot hold a wavelet of "
             f"{strongest:g} Hz. Check that their times are in seconds, and the wavelet."
@@ -96,21 +113,31 @@ def _check(plan: Plan, observed: Observed) -> None:
     observed.check_values()
 
 
+def _drop_layers(image: Reals, grid: Grid) -> None:
+    """A sum can't be parted, so nodes with the layers' share take the next ones' values."""
+    for axis, (start, stop) in enumerate(grid.model.spans):
+        along = np.moveaxis(image, axis, 0)
+        if start:
+            along[0] = along[1]
+        if stop < grid.shape[axis]:
+            along[-1] = along[-2]
+
+
 class _Stack:
     """`image` is the derivative by ln v of the first `done` shots."""
 
     def __init__(
-        self, plan: Plan, observed: Observed, subtracts: bool, memory: float | None
+        self, plan: Plan, observed: Observed, subtracts: bool, folds: bool, memory: float | None
     ) -> None:
         self._plan, self._observed = plan, observed
-        self._subtracts, self._memory = subtracts, memory
+        self._subtracts, self._folds, self._memory = subtracts, folds, memory
         self._saving: Saving | None = None
         self.image, self.misfit, self.done = np.zeros(plan.grid.nodes), 0.0, 0
         self.trap, self.effort = Trap(), Effort()
 
-    def identity(self) -> tuple[Identity, tuple[str, ...]]:
+    def identity(self, plan: Plan) -> tuple[Identity, tuple[str, ...]]:
         """It is part of the stored format."""
-        plan, observed = self._plan, self._observed
+        observed = self._observed
         survey = np.frombuffer(bytes.fromhex(Ledger(plan, None).digest()), np.uint8)
         arguments = {
             "the result": "a gradient" if self._subtracts else "an image",
@@ -128,6 +155,13 @@ class _Stack:
         if last := saving.last:
             self.image, misfit = (read_table(saving.claim.path, last, n) for n in last.arrays)
             self.misfit, self.done = float(misfit[0]), last.step
+            if last.arrays[0] != _TABLES[self._folds]:
+                if self._folds:
+                    raise BadValueError(
+                        f"The checkpoint {saving.claim.path} was made by hpcarrays migrate, which "
+                        "leaves out the layers' share. Go on with that, or give another path."
+                    )
+                _drop_layers(self.image, self._plan.grid)
 
     def attempt(self, team: Team, show: Callable[[int], None]) -> None:
         plan, workers, grid = self._plan, team.workers, self._plan.grid
@@ -162,8 +196,8 @@ class _Stack:
             firing = plan.firings[shot]
             gathers.append(Gather(shot, firing, self._observed.live[shot, : len(firing.receivers)]))
         where = backend, extended(plan.grid, blocks), steps_setting(), gathers
-        how = plan.times / plan.grid.dt, self._subtracts, memory, sharing
-        return Reversing(plan.grid, plan.steps, *where, *how)
+        how = self._subtracts, self._folds, memory, sharing
+        return Reversing(plan.grid, *where, *how)
 
     def _run(
         self,
@@ -204,7 +238,7 @@ class _Stack:
     def _save(self) -> None:
         if self._saving and self.done:
             writer = Writer(lone_seat(), Partition.whole(self.image.shape), Space())
-            tables = {"image": self.image, "misfit": np.array([self.misfit])}
+            tables = {_TABLES[self._folds]: self.image, "misfit": np.array([self.misfit])}
             self._saving = self._saving.save(writer, {}, self.done, tables=tables)
 
     def _stop_if(self, number: int) -> None:

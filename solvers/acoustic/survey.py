@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from hpcarrays.errors import BadValueError
 from hpcarrays.graph.rounds import steps_setting
+from hpcarrays.graph.workers import thread_count
 from hpcarrays.layout.box import Box
 from hpcarrays.layout.partition import Partition
 from hpcarrays.progress import bar
@@ -24,9 +26,9 @@ from hpcarrays.resident.teams.team import Job, Outline, Placed, Team
 from .labelling import as_gathers
 from .ledger import Ledger
 from .plan import Plan
+from .quantities import Reals
 from .sharing import extended, share_out, shot_bytes, side_by_side
-from .shooting import Assignment, Shooting
-from .sinc import resample
+from .shooting import Assignment, Shooting, traces_of
 from .wavefields import Film, Filming, open_film
 
 if TYPE_CHECKING:
@@ -67,8 +69,16 @@ def run_survey(
         ]
     with contextlib.ExitStack() as stack:
         digest = survey.ledger.digest() if filmings else ""
-        films = [stack.enter_context(open_film(filming, plan, digest)) for filming in filmings]
-        show = stack.enter_context(bar("waves", len(plan.shots) * plan.steps, done, progress))
+        try:
+            films = [stack.enter_context(open_film(filming, plan, digest)) for filming in filmings]
+        except BadValueError as error:
+            if plan.recorder.corrects:
+                error.args = (
+                    f"{error} If they were made without the correction of time dispersion, give "
+                    "correct_dispersion=False, or --no-correct-dispersion to a command.",
+                )
+            raise
+        show = stack.enter_context(bar("waves", sum(survey.steps), done, progress))
         if survey.trap:
             stack.enter_context(survey.trap)
         persevere(lambda team: survey.attempt(team, films, show), survey.steps_done)
@@ -82,15 +92,16 @@ class _Survey:
         self.ledger, self.trap = Ledger(plan, checkpoint), Trap() if checkpoint else None
         self.pressure, self.effort = np.zeros(plan.gather_shape, plan.grid.dtype), Effort()
         self._left = list(range(len(plan.shots)))
+        self.steps = [firing.recorder.steps for firing in plan.firings]
+        self._finished_steps = 0
 
     def steps_done(self) -> int:
-        finished = len(self._plan.shots) - len(self._left)
-        return finished * self._plan.steps + sum(map(self.ledger.step, self._left))
+        return self._finished_steps + sum(map(self.ledger.step, self._left))
 
     def attempt(self, team: Team, films: Sequence[Film], show: Callable[[int], None]) -> None:
         plan, backend = self._plan, self._plan.backend_on(team.workers)
-        for shot in [shot for shot in self._left if self.ledger.step(shot) == plan.steps]:
-            self._finish(shot, self.ledger.traces(shot))
+        for shot in [shot for shot in self._left if self.ledger.step(shot) == self.steps[shot]]:
+            self._recall(shot)
         models = [model[None] for model in self._models]
         size = len(models) * shot_bytes(plan.grid)
         while self._left:
@@ -108,25 +119,23 @@ class _Survey:
         films: Sequence[Film],
         show: Callable[[int], None],
     ) -> None:
-        plan, done = self._plan, (len(self._plan.shots) - len(self._left)) * self._plan.steps
+        plan, done = self._plan, self._finished_steps
         with contextlib.ExitStack() as stack:
             savings = [stack.enter_context(self.ledger.open(shot)) for shot in shots]
             firsts = [saving.last.step if saving and saving.last else 0 for saving in savings]
-            if plan.steps in firsts:  # Another run has finished it meanwhile.
-                shot = shots[firsts.index(plan.steps)]
-                return self._finish(shot, self.ledger.traces(shot))
+            for shot, first in zip(shots, firsts, strict=True):
+                if first == self.steps[shot]:  # Another run has finished it meanwhile.
+                    return self._recall(shot)
             self._stop_if(self.trap.caught if self.trap else 0)
             assignments = [
                 Assignment(shot, plan.firings[shot], saving, films)
                 for shot, saving in zip(shots, savings, strict=True)
             ]
             partition = extended(plan.grid, blocks)
-            program = Shooting(
-                plan.grid, plan.steps, backend, partition, steps_setting(), assignments
-            )
+            program = Shooting(plan.grid, backend, partition, steps_setting(), assignments)
             batch = side_by_side(len(shots), blocks)
             title, cells = plan.title("waves", shots), math.prod(plan.grid.shape)
-            outline = Outline(title, len(shots) * cells, firsts[0], plan.steps)
+            outline = Outline(title, len(shots) * cells, firsts[0], self.steps[shots[0]])
             job = Job(
                 program, batch, backend, self.trap, lambda at: show(done + len(shots) * at), outline
             )
@@ -136,14 +145,19 @@ class _Survey:
         taken, before = int(steps.sum()) - sum(firsts), self.effort
         self.effort = Effort(before.steps + taken, before.seconds + seconds.max(), name)
         for shot, step, recorded in zip(shots, steps, traces, strict=True):
-            if step == plan.steps:
+            if step == self.steps[shot]:
                 self._finish(shot, recorded)
         self._stop_if(int(signals.max()))
 
-    def _finish(self, shot: int, traces: Any) -> None:
-        places = self._plan.times / self._plan.grid.dt
-        self.pressure[shot, : traces.shape[1]] = resample(traces, places).T
+    def _recall(self, shot: int) -> None:
+        """Take a finished shot from the checkpoint."""
+        records, recorder = self.ledger.records(shot), self._plan.firings[shot].recorder
+        self._finish(shot, traces_of(records, recorder, shot, thread_count()))
+
+    def _finish(self, shot: int, traces: Reals) -> None:
+        self.pressure[shot, : traces.shape[1]] = traces.T
         self._left.remove(shot)
+        self._finished_steps += self.steps[shot]
 
     def _stop_if(self, number: int) -> None:
         if number and self._checkpoint:
@@ -151,5 +165,5 @@ class _Survey:
             raise interruption(
                 number,
                 f"{self._checkpoint.path} has {self.steps_done():,} of the "
-                f"{shots * self._plan.steps:,} steps of {shots:,} shot(s)",
+                f"{sum(self.steps):,} steps of {shots:,} shot(s)",
             )

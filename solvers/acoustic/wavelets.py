@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.io.labels import is_labelled
 
-from .quantities import even_step, positive_number, real_number
-from .sinc import resample, spread
+from .quantities import Reals, even_step, positive_number, real_number
+from .sinc import RESAMPLING_REACH, resample, spread
 from .units import in_seconds
 
 BANDWIDTH = 2.5
@@ -20,7 +19,9 @@ BANDWIDTH = 2.5
 
 _FAINT = BANDWIDTH**2 * np.exp(1 - BANDWIDTH**2)
 _LOUD = 0.01  # of the peak
-_RICKER_IS_LOUD = 0.85  # periods from its peak
+_SILENT = 1e-5  # of the peak
+# In periods from its peak: where it falls to _LOUD, to _SILENT, and below float64's rounding.
+_RICKER_IS_LOUD, _RICKER_IS_HEARD, _RICKER_IS_OVER = 0.85, 1.25, 2.1
 
 
 @dataclass(frozen=True)
@@ -59,21 +60,32 @@ class Sampled:
     f: float
 
     @property
-    def times(self) -> Any:
+    def times(self) -> Reals:
         return self.start + self.step * np.arange(len(self.values))
 
 
 Wavelet = Ricker | Sampled
 
 
-def at_steps(wavelet: Wavelet, dt: float, steps: int) -> Any:
-    times = np.arange(steps) * dt
+def at_steps(wavelet: Wavelet, dt: float, steps: int, lead: int = 0) -> Reals:
+    """Its values at each step of a run that starts `lead` steps before time 0."""
+    times = (np.arange(steps) - lead) * dt
     if isinstance(wavelet, Ricker):
-        return wavelet(times)
+        return np.asarray(wavelet(times))
     if wavelet.step >= dt:
         return resample(wavelet.values, (times - wavelet.start) / wavelet.step)
     # Picking from finer samples would fold their noise into the waves' band. This filters it out.
-    return spread(wavelet.values, wavelet.times / dt, steps) * (wavelet.step / dt)
+    return spread(wavelet.values, wavelet.times / dt + lead, steps) * (wavelet.step / dt)
+
+
+def whole_times(wavelet: Wavelet, dt: float) -> tuple[float, float]:
+    """The time by which a run must have started, and that after which `at_steps` gives nothing."""
+    if isinstance(wavelet, Ricker):
+        assert wavelet.delay is not None
+        before, after = _RICKER_IS_HEARD / wavelet.f, _RICKER_IS_OVER / wavelet.f
+        return wavelet.delay - before, wavelet.delay + after
+    reach = RESAMPLING_REACH * max(wavelet.step, dt)
+    return float(_times_above(wavelet, _SILENT)[0]) - reach, float(wavelet.times[-1]) + reach
 
 
 def loud_times(wavelet: Wavelet) -> tuple[float, float]:
@@ -82,22 +94,62 @@ def loud_times(wavelet: Wavelet) -> tuple[float, float]:
         assert wavelet.delay is not None
         half = _RICKER_IS_LOUD / wavelet.f
         return wavelet.delay - half, wavelet.delay + half
-    loud = wavelet.times[np.abs(wavelet.values) > _LOUD * np.abs(wavelet.values).max()]
+    loud = _times_above(wavelet, _LOUD)
     return float(loud[0]), float(loud[-1])
 
 
+class Jump(NamedTuple):
+    """The wavelet "begins" or "ends" at a `time`, with that `share` of its peak."""
+
+    verb: str
+    time: float
+    share: float
+
+
+def jumps(wavelet: Wavelet) -> list[Jump]:
+    """Where it was cut off: its first or last sample is loud, or leaps from the zeros beside it."""
+    if isinstance(wavelet, Ricker) or len(used := np.flatnonzero(wavelet.values)) < 2:
+        return []
+    values, found = wavelet.values / np.abs(wavelet.values).max(), []
+    for verb, at, inner in (("begins", used[0], used[0] + 1), ("ends", used[-1], used[-1] - 1)):
+        share = float(abs(values[at]))
+        leaps = at in (0, len(values) - 1) or share > 2 * abs(values[inner] - values[at])
+        if share > _LOUD and leaps:
+            found.append(Jump(verb, float(wavelet.times[at]), share))
+    return found
+
+
+def main_frequency(wavelet: Wavelet) -> float:
+    """Its `f`, or what that would be without its jumps, which have all frequencies in them."""
+    if not jumps(wavelet):
+        return wavelet.f
+    hertz, power = power_spectrum(wavelet)
+    median = max(int(np.searchsorted(np.cumsum(power), power.sum() / 2)), 1)
+    return min(wavelet.f, float(hertz[median]))
+
+
+def power_spectrum(wavelet: Wavelet) -> tuple[Reals, Reals]:
+    """Even frequencies from 0 Hz, and the power at each, in no particular unit."""
+    if isinstance(wavelet, Ricker):
+        ratios = np.linspace(0, 2 * BANDWIDTH, 2048)
+        return ratios * wavelet.f, (ratios**2 * np.exp(-(ratios**2))) ** 2
+    spectrum, size = _spectrum(wavelet.values)
+    return np.arange(len(spectrum)) / (size * wavelet.step), spectrum**2
+
+
 def parse_wavelet(wavelet: Any) -> Wavelet:
-    if isinstance(wavelet, Sampled):
-        return wavelet
-    parsed = wavelet if isinstance(wavelet, Ricker) else _parse_samples(wavelet)
-    if (first := loud_times(parsed)[0]) * parsed.f < -1e-6:
-        cure = "Give a longer delay" if parsed is wavelet else "Shift its time"
-        warnings.warn(
-            f"The wavelet starts at {first:.3g} s, and its part before 0 is left out. {cure} to "
-            "keep that.",
-            stacklevel=4,
-        )
-    return parsed
+    return wavelet if isinstance(wavelet, Ricker | Sampled) else _parse_samples(wavelet)
+
+
+def _times_above(wavelet: Sampled, share: float) -> Reals:
+    sizes = np.abs(wavelet.values)
+    return np.extract(sizes > share * sizes.max(), wavelet.times)
+
+
+def _spectrum(values: Reals) -> tuple[Reals, int]:
+    """The amplitudes, and the length that the values were padded to."""
+    size = max(4 * len(values), 4096)
+    return np.abs(np.fft.rfft(values / np.abs(values).max(), size)), size
 
 
 def _parse_samples(wavelet: Any) -> Sampled:
@@ -117,7 +169,6 @@ def _parse_samples(wavelet: Any) -> Sampled:
         raise BadValueError(f"The wavelet is not finite at {at:g} s. Mend it, as with fillna(0).")
     if not values.any():
         raise BadValueError("The wavelet is zero at all times, and so would every trace be.")
-    size = max(4 * len(values), 4096)
-    spectrum = np.abs(np.fft.rfft(values / np.abs(values).max(), size))
+    spectrum, size = _spectrum(values)
     highest = (np.flatnonzero(spectrum >= _FAINT * spectrum.max())[-1] + 0.5) / (size * step)
     return Sampled(values, float(times[0]), step, float(highest / BANDWIDTH))

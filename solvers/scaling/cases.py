@@ -155,7 +155,8 @@ def _wave(blocks: Partition, steps: int) -> Callable[..., Timing]:
     middle, around = np.array(shape) // 2, np.kron(np.eye(len(shape)), [-_OFFSET, _OFFSET])
     places = (middle * _SPACING, (middle[:, None] + around) * _SPACING)
     shot = acoustic.Shot(*(dict(zip(dims, each, strict=True)) for each in places))
-    solver = acoustic.Solver(wavelet, (steps - 1) * _DT, dt=_DT)
+    # The correction would add steps to those that are counted.
+    solver = acoustic.Solver(wavelet, (steps - 1) * _DT, dt=_DT, correct_dispersion=False)
 
     times, distance = np.arange(16 * steps) * _DT, _OFFSET * _SPACING
     phase = 2 * np.pi * np.fft.rfftfreq(len(times), _DT)[1:] * distance / _VELOCITY

@@ -18,16 +18,19 @@ CASES = {
     "2-D, free surface, blocks": ((21, 26), {"free_surface": True, "sample": 0.0033}, 9),
     "2-D, thin, order 4": ((9, 3), {"order": 4, "absorb": 3, "backend": "numpy"}, {"z": 4}),
     "2-D, layers that meet": ((3, 12), {"absorb": 2, "backend": "numpy"}, None),
+    "2-D, filtered, early": ((21, 26), {"sample": 0.016, "delay": -0.01}, None),
+    "2-D, fine samples": ((21, 26), {"sample": 0.0007}, None),
+    "2-D, bare": ((21, 26), {"sample": 0.0033, "correct_dispersion": False}, None),
     "3-D, blocks": ((9, 10, 11), {"order": 4, "sample": 0.005}, {"z": 5, "x": 6}),
     "3-D, free surface": ((9, 10, 11), {"order": 4, "free_surface": True}, None),
 }
 
 
-def problem(shape, **settings):
+def problem(shape, delay=0.06, **settings):
     vp = waves.rough(shape, (10.0, 12.0, 9.0)[: len(shape)]).astype(float)
     shots = [waves.scattered(vp, 5, 2), waves.scattered(vp, 3, seed=1)]
     settings = {"absorb": 4, "max_velocity": 3000, "dtype": "float64", **settings}
-    return vp, shots, acoustic.Solver(acoustic.Ricker(15.0, 0.06), 0.15, **settings)
+    return vp, shots, acoustic.Solver(acoustic.Ricker(15.0, delay), 0.15, **settings)
 
 
 def noise(like, seed=0):

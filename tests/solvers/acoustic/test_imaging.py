@@ -9,6 +9,11 @@ import waves
 import xarray as xr
 from hpcarrays.solvers import acoustic
 from hpcarrays.solvers.acoustic import Ricker, Shot, Solver, reversing, stacking
+from hpcarrays.solvers.acoustic.medium import parse_medium
+from hpcarrays.solvers.acoustic.observed import parse_observed
+from hpcarrays.solvers.acoustic.plan import make_plan
+from hpcarrays.solvers.acoustic.solver import settings_of
+from scipy.ndimage import laplace
 from scipy.optimize import minimize
 
 import hpcarrays as ha
@@ -170,10 +175,51 @@ def test_the_command_migrates_a_file_and_resumes(command, data, wanted, tmp_path
     words = ["migrate", "vp.nc", "d.sgy", "--subtract", "--checkpoint", "c"]
     assert "1 forward run(s) a shot" in command(*words, "-o", "a.nc", "--plot", "a.png").stdout
     image = xr.load_dataset(tmp_path / "a.nc")["image"]
-    np.testing.assert_allclose(-image, wanted[1], atol=1e-4 * float(abs(image).max()))
+    inner = np.s_[1:-1, 1:-1]
+    np.testing.assert_allclose(-image[inner], wanted[1][inner], atol=1e-4 * float(abs(image).max()))
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
     assert "3 shot(s) came from c" in command(*words, "-o", "b.zarr", "--laplacian").stdout
     curvature = (np.diff(image, 2, 0)[:, 1:-1] + np.diff(image, 2, 1)[1:-1]) / 100
     sharp = xr.open_zarr(tmp_path / "b.zarr", consolidated=False)["image"][1:-1, 1:-1]
     np.testing.assert_allclose(-sharp, curvature, atol=1e-5 * abs(curvature).max())
     assert "other values in the input vp" in command(*words, "--smooth", 30, ok=False).stderr
+    assert "--correct-dispersion" in command(*words, "--no-correct-dispersion", ok=False).stderr
+
+
+@pytest.mark.slow
+def test_the_commands_image_has_no_share_of_the_layers(command, tmp_path):
+    """So it is a part of the image of a model that goes on past its sides."""
+    vp, wider = waves.model((40, 60)), waves.model((80, 100))
+    wider = wider.assign_coords(z=wider.z - 200, x=wider.x - 200)
+    shots = [Shot({"x": x, "z": 20}, {"x": vp.x.values, "z": 20}) for x in (100, 300, 500)]
+    solver = Solver(Ricker(15.0), 0.8, 0.004, max_velocity=2400)
+    deep = wider.where(abs(wider.z - 400) > 10, 2400).where(wider.z != 200, 2200)
+    echoes = solver.forward(deep, shots)
+    echoes["pressure"] -= solver.forward(wider, shots)["pressure"]
+    vp.to_dataset(name="vp").to_netcdf(tmp_path / "vp.nc")
+    acoustic.write_gathers(echoes, tmp_path / "d.nc")
+    command("migrate", "vp.nc", "d.nc", "-o", "plain.nc")
+    command("migrate", "vp.nc", "d.nc", "-o", "sharp.nc", "--laplacian")
+    plain, sharp = (xr.load_dataarray(tmp_path / f"{name}.nc") for name in ("plain", "sharp"))
+    whole = solver.migrate(wider, shots, echoes).values
+    np.testing.assert_allclose(plain, whole[20:-20, 20:-20], atol=2e-3 * abs(whole).max())
+    wanted = -laplace(whole)[20:-20, 20:-20] / 100
+    close = {"atol": 2e-3 * abs(wanted).max()}
+    np.testing.assert_allclose(sharp[1:-1, 1:-1], wanted[1:-1, 1:-1], **close)
+    for side in (sharp[::-1], sharp, sharp.T[::-1], sharp.T):
+        assert abs(side[0]).max() < 1.5 * abs(side[1:4]).max()
+
+
+def test_a_sum_with_the_layers_share_goes_on_without_it_but_not_the_reverse(data, tmp_path):
+    plan = make_plan(settings_of(SOLVER), parse_medium(VP), SHOTS, None, data["time"].values)
+
+    def image(name, folds):
+        checkpoint = ha.Checkpoint(tmp_path / name)
+        return stacking.stack(plan, parse_observed(data), False, None, checkpoint, False, folds)[1]
+
+    exact, bare = image("exact", True), image("bare", False)
+    np.testing.assert_array_equal(exact[1:-1, 1:-1], bare[1:-1, 1:-1])
+    by_log = (exact * VP).values[1:-1, 1:-1]
+    np.testing.assert_allclose(image("exact", False) * VP, np.pad(by_log, 1, "edge"), rtol=1e-6)
+    with pytest.raises(ValueError, match="made by hpcarrays migrate"):
+        image("bare", True)

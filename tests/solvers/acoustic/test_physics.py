@@ -5,7 +5,6 @@ import pytest
 import waves
 import xarray as xr
 from hpcarrays.solvers.acoustic import Ricker, Shot, Solver
-from scipy.special import hankel2
 
 import hpcarrays as ha
 
@@ -20,7 +19,9 @@ AROUND = Shot(MIDDLE, {"x": [665, 615, 415], "y": [415, 615, 415], "z": [415, 51
 def test_the_reference_case_and_its_order_in_time():
     errors = []
     for dt in (0.002264, 0.001132):
-        result = Solver(**REFERENCE, dt=dt).forward(waves.model((84, 84, 84)), AROUND)
+        result = Solver(**REFERENCE, dt=dt, correct_dispersion=False).forward(
+            waves.model((84, 84, 84)), AROUND
+        )
         exact = waves.point_source(result["time"].values, [250, 300, 350])
         errors.append(waves.misfit(result["pressure"].values[0], exact))
     assert errors[0].max() < 0.025
@@ -57,7 +58,15 @@ def test_every_cell_is_as_in_numpy(tmp_path, shape, order, absorb, free_surface,
     node = tuple(n // 2 for n in shape)
     source = {dim: float(vp[dim][i]) for dim, i in zip(vp.dims, node, strict=True)}
     settings = {"order": order, "absorb": absorb, "free_surface": free_surface}
-    solver = Solver(Ricker(15), 0.18, dt=dt, dtype="float64", backend=backend, **settings)
+    solver = Solver(
+        Ricker(15),
+        0.18,
+        dt=dt,
+        dtype="float64",
+        backend=backend,
+        correct_dispersion=False,
+        **settings,
+    )
     result = solver.forward(vp, Shot(source, source), snapshots=ha.Snapshots(tmp_path / "s", 15))
     wanted = np.array(list(waves.wavefields(vp, node, 15, dt, 181, **settings)))
     found = xr.open_zarr(tmp_path / "s")["pressure"][0]
@@ -69,11 +78,9 @@ def test_every_cell_is_as_in_numpy(tmp_path, shape, order, absorb, free_surface,
 
 def test_a_line_source_in_two_dimensions():
     shot = Shot({"x": 303.3, "z": 296.1}, {"x": [553.3, 303.3], "z": [296.1, 596.1]})
-    solver = Solver(Ricker(10), 0.6, sample=0.004, dt=0.0003)
+    solver = Solver(Ricker(10), 0.6, sample=0.004)
     found = solver.forward(waves.model((70, 51), (10, 12.5)), shot)["pressure"].values[0]
-    time, omega = np.arange(4096) * 0.004, 2 * np.pi * np.fft.rfftfreq(4096, 0.004)[1:]
-    green = np.pad(-0.25j * hankel2(0, np.outer([250, 300], omega / 2000)), ((0, 0), (1, 0)))
-    exact = np.fft.irfft(green * np.fft.rfft(waves.ricker(time, 10)))[:, :151]
+    exact = waves.line_source(np.arange(151) * 0.004, [250, 300])
     assert waves.misfit(found, exact).max() < 0.003
 
 
@@ -81,7 +88,7 @@ def test_unequal_spacing_and_points_between_nodes():
     vp = waves.model((61, 36, 41), (7.0, 12.0, 10.0))
     source = {"x": 201.7, "y": 188.2, "z": 193.3}
     shot = Shot(source, waves.scattered(vp, 20).receivers)
-    result = Solver(Ricker(10), 0.45, dt=0.0005).forward(vp, shot)
+    result = Solver(Ricker(10), 0.45).forward(vp, shot)
     distances = np.linalg.norm([shot.receivers[d] - source[d] for d in source], axis=0)
     exact = waves.point_source(result["time"].values, distances)
     assert waves.misfit(result["pressure"].values[0], exact).max() < 0.005
@@ -91,7 +98,7 @@ def test_unequal_spacing_and_points_between_nodes():
 def test_a_free_surface_gives_the_direct_wave_minus_its_image(depth):
     receivers = {"x": [350, 300, 250], "y": [200, 100, 150], "z": np.array([4.0, 20, 255])}
     shot = Shot({"x": 100, "y": 150, "z": depth}, receivers)
-    solver = Solver(Ricker(10), 0.45, dt=0.0005, free_surface=True)
+    solver = Solver(Ricker(10), 0.45, free_surface=True)
     result = solver.forward(waves.model((31, 31, 41)), shot)
     apart = np.hypot(shot.receivers["x"] - 100, shot.receivers["y"] - 150)
     direct, image = (

@@ -81,17 +81,6 @@ def test_a_wavelet_finer_than_dt_does_not_alias(step):
     assert waves.misfit(found, waves.traces(VP, SHOT, dt=0.0019)).max() < 1e-3
 
 
-@pytest.mark.parametrize("owner", [Solver, lambda wavelet: Shot(SHOT.source, SHOT.source, wavelet)])
-def test_a_wavelet_that_starts_before_time_does(owner):
-    time = np.arange(-25, 70) * 0.004
-    for wavelet in (Ricker(15, 0), xr.DataArray(Ricker(15, 0)(time), {"time": time})):
-        with pytest.warns(UserWarning, match=r"starts at -0\.05\d+ s") as caught:
-            owner(wavelet)
-        assert [warning.filename for warning in caught] == [__file__]
-    owner(Ricker(15, 1 / 15))
-    owner(xr.DataArray(Ricker(15)(time), {"time": time}))
-
-
 def test_a_wavelet_that_starts_after_the_traces_end():
     with pytest.warns(UserWarning, match=r"shot 1 starts at 99\.9 s, after the traces end"):
         waves.traces(VP, [SHOT, waves.scattered(VP, wavelet=Ricker(15, 100))])
@@ -189,7 +178,8 @@ def test_the_water_of_a_real_model_is_refused(real_file):
         ("source of shot 0 is on the free", Shot({"x": 9, "z": 0}, SHOT.receivers), {}),
         ("receiver of shot 0 is on the free", Shot(SHOT.source, {"x": 9, "z": 0}), {}),
         (r"2\.7 cells per shortest wavelength", SHOT, {"frequency": 30}),
-        ("aliases", SHOT, {"sample": 0.02}),
+        ("aliases", SHOT, {"sample": 0.02, "correct_dispersion": False}),
+        ("most of it is filtered out", SHOT, {"sample": 0.04}),
     ],
 )
 def test_warnings(message, shot, settings):
@@ -206,8 +196,16 @@ def test_a_run_that_overflows_says_at_which_step():
         pytest.warns(UserWarning, match="cells per"),
         pytest.raises(FloatingPointError, match="Shot 0 turned non-finite at step 58 ") as caught,
     ):
-        Solver(wavelet, 1000, 0.001, 0.001).forward(VP, SHOT, chunks=20)
+        Solver(wavelet, 1000, 0.001, 0.001, correct_dispersion=False).forward(VP, SHOT, chunks=20)
     assert isinstance(caught.value, ha.HpcArraysError)
+
+
+@pytest.mark.parametrize(("scale", "words"), [(1e300, "non-finite at step"), (2e37, "overflowed")])
+def test_corrected_traces_never_hold_an_overflow(scale, words):
+    time = np.arange(300) * 0.004
+    wavelet = xr.DataArray(scale * waves.ricker(time, 3), {"time": time})
+    with pytest.raises(FloatingPointError, match=words):
+        Solver(wavelet, 1.0).forward(VP, SHOT)
 
 
 def run(vp=VP, source=SHOT.source, receivers=SHOT.receivers, shots=None, chunks=None, **settings):
@@ -240,6 +238,8 @@ def run(vp=VP, source=SHOT.source, receivers=SHOT.receivers, shots=None, chunks=
         ("even number from 2 to 16", {"order": 7}),
         ("absorb must be 0 or more", {"absorb": -1}),
         ("True or False", {"free_surface": "no"}),
+        ("correct_dispersion must be True or False", {"correct_dispersion": "no"}),
+        ("past the limit of 10,000,000", {"wavelet": Ricker(10, -1e9)}),
         ("float32", {"dtype": "int32"}),
         ("Unknown backend", {"backend": "gpu"}),
         ("more than 0 seconds", {"duration": 0}),

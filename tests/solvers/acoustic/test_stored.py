@@ -27,18 +27,26 @@ SHOTS = [
 ]
 
 
-def survey(folder, absorb=2, backend="auto", **options):
-    solver = Solver(Ricker(20, 0.0625), 0.14, None, 0.002, 4, absorb, True, backend=backend)
+def survey(folder, absorb=2, backend="auto", corrects=False, **options):
+    settings = {"backend": backend, "correct_dispersion": corrects}
+    solver = Solver(Ricker(20, 0.0625), 0.14, None, 0.002, 4, absorb, True, **settings)
     checkpoint = ha.Checkpoint(folder / "checkpoint", 40)
     snapshots = ha.Snapshots(folder / "wavefields", 30)
     return solver.forward(VP, SHOTS, checkpoint=checkpoint, snapshots=snapshots, **options)
 
 
-def migration(folder, every=None):
+def migration(folder, every=None, corrects=False):
     values = np.arange(2 * 3 * 36).reshape(2, 3, 36) * 5 % 13 - 6.0
     live = ("shot", "receiver"), [[True, True, False], [True] * 3]
     data = xr.DataArray(values, {"time": np.arange(36) / 256, "live": live}, (*live[0], "time"))
-    solver = Solver(Ricker(20, 0.0625), dt=0.002, order=4, absorb=2, backend="numpy")
+    solver = Solver(
+        Ricker(20, 0.0625),
+        dt=0.002,
+        order=4,
+        absorb=2,
+        backend="numpy",
+        correct_dispersion=corrects,
+    )
     return solver.migrate(
         VP, SHOTS, data, checkpoint=ha.Checkpoint(folder / "image", every), chunks=9
     )
@@ -78,6 +86,24 @@ def test_each_store_still_refuses_another_survey(folder):
     shutil.rmtree(folder / "checkpoint")
     with pytest.raises(ValueError, match="another model, other shots or other settings"):
         survey(folder, 3)
+
+
+def test_each_store_says_that_it_is_from_before_the_correction(folder):
+    before = runs.contents(folder)
+    for run in (survey, migration):
+        with pytest.raises(ValueError, match=r"go on from it, give correct_dispersion=False, or"):
+            run(folder, corrects=True)
+    assert runs.contents(folder) == before
+    shutil.rmtree(folder / "checkpoint")
+    with pytest.raises(ValueError, match=r"snapshots .* give correct_dispersion=False, or"):
+        survey(folder, corrects=True)
+
+
+@pytest.mark.parametrize("run", [survey, migration])
+def test_a_corrected_checkpoint_is_refused_without_the_correction(tmp_path, run):
+    run(tmp_path, corrects=True)
+    with pytest.raises(ValueError, match="give correct_dispersion=True, or --correct-dispersion"):
+        run(tmp_path)
 
 
 def test_what_is_written_as_format_1_has_its_record(tmp_path):

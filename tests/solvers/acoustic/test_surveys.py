@@ -120,8 +120,8 @@ def test_a_restart_keeps_finished_shots_and_goes_on_in_a_long_one(
     stores = {"checkpoint": ha.Checkpoint(tmp_path / "c", 25)}
     stores["snapshots"] = ha.Snapshots(tmp_path / "s", 50)
     with dask.config.set({"num_workers": 1, "hpcarrays.steps-per-exchange": 25}):
-        # A shot has 6 rounds. This stops in the third shot, at step 75.
-        steps += ["stop", 15 * (3 if before else 1)]
+        # A shot has 7 rounds. This stops in the third shot, at step 75.
+        steps += ["stop", 17 * (3 if before else 1)]
         with pytest.raises(InterruptedError):
             SOLVER.forward(VP, SHOTS, chunks=before, **stores)
         xr.testing.assert_identical(SOLVER.forward(VP, SHOTS, chunks=after, **stores), wanted)

@@ -44,7 +44,7 @@ def test_with_no_file_it_runs_the_layered_model(command, tmp_path):
     # The direct wave through the water, before the first echo.
     early = trace.sel(time=slice(0.3))
     exact = waves.point_source(early["time"].values, [200], 12, 1500)
-    assert waves.misfit(early.values, exact) < 0.02
+    assert waves.misfit(early.values, exact) < 0.005
     assert np.asarray(Image.open(tmp_path / "wave.png")).std() > 20
     assert {path.name for path in tmp_path.iterdir()} == {"vp.nc", "gathers.nc", "wave.png"}
 
@@ -79,6 +79,21 @@ def test_a_job_file_and_flags_that_go_before_it(command, tmp_path, saved):
     shots.append(acoustic.Shot({"x": 55.5, "z": 31}, {"x": [7, 9], "z": [100, 200]}))
     found = xr.open_zarr(folder / "gathers.zarr", consolidated=False)["pressure"]
     np.testing.assert_array_equal(found, waves.traces(VP, shots, order=4))
+
+
+@pytest.mark.slow
+def test_the_correction_is_turned_off_by_a_key_or_a_flag(command, tmp_path):
+    (tmp_path / "job.toml").write_text(
+        JOB.replace("duration", "correct-dispersion = false\nduration")
+    )
+    shot = acoustic.Shot({"x": 100, "z": 20}, {"x": [0, 120, 240, 360], "z": 15})
+    for flags, corrects in (([], False), (["--correct-dispersion"], True)):
+        printed = command("wave", "job.toml", "-o", f"{corrects}.sgy", *flags).stdout
+        assert ("from the spacing and dt" in printed) != corrects
+        found = acoustic.open_gathers(tmp_path / f"{corrects}.sgy")
+        assert found.attrs["correct_dispersion"] == corrects
+        wanted = waves.traces(VP, shot, free_surface=True, correct_dispersion=corrects)
+        np.testing.assert_array_equal(found["pressure"][:1], wanted)
 
 
 @pytest.mark.slow
