@@ -84,8 +84,9 @@ def stencil(rng, ndim, integer):
         return total / sum(term[2] for term in terms) * scalar
 
     def body(*arguments):
-        values = tuple(value(arguments[:-1], terms, arguments[-1]) for terms in sums)
-        return (values[0], arguments[0][(0,) * ndim]) if keeps_old_level else values
+        if keeps_old_level:
+            return value(arguments[:-1], sums[0], arguments[-1]), arguments[0][(0,) * ndim]
+        return tuple(value(arguments[:-1], terms, arguments[-1]) for terms in sums)
 
     functions = [
         lambda u, s: body(u, s),
