@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from hpcarrays.solvers.acoustic import open_gathers, open_model, write_gathers
+import xarray as xr
+from hpcarrays.solvers.acoustic import Ricker, Shot, Solver, open_gathers, open_model, write_gathers
 from hpcarrays.solvers.acoustic.positions import on_model_axes
 
 import hpcarrays as ha
@@ -131,3 +132,39 @@ def test_a_turned_volume(model, survey, tmp_path, origin):
     if origin:
         with pytest.raises(ha.HpcArraysError, match="fit both"):
             open_gathers(survey(30, *places, name="g.su"), model=vp)
+
+
+@pytest.mark.slow
+def test_a_turned_line_gives_the_image_of_one_along_x(model, survey, command, tmp_path):
+    solver = Solver(Ricker(15))
+    flat = solver.migrate(open_model(model(0, start=0)), None, survey(0, start=0))
+    vp, path = open_model(model(31.41592)), survey(31.41592)
+    first = float(vp.x[0])
+    shots = [Shot({"x": first + x, "z": 20}, {"x": first + RECEIVERS, "z": 30}) for x in SOURCES]
+    command("migrate", "vp.sgy", "g.sgy", "--frequency", 15, "-o", "image.nc")
+    images = [solver.migrate(vp, given, path) for given in (None, shots)]
+    for image in images:
+        np.testing.assert_allclose(image, flat, atol=2e-3 * np.abs(flat).max().item())
+    written = xr.load_dataarray(tmp_path / "image.nc").transpose(*vp.dims)
+    assert (
+        np.corrcoef(written[2:-2, 2:-2].values.ravel(), flat[2:-2, 2:-2].values.ravel())[0, 1]
+        > 0.999
+    )
+    np.testing.assert_array_equal(written.map_y, vp.map_y)
+
+
+@pytest.mark.slow
+def test_imaging_asks_which_way_elevations_count(model, survey, command):
+    vp, path = open_model(model(0)), survey(0, fields={49: 0, 45: 110, 41: 110})
+    with pytest.raises(ha.HpcArraysError, match=r"\+110 m.*elevations="):
+        Solver(Ricker(15)).gradient(vp, None, path)
+    words = "migrate", "vp.sgy", "g.sgy", "--frequency", 15, "--dry-run"
+    assert "--elevations" in command(*words, ok=False).stderr
+    assert "z = -110, outside" in command(*words, "--elevations", "up", ok=False).stderr
+    command(*words, "--elevations", "up", "--origin", "z=-120")
+
+
+def test_positions_that_segy_would_round_are_refused_before_the_run(model, command):
+    model(0, start=0)
+    words = "wave", "vp.sgy", "--receivers", "x=0:0.01:0.00025,z=0", "--sample", 0.002
+    assert "would round" in command(*words, "-o", "g.sgy", "--dry-run", ok=False).stderr

@@ -166,3 +166,19 @@ def test_the_stencil_command_on_such_a_store(command, tmp_path):
     command(*words, "--zarr-fill", "data")
     around = sum(np.roll(U, by, axis) for by in (-1, 1) for axis in (0, 1))
     np.testing.assert_allclose(xr.load_dataarray(tmp_path / "out.nc"), around / 4)
+
+
+@pytest.mark.slow
+def test_the_wave_commands_on_such_stores(command, tmp_path):
+    group(tmp_path / "vp.zarr", np.pad(np.full((18, 20), 2000.0), ((2, 0), (0, 0))))
+    wave = "wave", "vp.zarr", "--water", 1500, "--duration", 0.3, "-o", "g.nc"
+    assert "fill value 0" in command(*wave, ok=False).stderr
+    command(*wave, "--zarr-fill", "data")
+    gathers = xr.load_dataset(tmp_path / "g.nc")
+    gathers["pressure"][..., 0] = 0
+    encoding = {"pressure": {"_FillValue": 0}, "time": {"_FillValue": 0}}
+    gathers.to_zarr(tmp_path / "g.zarr", zarr_format=2, encoding=encoding)
+    np.save(tmp_path / "vp.npy", np.full((20, 20), 2000.0))
+    migrate = "migrate", "vp.npy", "g.zarr", "--spacing", 10, "--dry-run"
+    assert "fill value 0" in command(*migrate, ok=False).stderr
+    command(*migrate, "--zarr-fill", "data")
