@@ -6,6 +6,7 @@ import numpy as np
 import poisson_oracle
 import xarray as xr
 from hpcarrays.solvers import poisson
+from scipy.ndimage import gaussian_filter
 
 RULES = {"D": poisson.Dirichlet, "N": poisson.Neumann}
 
@@ -48,6 +49,11 @@ class Case(NamedTuple):
     def solve(self, **options):
         return poisson.solve(self.f, **{"rtol": 1e-11, "balance": True, **self.options, **options})
 
+    def error(self, result):
+        """The largest, over u's range, beyond the rounding of each value to the result's type."""
+        u, wanted = result["u"].values.ravel(), self.system.solve_exactly()
+        return float((np.abs(u - wanted) - np.spacing(np.abs(u))).max().clip(0) / np.ptp(wanted))
+
     def check(self, result, rtol=1e-11):
         """It is the direct solver's answer, and its residual is what the result says."""
         u, wanted = result["u"].values.ravel(), self.system.solve()
@@ -87,3 +93,62 @@ def random_case(seed, shape=None, kinds=None, varying=None, masked=None, stretch
         "mask": f.copy(data=mask) if masked else None,
     }
     return Case(f.where(mask), options, poisson_oracle.assemble(coordinates, f, sides, k, mask))
+
+
+def posed(f, sides, k=1.0, mask=True, **options):
+    """The case whose `sides` are in the oracle's terms, with a number for each g."""
+    rules = [s if s == "periodic" else tuple(RULES[c](g) for c, g in s) for s in sides]
+    options |= {"boundary": dict(zip(f.dims, rules, strict=True)), "coefficient": k, "mask": mask}
+    coordinates = [f[dim].values for dim in f.dims]
+    return Case(f, options, poisson_oracle.assemble(coordinates, f, sides, k, mask))
+
+
+MEDIA = ("layers", "pores", "inclusions", "shells", "lognormal", "speckle", "uniform")
+
+
+def weakness(medium, shape, rng):
+    """From 0 where k is largest to 1 where it is least."""
+    places = np.meshgrid(*(np.linspace(0, 1, n) for n in shape), indexing="ij")
+    smooth = gaussian_filter(rng.standard_normal(shape), rng.uniform(1, 4))
+    weak = np.zeros(shape)
+    if medium == "layers":
+        across = np.moveaxis(weak, rng.integers(len(shape)), 0)
+        for first in rng.integers(1, len(across) - 1, rng.integers(1, 6)):
+            across[first : first + rng.integers(1, 4)] = rng.choice([1, rng.uniform(0.5, 1)])
+    elif medium == "pores":
+        weak[smooth > np.quantile(smooth, rng.uniform(0.3, 0.7))] = 1
+    elif medium in ("inclusions", "shells"):
+        for _ in range(rng.integers(1, 5)):
+            away = np.sqrt(sum((x - rng.uniform(0.2, 0.8)) ** 2 for x in places))
+            away -= rng.uniform(0.08, 0.3)
+            weak[abs(away) < 1 / min(shape) if medium == "shells" else away < 0] = 1
+        weak = 1 - weak if medium == "inclusions" and rng.random() < 0.7 else weak
+    elif medium == "lognormal":
+        weak = (smooth - smooth.min()) / np.ptp(smooth)
+    elif medium == "speckle":
+        weak[rng.random(shape) < rng.uniform(0.05, 0.4)] = 1
+    return weak
+
+
+def hard_case(seed, largest=48):
+    """A medium with a contrast of up to 1e9, in any units, often with an offset and a guess."""
+    rng = np.random.default_rng(seed)
+    flat = rng.random() < 0.75
+    shape = tuple(rng.integers(12, largest, 2) if flat else rng.integers(6, largest // 3, 3))
+    stretched, length = rng.random() < 0.3, 10 ** rng.uniform(-3, 3)
+    steps = [rng.uniform(0.5, 1.5, n) if stretched else np.ones(n) for n in shape]
+    coordinates = [np.cumsum(each) / len(each) * length * rng.uniform(0.5, 2) for each in steps]
+    weak, unit = weakness(MEDIA[seed % len(MEDIA)], shape, rng), 10 ** rng.uniform(-6, 6)
+    k = unit * 10 ** (-weak * rng.choice([9, rng.uniform(0, 9)]))
+
+    kinds = rng.choice(["DD", "DD", "DN", "NN", "NN", "periodic"], len(shape)).tolist()
+    offset = rng.choice([0, 293, -1e5, 1e8])
+    values = {"D": lambda: offset + rng.uniform(-1, 1), "N": lambda: 0.0}
+    sides = [w if w == "periodic" else [(c, values[c]()) for c in w] for w in kinds]
+    sources = [rng.standard_normal(shape) * k, rng.standard_normal(shape) * unit, k, k.min(), 0.0]
+    source = sources[rng.integers(5 if "DD" in kinds else 2)] / length**2
+    dtype = "f4" if rng.random() < 0.2 else "f8"
+    f = grid(*coordinates, values=source).astype(dtype)
+    mask = rng.random(shape) > 0.01 if rng.random() < 0.15 else True
+    guesses = [None, None, offset, offset + rng.standard_normal(shape), 1e6]
+    return posed(f, sides, k, mask, guess=guesses[rng.integers(5)], balance=True)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.linalg import spsolve
+from scipy.sparse.linalg import splu, spsolve
 
 
 class System(NamedTuple):
@@ -17,6 +17,10 @@ class System(NamedTuple):
     volume: np.ndarray
     magnitude: float
     """∫|f| + ∮|kg|"""
+    source: np.ndarray
+    """`b` without the share of the held values."""
+    faces: tuple
+    """Each face's two nodes, and its conductance."""
 
     @property
     def singular(self):
@@ -37,6 +41,29 @@ class System(NamedTuple):
             return np.atleast_1d(spsolve(self.matrix.tocsc(), self.b))
         u = np.append(0, spsolve(self.matrix[1:, 1:].tocsc(), self.balanced().b[1:]))
         return u - np.average(u, weights=self.volume)
+
+    def solve_exactly(self):
+        """The direct solver's answer, refined until it is right at any contrast and offset.
+
+        A diagonal entry rounds away a weak face beside a strong one. So residuals are added up
+        from each face's flux, in extended precision.
+        """
+        here, there, conductance = self.faces
+        source, free = self.source.astype(np.longdouble), ~self.held
+        if self.singular:
+            source -= self.volume * (source.sum() / self.volume.astype(np.longdouble).sum())
+            free[self.matrix.diagonal().argmax()] = False
+        offset = self.b[self.held][0] if self.held.any() else 0
+        u = np.where(self.held, self.b.astype(np.longdouble) - offset, 0)
+        factors = splu(self.matrix[free][:, free].tocsc())
+        for _ in range(50):
+            flux, r = conductance * (u[here] - u[there]), source.copy()
+            np.subtract.at(r, here, flux)
+            np.add.at(r, there, flux)
+            u[free] += (step := factors.solve(r[free].astype(float)))
+            if np.abs(step).max() <= 1e-9 * np.ptp(u):
+                return u - np.average(u, weights=self.volume) if self.singular else u + offset
+        raise AssertionError("The direct solver does not converge.")
 
     def residual(self, u):
         b, free = self.balanced().b, ~self.held
@@ -70,7 +97,7 @@ def assemble(coordinates, f, sides, k=1.0, mask=True):
     b = volume * np.where(mask, f, 0)
     magnitude = np.abs(b).sum()
     held, values = ~mask, np.zeros(shape)
-    matrix = sp.csr_array((f.size, f.size))
+    matrix, faces = sp.csr_array((f.size, f.size)), []
 
     for axis, size in enumerate(shape):
         along = [-1 if other == axis else 1 for other in range(len(shape))]
@@ -80,6 +107,7 @@ def assemble(coordinates, f, sides, k=1.0, mask=True):
         k0, k1 = k.take(here, axis), k.take(there, axis)
         c = (2 / (1 / k0 + 1 / k1) * area.take(here, axis) / gaps[axis].reshape(along)).ravel()
         i, j = number.take(here, axis).ravel(), number.take(there, axis).ravel()
+        faces.append((i, j, c))
         places = np.concatenate([i, j, i, j]), np.concatenate([i, j, j, i])
         matrix += sp.coo_array((np.concatenate([c, c, -c, -c]), places), matrix.shape)
         if sides[axis] == "periodic":
@@ -97,5 +125,7 @@ def assemble(coordinates, f, sides, k=1.0, mask=True):
 
     held, values = held.ravel(), values.ravel()
     free, fixed = (sp.diags_array(part.astype(float)) for part in (~held, held))
-    b = np.where(held, values, b.ravel() - matrix @ values)
-    return System((free @ matrix @ free + fixed).tocsr(), b, held, volume.ravel(), magnitude)
+    source, faces = b.ravel(), tuple(map(np.concatenate, zip(*faces, strict=True)))
+    b = np.where(held, values, source - matrix @ values)
+    matrix = (free @ matrix @ free + fixed).tocsr()
+    return System(matrix, b, held, volume.ravel(), magnitude, source, faces)

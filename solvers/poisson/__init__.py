@@ -6,11 +6,16 @@ from hpcarrays.exports import on_first_use
 
 if TYPE_CHECKING:
     from .boundaries import Dirichlet, Neumann
-    from .solver import ConvergenceError, Solver, solve
+    from .results import ConvergenceError
+    from .solver import Solver, solve
 else:
     __getattr__, __dir__ = on_first_use(
         __name__,
-        {"boundaries": ["Dirichlet", "Neumann"], "solver": ["ConvergenceError", "Solver", "solve"]},
+        {
+            "boundaries": ["Dirichlet", "Neumann"],
+            "results": ["ConvergenceError"],
+            "solver": ["Solver", "solve"],
+        },
     )
 
 __all__ = ["ConvergenceError", "Dirichlet", "Neumann", "Solver", "solve"]

@@ -33,6 +33,9 @@ def poisson(
         _Count, option("2, or 3 for ln(1 + xyz) on 128 intervals.", panel=_CASE)
     ] = None,
     variable: Annotated[_Text, option("The one that is f.", panel=_FILE)] = None,
+    dims: Annotated[
+        _Text, option("Those to solve over, as in y,x. By default, all but time.", panel=_FILE)
+    ] = None,
     spacing: Annotated[
         _Text, option("For axes without coordinates, as in 0.1 or y=0.1,x=0.2.", panel=_FILE)
     ] = None,
@@ -56,7 +59,13 @@ def poisson(
     guess: Annotated[_Text, option("VALUE to start from: 0.", panel=_FILE)] = None,
     exact: Annotated[_Text, option("VALUE to measure the error against.", panel=_FILE)] = None,
     preconditioner: Annotated[_Text, option("multigrid, jacobi or none.", panel=_SOLVER)] = None,
-    rtol: Annotated[_Real, option("Stop at this relative residual: 1e-8.", panel=_SOLVER)] = None,
+    rtol: Annotated[
+        _Real,
+        option(
+            "The relative residual to reach: 1e-8, or what rounding allows.",
+            panel=_SOLVER,
+        ),
+    ] = None,
     step_tol: Annotated[
         _Real, option("Stop instead when an update changes no node by this much.", panel=_SOLVER)
     ] = None,

@@ -16,23 +16,32 @@ from hpcarrays.io.formats import as_path
 from hpcarrays.io.labels import unlabelled
 from hpcarrays.io.reading import find_variable, lazily, list_variables, open_grid
 
+from .batches import solved_dims
+
 _BESIDE_F = ("k", "mask")
 
 
 class Files:
-    """`f` has a coordinate on each axis. `inputs` are the files read so far, each after its use."""
+    """`f` has a coordinate along each of `dims`, which are solved over.
 
-    def __init__(self, path: Path, variable: str | None, spacing: str | None) -> None:
+    `inputs` are the files read so far, each after its use.
+    """
+
+    def __init__(
+        self, path: Path, variable: str | None, dims: str | None, spacing: str | None
+    ) -> None:
         self.path, self.inputs = path, [("f", path)]
         group, _, name = (variable or "").rpartition("/")
         self._beside = open_grid(path, name or "f", group)
         f = _read(self._beside, name or _choose(self._beside, "f", path, "--variable NAME"), path)
-        if f.ndim not in (2, 3):
+        if f.ndim < 2:
             raise BadValueError(
                 f"{f.name} in {path} has the dimensions {f.dims}, and f needs 2 or 3. Choose "
-                "another --variable, or save a slice of it."
+                "another --variable."
             )
-        self.f = _with_nodes(f, spacing)
+        named = dims and [parse_dim(text, f.dims, "--dims") for text in dims.split(",")]
+        self.dims = solved_dims(f, named)
+        self.f = _with_nodes(f, self.dims, spacing)
 
     def __contains__(self, name: str) -> bool:
         return name in self._beside.data_vars and name != self.f.name
@@ -57,9 +66,13 @@ class Files:
         return self._lined_up(array, option, side)
 
     def _lined_up(self, array: xr.DataArray, option: str, side: Hashable) -> xr.DataArray:
-        """An array whose file names no axes has those of f, or of the side, in their order."""
+        """An array whose file names no axes has those of f, of a slice or of a side, in order."""
         if array.encoding.get("mapped") or not array.encoding.get("named", True):
-            dims = [dim for dim in self.f.dims if dim != side or array.ndim == self.f.ndim]
+            spaces = self.dims, self.f.dims
+            choices = [*spaces, *(tuple(dim for dim in each if dim != side) for each in spaces)]
+            fitting = [each for each in choices if len(each) == array.ndim]
+            shaped = [each for each in fitting if array.shape == tuple(map(self.f.sizes.get, each))]
+            dims = (shaped or fitting or choices[2:])[0]
             if array.shape != (wanted := tuple(self.f.sizes[dim] for dim in dims)):
                 raise BadValueError(
                     f"{option} has an array of shape {array.shape}, where one of {wanted} over "
@@ -89,9 +102,9 @@ def _read(dataset: xr.Dataset, name: str, path: Path) -> xr.DataArray:
     return array
 
 
-def _with_nodes(f: xr.DataArray, spacing: str | None) -> xr.DataArray:
-    bare = [dim for dim in f.dims if dim not in f.coords]
-    steps = {} if spacing is None else _spacings(spacing, f.dims, bare)
+def _with_nodes(f: xr.DataArray, dims: Sequence[Hashable], spacing: str | None) -> xr.DataArray:
+    bare = [dim for dim in dims if dim not in f.coords]
+    steps = {} if spacing is None else _spacings(spacing, dims, bare)
     for dim in bare:
         if dim not in steps:
             example = ",".join(f"{name}=0.1" for name in bare)

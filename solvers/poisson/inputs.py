@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import dask.array as da
@@ -11,12 +11,12 @@ from dask.base import compute
 
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.graph.arguments import on_grid
-from hpcarrays.graph.arrays import as_array, require_graphs
+from hpcarrays.graph.arrays import as_array
 from hpcarrays.io.coordinates import widened
 from hpcarrays.io.labels import is_labelled, unlabelled
 
 from .axes import Axis
-from .boundaries import Dirichlet, evaluate_on, parse_boundary
+from .boundaries import Condition, Dirichlet, evaluate_on
 from .loading import side_name
 from .system import PRECONDITIONERS, System
 
@@ -24,10 +24,11 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _SHORT_ROW = 24  # nodes
+_MOST_CONTRAST = 1e100
 
 
 class Problem:
-    """All but the source and the guess.
+    """All of one slice but the source and the guess.
 
     Attributes
     ----------
@@ -40,32 +41,48 @@ class Problem:
     """
 
     def __init__(
-        self, f: Any, boundary: Any, coefficient: Any, mask: Any, preconditioner: Any
+        self,
+        grid: xr.DataArray,
+        conditions: Sequence[tuple[Condition, Condition]],
+        coefficient: Any,
+        mask: Any,
+        preconditioner: Any,
+        labels: Mapping[Hashable, np.generic],
     ) -> None:
-        require_graphs()
-        self.grid = grid = _parse_grid(f)
+        self.grid = grid
         longest = int(np.argmax(grid.shape)) if grid.shape[-1] < _SHORT_ROW else grid.ndim - 1
         self.order = [*(axis for axis in range(grid.ndim) if axis != longest), longest]
         self.arrays: dict[str, Any] = {}
         masked = self._read_mask(mask)
         weakest, strongest = self._read_coefficient(coefficient)
 
-        conditions, coordinates = parse_boundary(boundary, grid.dims), _coordinates(grid)
-        gaps = [_intervals(values) for values in coordinates.values()]
+        self._coordinates = _coordinates(grid)
+        gaps = [_intervals(values) for values in self._coordinates.values()]
         length, axes = min(float(each.min()) for each in gaps), []
-        for axis, (pair, intervals) in enumerate(zip(conditions, gaps, strict=True)):
+        for pair, intervals in zip(conditions, gaps, strict=True):
             wraps = pair[0] == "periodic"
             last = (intervals[0] + intervals[-1]) / 2 * wraps
             held = isinstance(pair[0], Dirichlet), isinstance(pair[1], Dirichlet)
             axes.append(Axis.of(np.append(intervals, last) / length, held, wraps))
-            for end, condition in enumerate(pair):
-                if not isinstance(condition, str):
-                    self._read_side(condition.g, coordinates, axis, end)
+        self.arrays |= self.sides(conditions, labels)
         word = preconditioner.lower() if isinstance(preconditioner, str) else preconditioner
         if not isinstance(word, str | None) or word not in PRECONDITIONERS:
             raise BadValueError(f"preconditioner is {word!r}. Use 'multigrid', 'jacobi' or None.")
-        in_memory, varies = tuple(axes[axis] for axis in self.order), weakest < strongest
-        self.system = System(in_memory, length, strongest, varies, masked, grid.dtype.name, word)
+        in_memory, contrast = tuple(axes[axis] for axis in self.order), strongest / weakest
+        self.system = System(in_memory, length, strongest, contrast, masked, grid.dtype.name, word)
+
+    def sides(
+        self,
+        conditions: Sequence[tuple[Condition, Condition]],
+        labels: Mapping[Hashable, np.generic],
+    ) -> dict[str, Any]:
+        """The boundary's values, as in `arrays`. A function may take the slice's `labels` too."""
+        return {
+            side_name(self.order.index(axis), end): self._read_side(condition.g, labels, axis, end)
+            for axis, pair in enumerate(conditions)
+            for end, condition in enumerate(pair)
+            if not isinstance(condition, str)
+        }
 
     def field(self, value: Any, name: str) -> Any:
         """A source or a guess, which must be finite wherever the mask is true."""
@@ -107,16 +124,16 @@ class Problem:
         if not 0 < low <= high < np.inf:
             found = self._first(array, ~(np.isfinite(array) & (array > 0)))
             raise BadValueError(f"The coefficient k must be positive and finite, but is {found}.")
-        if high / low > (limit := 1e15 if self.grid.dtype == np.float32 else 1e100):
+        if high / low > _MOST_CONTRAST:
             raise BadValueError(
-                f"The coefficient spans {low:g} to {high:g}, past the limit of {limit:g} to 1 in "
-                f"{self.grid.dtype}. Clip it."
+                f"The coefficient spans {low:g} to {high:g}, past the limit of "
+                f"{_MOST_CONTRAST:g} to 1. Clip it."
             )
         if low < high:
             self.arrays["k"] = array.copy()
         return low, high
 
-    def _read_side(self, g: Any, coordinates: dict[Hashable, Any], axis: int, end: int) -> None:
+    def _read_side(self, g: Any, labels: Mapping[Hashable, np.generic], axis: int, end: int) -> Any:
         grid, dim = self.grid, self.grid.dims[axis]
         name = f"the boundary value at the {('first', 'last')[end]} {dim}"
         there = slice(-1, None) if end else slice(1)
@@ -127,10 +144,9 @@ class Problem:
                 g = g.isel({dim: there})
             g = g.drop_vars(dim, errors="ignore")
         elif callable(g):
-            places = [v[there] if d == dim else v for d, v in coordinates.items()]
-            g = evaluate_on(
-                g, dict(zip(grid.dims, np.ix_(*places), strict=True)), name.capitalize()
-            )
+            places = [v[there] if d == dim else v for d, v in self._coordinates.items()]
+            nodes = dict(zip(grid.dims, np.ix_(*places), strict=True))
+            g = evaluate_on(g, {**labels, **nodes}, name.capitalize())
         elif shape == grid.shape:
             g = g[(*[slice(None)] * axis, there)]
         elif shape == (*grid.shape[:axis], *grid.shape[axis + 1 :]):
@@ -139,7 +155,7 @@ class Problem:
         mask = self.arrays.get("mask")
         mask = None if mask is None else mask[(*[slice(None)] * inner, there)]
         self._check_finite(array, name, mask, side)
-        self.arrays[side_name(inner, end)] = array.copy()
+        return array.copy()
 
     def _check_finite(self, array: Any, name: str, mask: Any, grid: Any = None) -> None:
         fine = np.isfinite(array) if mask is None else np.isfinite(array) | ~mask
@@ -159,15 +175,11 @@ class Problem:
         return f"{value:g} at {place}" if bad.size > 1 else f"{value:g}"
 
 
-def _parse_grid(f: Any) -> xr.DataArray:
+def parse_grid(f: Any) -> xr.DataArray:
+    """f's labels, on no memory, in the type of the result."""
     if not is_labelled(f):
         raise BadTypeError(
             f"f must be an xarray.DataArray, with the nodes as coordinates, not {type(f).__name__}."
-        )
-    if not 2 <= f.ndim <= 3 or min(f.shape) < 2 or len(set(f.dims)) < f.ndim:
-        raise BadValueError(
-            f"f has the sizes {dict(f.sizes)}. It needs two or three dimensions, with two or more "
-            "nodes each. Select one value along any other."
         )
     if f.dtype.kind not in "iuf" or f.dtype.name in ("float16", "float128"):
         raise BadTypeError(f"f holds {f.dtype}. Give float32 or float64.")

@@ -21,7 +21,7 @@ from .boundaries import Dirichlet, Neumann
 from .files import Files
 
 _OF_THE_CASE = ("intervals", "ndim")
-_OF_A_FILE = ("variable", "spacing", "boundary", "coefficient", "mask", "guess", "exact")
+_OF_A_FILE = ("variable", "dims", "spacing", "boundary", "coefficient", "mask", "guess", "exact")
 _RULES = {"dirichlet": Dirichlet, "neumann": Neumann}
 _DEFAULT_INTERVALS = {2: "1000", 3: "128"}
 _LEAST_ARRAYS = 6
@@ -31,6 +31,7 @@ _LEAST_ARRAYS = 6
 @dataclass(frozen=True)
 class Job:
     f: xr.DataArray
+    dims: tuple[Hashable, ...]
     boundary: Any
     fields: Mapping[str, Any]
     """Those of coefficient, mask, guess and exact that there are."""
@@ -77,24 +78,24 @@ def _reference(intervals: Sequence[int], dtype: str) -> Job:
     f = xr.DataArray((slopes / (1 + product) ** 2).astype(dtype, copy=False), nodes, list(dims))
     exact = f.copy(data=np.log1p(product))
     name = f"the reference case, u = ln(1 + {dims[::-1]})"
-    return Job(f, Dirichlet(exact), {"exact": exact}, {"f": name})
+    return Job(f, f.dims, Dirichlet(exact), {"exact": exact}, {"f": name})
 
 
 def _from_files(flags: Mapping[str, Any], dtype: str) -> Job:
-    files = Files(flags["file"], flags.get("variable"), flags.get("spacing"))
+    files = Files(flags["file"], flags.get("variable"), flags.get("dims"), flags.get("spacing"))
     texts = {key: name for key, name in (("coefficient", "k"), ("mask", "mask")) if name in files}
     texts |= {key: flags[key] for key in ("coefficient", "mask", "guess", "exact") if key in flags}
     fields = {key: files.value(text, f"--{key}") for key, text in texts.items()}
     if "mask" in fields:
         # A missing value, as over land, is outside.
         fields["mask"] = abs(fields["mask"]) > 0
-    sides = _sides(flags.get("boundary", ()), files.f.dims)
+    sides = _sides(flags.get("boundary", ()), files.dims)
     boundary = {dim: _rules(text, dim, files) for dim, text in sides.items()}
     described = {
         "f": f"{files.f.name} in {flags['file']}",
         "boundary": "; ".join(f"{dim}={text}" for dim, text in sides.items()),
     }
-    return Job(files.f.astype(dtype), boundary, fields, described | texts, files.inputs)
+    return Job(files.f.astype(dtype), files.dims, boundary, fields, described | texts, files.inputs)
 
 
 def _sides(entries: Sequence[str], dims: Sequence[Hashable]) -> dict[Hashable, str]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import contextlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +25,7 @@ def side_name(axis: int, end: int) -> str:
 
 
 class Data:
-    """`chunks` are by name: "k", "mask", each `side_name`, and a call's "f" and "vector"."""
+    """`chunks` are by name: "k", "mask", each `side_name`, and a call's "f", "guess", "vector"."""
 
     def __init__(self, block: SweptBlock, system: System, chunks: Mapping[str, Any]) -> None:
         self._block, self._system, self._box = block, system, block.box
@@ -52,34 +54,67 @@ class Data:
 
     def balance(self, forced: bool) -> float:
         """Remove a singular problem's imbalance, and return it."""
-        parts = [(self._box, self._part("f", self._box))]
+        system, box = self._system, self._box
+        parts = [(box, self._part("f", box))]
         parts += [(side, self._flux(side, *where)) for side, where in self._sides(held=False)]
-        mine = np.sum(
-            [[self._integral(box, g(v)) for g in (np.positive, np.abs)] for box, v in parts], 0
-        )
-        net, gross = self._block.seat.collectives.all_reduce(mine, np.add).tolist()
-        imbalance = float(abs(net) / (gross or 1))
-        if imbalance >= TOLERATED_IMBALANCE and not forced:
-            system = self._system
+        net, gross = self._integrals(parts, [(part, np.abs(values)) for part, values in parts])
+        imbalance, shift = abs(net) / (gross or 1), net / system.volume
+        # The shift is a source too, and moves u most where k is least.
+        effect = imbalance
+        if not forced and imbalance < TOLERATED_IMBALANCE <= imbalance * system.contrast:
+            weak = [(part, np.abs(values) / self._part("k", part)) for part, values in parts]
+            uniform, given = self._integrals([(box, 1 / self._part("k", box))], weak)
+            effect = abs(shift) * uniform / given
+        if effect >= TOLERATED_IMBALANCE and not forced:
+            weighted = f" ({effect:.3g} when weighted by 1/k)" * (effect != imbalance)
             raise BadValueError(
                 f"With no Dirichlet side, the source and the fluxes must add up to zero. They add "
                 f"up to {net * system.length ** len(system.axes):.4g}, an imbalance of "
-                f"{imbalance:.3g}, and {TOLERATED_IMBALANCE:g} is tolerated. Mend the data, or "
-                "pass balance=True (--balance) to subtract its mean from f."
+                f"{imbalance:.3g}{weighted}, and {TOLERATED_IMBALANCE:g} is tolerated. Mend the "
+                "data, or pass balance=True (--balance) to subtract its mean from f."
             )
-        self._block.set(shift=net / self._system.volume)
+        self._block.set(shift=shift)
         return imbalance
 
-    def load_held_values(self) -> None:
-        """`x` gets zeros, and each Dirichlet side's values. An earlier axis has the corners."""
-        self._block.write("x", self._box, 0)
-        for side, where in reversed(list(self._sides(held=True))):
-            self._block.write("x", side, self._masked(side_name(*where), side))
+    def held_extremes(self) -> tuple[float, float]:
+        """The least and the largest value at which u is held, in any block."""
+        if self._system.singular:
+            return 0.0, 0.0
+        held = [self._masked(side_name(*where), side) for side, where in self._sides(held=True)]
+        ends = [(-float(each.min()), float(each.max())) for each in held]
+        ends.append((0.0, 0.0) if self._system.masked else (-math.inf, -math.inf))
+        negated, high = self._block.seat.collectives.all_reduce(np.max(ends, 0), np.maximum)
+        return -float(negated), float(high)
 
-    def load_vector(self, field: str) -> None:
-        """Into the unknown nodes."""
+    def load_held_values(self, offset: float) -> None:
+        """`x` gets zeros, and each Dirichlet side's values less `offset`."""
+        self._block.write("x", self._box, 0)
+        self._load_sides(offset)
+
+    def load_unknowns(self, field: str, name: str, offset: float = 0.0) -> None:
+        """A field's unknown nodes get the chunk `name`, less `offset`."""
         if self._unknown.size:
-            self._block.write(field, self._unknown, self._masked("vector", self._unknown))
+            values = _less(self._masked(name, self._unknown), offset)
+            self._block.write(field, self._unknown, values)
+
+    def restore(self, offset: float) -> None:
+        """`x` gets its offset back, and is rounded to the result's type."""
+        block, system = self._block, self._system
+        block.set(mean=-offset)
+        block.run("centre x")
+        self._load_sides(0)
+        if system.dtype != system.result_dtype:
+            with np.errstate(over="ignore"):
+                block.write("x", self._box, self.read("x").astype(system.result_dtype))
+
+    @contextlib.contextmanager
+    def setting_aside(self, field: str) -> Iterator[None]:
+        """The field starts from zero, and afterwards has its old values added to it."""
+        values = self.read(field)
+        self._block.write(field, self._box, 0)
+        yield
+        values += self._block.space.to_host(self._block.own(field).data)
+        self._block.write(field, self._box, values)
 
     def read(self, field: str) -> Any:
         return np.array(self._block.space.to_host(self._block.own(field).data))
@@ -93,6 +128,11 @@ class Data:
             free = self._part("mask", self._unknown) if self._system.masked else True
             np.multiply(self.read(field)[inside], np.float64(factor), result[inside], where=free)
         return result
+
+    def _load_sides(self, offset: float) -> None:
+        """An earlier axis has the corners."""
+        for side, where in reversed(list(self._sides(held=True))):
+            self._block.write("x", side, _less(self._masked(side_name(*where), side), offset))
 
     def _part(self, name: str, box: Box) -> Any:
         return np.broadcast_to(self._chunks[name], self._box.shape)[box.within(self._box)]
@@ -118,7 +158,16 @@ class Data:
         width = system.axes[axis].widths[-end] * system.length
         return np.multiply(self._masked(side_name(axis, end), side), k, dtype=np.float64) / width
 
+    def _integrals(self, *sums: Sequence[tuple[Box, np.ndarray]]) -> list[float]:
+        """Over all blocks, of functions that are each a sum of parts."""
+        mine = np.array([sum(self._integral(*part) for part in parts) for parts in sums])
+        return list(map(float, self._block.seat.collectives.all_reduce(mine, np.add)))
+
     def _integral(self, box: Box, values: Any) -> float:
         for axis, span in reversed(list(zip(self._system.axes, box.spans, strict=True))):
             values = np.einsum("...i,i->...", values, axis.widths[slice(*span)])
         return float(values)
+
+
+def _less(values: np.ndarray, offset: float) -> np.ndarray:
+    return np.subtract(values, offset, dtype=np.float64) if offset else values

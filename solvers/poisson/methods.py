@@ -36,6 +36,14 @@ class Method(Protocol):
         """Unless `closely`, the next step is expected, and its sums travel with these."""
         ...
 
+    def correction_size(self, enough: float) -> float:
+        """The largest value of the preconditioned residual, or a bound on it that is `enough`.
+
+        A direction is a weighted sum of all such residuals so far. Their weighted mean is the
+        least that they can be combined to, and has all of what the steps have not yet touched.
+        """
+        ...
+
 
 class OneSweep:
     """With no preconditioner or Jacobi's, an iteration is one pass over three vectors.
@@ -50,7 +58,7 @@ class OneSweep:
         self._block = block
 
     def start(self, scale: float) -> None:
-        self._scale, self._change = scale, 0.0
+        self._scale, self._change, self._weights = scale, 0.0, 0.0
         self._sweep(0, 0)
 
     def step(self) -> bool:
@@ -66,7 +74,11 @@ class OneSweep:
     def look(self, closely: bool) -> Progress:
         return Progress(math.sqrt(self._sums["rr"]) / self._scale, self._change)
 
+    def correction_size(self, enough: float) -> float:
+        return self._sums["top"] / self._weights / self._scale
+
     def _sweep(self, alpha: float, beta: float) -> None:
+        self._weights = 1 + beta * self._weights
         self._block.set(alpha=alpha, beta=beta, step=alpha / self._scale)
         self._sums = self._block.combined(self._block.run("iterate"))
 
@@ -85,26 +97,39 @@ class WithMultigrid:
 
     def start(self, scale: float) -> None:
         self._scale, self._rz, self._curvature = scale, math.inf, 0.0
+        self._weights, self._bound = 0.0, math.inf
         self._sweep(0, 0)
 
     def step(self) -> bool:
-        if "rz" not in self._sums:
-            self._sums = self._block.combined(self._finest.finish_cycle())
+        self._finish_cycle()
         rz = self._sums["rz"]
         beta = rz / self._rz
         curvature = self._sums["zAz"] - beta**2 * self._curvature
         if not (rz > 0 and curvature > 0):
             return False
-        self._rz, self._curvature = rz, curvature
+        self._rz, self._curvature, self._weights = rz, curvature, 1 + beta * self._weights
         self._sweep(rz / curvature, beta)
         return True
 
     def look(self, closely: bool) -> Progress:
         more = {} if closely else self._finest.finish_cycle()
         self._sums = sums = self._block.combined(self._own | more)
+        if self._weights:
+            self._bound = sums["top"] / self._weights / self._scale
         return Progress(
             math.sqrt(sums["rr"]) / self._scale, self._alpha * sums["top"] / self._scale
         )
+
+    def correction_size(self, enough: float) -> float:
+        if self._bound > enough:
+            # The last direction is one step behind. The next step needs this cycle anyway.
+            self._finish_cycle()
+            self._bound = min(self._bound, self._sums["top_z"] / self._scale)
+        return self._bound
+
+    def _finish_cycle(self) -> None:
+        if "rz" not in self._sums:
+            self._sums = self._block.combined(self._finest.finish_cycle())
 
     def _sweep(self, alpha: float, beta: float) -> None:
         self._block.set(alpha=alpha, beta=beta, step=alpha / self._scale)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,10 +17,12 @@ if TYPE_CHECKING:
 _MOST_MARKED = 60
 
 
-def draw(result: xr.Dataset, path: Path, overwrite: bool) -> None:
+def draw(result: xr.Dataset, dims: Sequence[Hashable], path: Path, overwrite: bool) -> None:
+    """Of a batch, the first slice. `dims` were solved over."""
     import matplotlib
     from matplotlib.figure import Figure
 
+    result = result.isel({dim: 0 for dim in result["u"].dims if dim not in dims})
     # Names come from the user's file: a dollar sign in one is not mathematics.
     with matplotlib.rc_context({"text.parse_math": False}):
         known = "error" in result

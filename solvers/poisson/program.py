@@ -13,11 +13,12 @@ from hpcarrays.resident.teams.team import Result, Seat
 
 from .axes import coarsenings
 from .coarsest import MOST_NODES
-from .iteration import Goal, Iteration, Outcome
+from .iteration import Iteration, Outcome
 from .levels import Level
 from .loading import Data
 from .methods import Method, OneSweep, WithMultigrid
 from .stencils import Form
+from .stopping import Goal
 from .sweeps import Layout
 from .system import System
 
@@ -59,9 +60,12 @@ class Solving:
         data = Data(finest.block, self.system, given)
         multigrid = self.system.preconditioner == "multigrid"
         method: Method = WithMultigrid(finest) if multigrid else OneSweep(finest.block)
-        iteration = Iteration(finest.block, self.system, method)
+        iteration = Iteration(finest.block, self.system, method, data)
         value = self._solve(data, iteration) if self.task == "solve" else None
-        array = data.read("x") if value else self._linear(finest, data, method)
+        if value:
+            array = data.read("x").astype(self.system.result_dtype, copy=False)
+        else:
+            array = self._linear(finest, data, method)
         finest.reseat(seat)  # It lets go of this run's messages.
         kept.finest = finest
         return Result([array, holder], value)
@@ -85,31 +89,24 @@ class Solving:
         assert self.goal
         data.load_source()
         imbalance = data.balance(self.balance) if self.system.singular else None
-        data.load_held_values()
-        if not (first := (norm := iteration.true_residual())):
-            return Outcome([0.0], ""), imbalance
-        if "vector" in self.names:
-            data.load_vector("x")
-            iteration.remove_mean()
-            first = iteration.true_residual()
-        return iteration.run(self.goal, norm, first), imbalance
+        return iteration.solve(self.goal, "guess" in self.names), imbalance
 
     def _linear(self, finest: Level, data: Data, method: Method) -> Any:
         block, unit = finest.block, self.system.matrix_unit
         if self.task == "precondition":
-            data.load_vector("r")
+            data.load_unknowns("r", "vector")
             method.start(1)
             method.look(False)
             factor = 1 / unit if self.system.preconditioner else 1
             return data.read_beside_held(method.correction, factor)
         if self.task == "apply":
             block.write("x", block.box, 0)
-            data.load_vector("x")
+            data.load_unknowns("x", "vector")
             block.set(source=0, scale=1)
             block.run("residual")
             return data.read_beside_held("r", -unit)
         data.load_source()
-        data.load_held_values()
+        data.load_held_values(0)
         block.set(scale=1)
         block.run("residual")
         return data.read_beside_held("r", unit, data.read("x"))

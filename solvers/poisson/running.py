@@ -20,6 +20,7 @@ from hpcarrays.io.writing import write_dataset
 
 from . import ConvergenceError, Solver, pictures
 from .job import Job, pose
+from .results import BY_SLICE
 
 _OF_THE_SOLVE = ("rtol", "step_tol", "maxiter", "balance")
 _QUIET_SECONDS = 10
@@ -37,10 +38,12 @@ def run_job(flags: Mapping[str, Any]) -> None:
     result, failure = _solve(job, flags)
     seconds, count = time.perf_counter() - began, result.attrs["iterations"]
     result.attrs["converged"] = int(not failure)
+    residual = float(result["residual"][-1].max())
     print(
-        f"{'Not converged' if failure else 'Converged'}: residual {result['residual'][-1]:.2e} "
+        f"{'Not converged' if failure else 'Converged'}: residual {residual:.2e} "
         f"after {count:,} iteration{'s' * (count != 1)}, in {seconds:.3g} s"
     )
+    print(f"The error is estimated to be within {result.attrs['error_estimate']:.1g} of u's range")
     if "imbalance" in result.attrs:
         print(f"u has zero mean. An imbalance of {result.attrs['imbalance']:.2g} was removed")
     if "exact" in job.fields:
@@ -50,7 +53,7 @@ def run_job(flags: Mapping[str, Any]) -> None:
     if output:
         write_dataset(result, output, overwrite)
     if plot:
-        pictures.draw(result, plot, overwrite)
+        pictures.draw(result, job.dims, plot, overwrite)
     print_written(
         output, plot, what="the best result, which has not converged, to " * bool(failure)
     )
@@ -74,7 +77,13 @@ def _check_nothing_lost(job: Job, flags: Mapping[str, Any]) -> None:
 
 
 def _is_a_result(path: Path) -> bool:
-    return contents(path) <= {"u", "error", "residual", *map(str, open_grid(path, "u").coords)}
+    return contents(path) <= {
+        "u",
+        "error",
+        "residual",
+        *BY_SLICE,
+        *map(str, open_grid(path, "u").coords),
+    }
 
 
 def _described(job: Job) -> Iterator[str]:
@@ -82,6 +91,8 @@ def _described(job: Job) -> Iterator[str]:
         yield f"{key:<12}{text}"
     sizes = ", ".join(f"{dim} {size:,}" for dim, size in job.f.sizes.items())
     yield f"{'nodes':<12}{sizes}; {job.f.dtype}"
+    if batch := [str(dim) for dim in job.f.dims if dim not in job.dims]:
+        yield f"{'slices':<12}each solved alone, along {', '.join(batch)}"
 
 
 def _solve(job: Job, flags: Mapping[str, Any]) -> tuple[xr.Dataset, ConvergenceError | None]:
@@ -94,8 +105,11 @@ def _solve(job: Job, flags: Mapping[str, Any]) -> tuple[xr.Dataset, ConvergenceE
         job.fields.get("coefficient"),
         job.fields.get("mask"),
         None if name == "none" else name,
+        dims=job.dims,
         backend=flags.get("backend", "auto"),
-        chunks=parse_sizes(flags["chunks"], "--chunks", job.f.ndim) if "chunks" in flags else None,
+        chunks=parse_sizes(flags["chunks"], "--chunks", len(job.dims))
+        if "chunks" in flags
+        else None,
     )
     options = {key: flags[key] for key in _OF_THE_SOLVE if key in flags}
     try:
@@ -128,4 +142,4 @@ def _residuals() -> Iterator[Callable[[int, float], None]]:
 def _error(result: xr.Dataset, job: Job) -> xr.DataArray:
     """A singular problem's solution is known up to a constant, which is left out."""
     error: xr.DataArray = (result["u"] - job.fields["exact"]).where(job.fields.get("mask", True))
-    return error - error.mean() if "imbalance" in result.attrs else error
+    return error - error.mean(job.dims) if "imbalance" in result.attrs else error

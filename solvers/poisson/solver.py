@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import math
-import numbers
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 import numpy as np
 
-from hpcarrays.errors import BadTypeError, BadValueError, HpcArraysError
-from hpcarrays.layout.axes import whole_number
+from hpcarrays.errors import BadTypeError, BadValueError, NonFiniteError
+from hpcarrays.graph.arrays import require_graphs
+from hpcarrays.io.labels import is_labelled
 from hpcarrays.layout.box import Box
 from hpcarrays.progress import bar
 from hpcarrays.resident.teams.team import Placed
 
+from .batches import Batch, Dims, Place, is_time, solved_dims
 from .boundaries import Dirichlet
-from .inputs import Problem
-from .iteration import Goal
+from .inputs import Problem, parse_grid
 from .program import Task
-from .session import Session
+from .results import Solution, as_result
+from .slices import SetUp, Slices
+from .stopping import Goal, parse_goal
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -29,17 +31,7 @@ if TYPE_CHECKING:
 
 _ZERO = Dirichlet(0.0)
 _Progress = bool | Callable[[int, float], None] | None
-
-
-class ConvergenceError(HpcArraysError, RuntimeError):
-    """A solve that did not reach its tolerance. `result` has its last solution and its history."""
-
-    def __init__(self, message: str, result: xr.Dataset) -> None:
-        super().__init__(message, result)
-        self.result = result
-
-    def __str__(self) -> str:
-        return str(self.args[0])
+_Watcher = Callable[[tuple[int, float]], None]
 
 
 class Solver:
@@ -48,8 +40,8 @@ class Solver:
     Parameters
     ----------
     f
-        A DataArray of two or three dimensions, whose coordinates are the nodes. Those on the
-        boundary are included; a periodic axis doesn't repeat its end.
+        A DataArray whose coordinates are the nodes. Those on the boundary are included; a periodic
+        axis doesn't repeat its end.
     boundary
         `Dirichlet(g)`, `Neumann(g)` or "periodic"; or a dict from a dimension to one of them, or to
         a pair for its first and last node. Those left out are `Dirichlet(0)`.
@@ -59,6 +51,9 @@ class Solver:
         Where it is false, u is held at zero.
     preconditioner
         "multigrid", "jacobi" or None.
+    dims
+        The two or three dimensions to solve over, by default all but time. Each slice along the
+        others is solved alone.
     backend, chunks
         As for a `Simulation`.
 
@@ -79,30 +74,40 @@ class Solver:
         mask: Any = None,
         preconditioner: str | None = "multigrid",
         *,
+        dims: Dims = None,
         backend: str = "auto",
         chunks: Any = None,
     ) -> None:
-        self._problem = Problem(f, boundary, coefficient, mask, preconditioner)
+        require_graphs()
+        grid = parse_grid(f)
+        self._dims, self._dims_given = solved_dims(grid, dims), dims is not None
+        self._batch = Batch(grid, tuple(dim for dim in grid.dims if dim not in self._dims))
         self._meta = da.utils.meta_from_array(f.data)
-        self._session = Session(self._problem, self._meta, backend, chunks)
+        self._slices = Slices(
+            self._batch, boundary, coefficient, mask, preconditioner, self._meta, backend, chunks
+        )
 
     def solve(
         self,
         f: xr.DataArray,
         guess: Any = None,
-        rtol: float = 1e-8,
+        rtol: float | None = None,
         step_tol: float | None = None,
         maxiter: int | None = None,
         balance: bool = False,
         *,
         progress: _Progress = None,
     ) -> xr.Dataset:
-        """Iterate until ‖b − Au‖ / ‖b‖, recomputed from u, is at most `rtol`.
+        """Iterate until both the residual and an estimate of the error are small.
 
         Parameters
         ----------
+        rtol
+            What ‖b − Au‖ / ‖b‖, recomputed from u, must reach. The estimate must then be within
+            100 times this of u's range. By default the estimate must reach 1e-6 (2e-6 in float32),
+            and the residual 1e-8 (1e-5) unless rounding keeps it above that.
         step_tol
-            In place of that test, stop after the first update whose largest change is below this.
+            In place of both tests, stop after the first update whose largest change is below this.
         balance
             With no held node, the source and the fluxes must add up to zero. An imbalance under
             1e-3 is removed, and with this so is any other. u then has a mean of zero.
@@ -113,23 +118,57 @@ class Solver:
         Returns
         -------
         xarray.Dataset
-            `u`, `residual` by iteration, and `attrs["iterations"]`.
+            `u`, `residual` by iteration, `attrs["iterations"]` and `attrs["error_estimate"]`. A
+            batch also has `iterations` and `converged` by slice.
 
         Raises
         ------
         ConvergenceError
-            After `maxiter` iterations, or once rounding keeps the residual from falling.
+            After `maxiter` iterations, or once rounding keeps a tolerance out of reach.
         """
-        import xarray as xr
+        batch, set_up, solutions = self._batch_of(f), self._slices.first, []
+        given = {"f": f} if guess is None else {"f": f, "guess": guess}
+        given = {name: batch.named(value, name) for name, value in given.items()}
+        goal = parse_goal(set_up.problem.system, rtol, step_tol, maxiter)
+        with _watching(progress, goal, math.prod(batch.shape)) as watcher_for:
+            for number, place in enumerate(batch.places()):
+                with _naming(batch, place):
+                    set_up = self._slices.set_up(batch, place, set_up)
+                    problem = set_up.problem
+                    arrays = self._slices.sides(batch, place, problem) | {
+                        name: problem.field(batch.select(value, name, place), name)
+                        for name, value in given.items()
+                    }
+                    goal = parse_goal(problem.system, rtol, step_tol, maxiter)
+                    solutions.append(
+                        self._solve_slice(set_up, arrays, goal, bool(balance), watcher_for(number))
+                    )
+        return as_result(batch, solutions)
 
-        problem = self._problem
-        goal = self._parse_goal(rtol, step_tol, maxiter)
-        arrays = {"f": problem.field(f, "f")}
-        if guess is not None:
-            arrays["vector"] = problem.field(guess, "guess")
-        with _watching(progress, goal) as watcher:
-            task = {"task": "solve", "goal": goal, "balance": bool(balance)}
-            placed, ((residuals, failure), imbalance) = self._session.run(arrays, watcher, **task)
+    def _batch_of(self, f: Any) -> Batch:
+        """A later f may have other slices than the first, or none. The result has its labels."""
+        if not is_labelled(f) or not set(self._dims) <= set(f.dims):
+            return self._batch
+        own = self._batch
+        dims = tuple(dim for dim in f.dims if dim not in self._dims)
+        if not all(self._dims_given or dim in own.dims or is_time(f, dim) for dim in dims):
+            return own
+        if not f.size:
+            raise BadValueError(f"f has the sizes {dict(f.sizes)}, and so nothing to solve.")
+        # Each slice's nodes are checked against the solver's. f may leave their coordinates out.
+        nodes = {dim: own.grid[dim].variable for dim in self._dims}
+        if any(f.sizes[dim] != own.grid.sizes[dim] for dim in self._dims):
+            return own
+        order = own.grid.dims if set(f.dims) == set(own.grid.dims) else (*dims, *self._dims)
+        grid = f.copy(deep=False, data=np.broadcast_to(own.grid.dtype.type(0), f.shape))
+        grid = parse_grid(grid).transpose(*order).assign_coords(nodes)
+        return Batch(grid, tuple(dim for dim in order if dim in dims))
+
+    def _solve_slice(
+        self, set_up: SetUp, arrays: dict[str, Any], goal: Goal, balance: bool, watcher: _Watcher
+    ) -> Solution:
+        task = {"task": "solve", "goal": goal, "balance": balance}
+        placed, (outcome, imbalance) = set_up.session.run(arrays, watcher, **task)
         u = placed.lazy() if placed.homes or isinstance(arrays["f"], da.Array) else _whole(placed)
         if not isinstance(self._meta, np.ndarray):
             u = (
@@ -137,14 +176,7 @@ class Solver:
                 if isinstance(u, da.Array)
                 else _to_gpu(u)
             )
-        history = xr.DataArray(residuals, {"iteration": np.arange(len(residuals))})
-        result = xr.Dataset({"u": problem.labelled(u), "residual": history})
-        result.attrs["iterations"] = len(residuals) - 1
-        if imbalance is not None:
-            result.attrs["imbalance"] = imbalance
-        if failure:
-            raise ConvergenceError(_explained(failure, goal, residuals, u.dtype.name), result)
-        return result
+        return Solution(set_up.problem.labelled(u), goal, outcome, imbalance)
 
     @property
     def operator(self) -> LinearOperator:
@@ -158,37 +190,32 @@ class Solver:
 
     def rhs(self, f: xr.DataArray) -> Any:
         """b, such that `operator` times the ravelled solution is b."""
-        placed, _ = self._session.run({"f": self._problem.field(f, "f")}, task="rhs")
-        return self._ravelled(placed)
+        _, problem, session = self._only_set_up()
+        placed, _ = session.run({"f": problem.field(f, "f")}, task="rhs")
+        return _ravelled(problem, placed)
 
     def _as_operator(self, task: Task) -> LinearOperator:
         from scipy.sparse.linalg import LinearOperator
 
-        grid = self._problem.grid
+        _, problem, session = self._only_set_up()
+        grid = problem.grid
 
         def times(vector: Any) -> Any:
-            array = self._problem.field(np.reshape(vector, grid.shape), "The vector")
+            array = problem.field(np.reshape(vector, grid.shape), "The vector")
             # A power of two changes no digit, and keeps float32 in its range.
             scale = 2.0 ** math.frexp(float(np.abs(array).max()))[1]
-            placed, _ = self._session.run({"vector": array / scale}, task=task)
-            return self._ravelled(placed, scale)
+            placed, _ = session.run({"vector": array / scale}, task=task)
+            return _ravelled(problem, placed, scale)
 
         return LinearOperator((grid.size,) * 2, times, times, dtype=grid.dtype)
 
-    def _ravelled(self, placed: Placed, scale: float = 1.0) -> Any:
-        values = self._problem.labelled(_whole(placed) * scale).to_numpy()
-        return values.astype(self._problem.grid.dtype).ravel()
-
-    def _parse_goal(self, rtol: Any, step_tol: Any, maxiter: Any) -> Goal:
-        for name, value in (("rtol", rtol), ("step_tol", 1 if step_tol is None else step_tol)):
-            if isinstance(value, bool) or not isinstance(value, numbers.Real):
-                raise BadTypeError(f"{name} must be a number, not {value!r}.")
-            if not 0 < float(value) < math.inf and (name, float(value)) != ("rtol", 0):
-                raise BadValueError(f"{name} must be positive and finite, not {value}.")
-        system = self._problem.system
-        usual = 500 if system.preconditioner == "multigrid" else 2000 + 100 * sum(system.shape)
-        most = usual if maxiter is None else whole_number(maxiter, "maxiter")
-        return Goal(float(rtol), None if step_tol is None else float(step_tol), most)
+    def _only_set_up(self) -> SetUp:
+        if dims := self._batch.dims:
+            raise BadValueError(
+                f"This solver has a problem for each slice along {', '.join(map(str, dims))}. For "
+                "SciPy, make a Solver of one slice."
+            )
+        return self._slices.first
 
 
 def solve(
@@ -199,17 +226,25 @@ def solve(
     preconditioner: str | None = "multigrid",
     *,
     guess: Any = None,
-    rtol: float = 1e-8,
+    rtol: float | None = None,
     step_tol: float | None = None,
     maxiter: int | None = None,
     balance: bool = False,
+    dims: Dims = None,
     backend: str = "auto",
     chunks: Any = None,
     progress: _Progress = None,
 ) -> xr.Dataset:
     """Make a `Solver`, and solve once."""
-    solver = Solver(f, boundary, coefficient, mask, preconditioner, backend=backend, chunks=chunks)
+    solver = Solver(
+        f, boundary, coefficient, mask, preconditioner, dims=dims, backend=backend, chunks=chunks
+    )
     return solver.solve(f, guess, rtol, step_tol, maxiter, balance, progress=progress)
+
+
+def _ravelled(problem: Problem, placed: Placed, scale: float = 1.0) -> Any:
+    values = problem.labelled(_whole(placed) * scale).to_numpy()
+    return values.astype(problem.grid.dtype).ravel()
 
 
 def _whole(placed: Placed) -> Any:
@@ -230,30 +265,27 @@ def _to_gpu(array: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _watching(progress: _Progress, goal: Goal) -> Iterator[Callable[[Any], None]]:
-    """The bar counts the residual's decades."""
+def _naming(batch: Batch, place: Place) -> Iterator[None]:
+    """A refusal says which slice it is about."""
+    try:
+        yield
+    except (BadValueError, NonFiniteError) as error:
+        if place:
+            error.args = (f"At {batch.describe(place)}: {error}",)
+        raise
+
+
+@contextlib.contextmanager
+def _watching(progress: _Progress, goal: Goal, slices: int) -> Iterator[Callable[[int], _Watcher]]:
+    """Gives the watcher for a slice's number. The bar counts the decades of all the residuals."""
     if not (callable(progress) or isinstance(progress, bool | None)):
         raise BadTypeError(f"progress must be True, False, None or a function, not {progress!r}.")
     if callable(progress):
-        yield lambda report: progress(*report)
+        yield lambda _: lambda report: progress(*report)
         return
 
     def decades(residual: float) -> int:
         return round(-10 * math.log10(min(max(residual, goal.rtol, 1e-16), 1)))
 
-    with bar("poisson", decades(0), 0, progress) as show:
-        yield lambda report: show(decades(report[1]))
-
-
-def _explained(failure: str, goal: Goal, residuals: list[float], dtype: str) -> str:
-    wanted = f"rtol={goal.rtol:g}" if goal.step_tol is None else f"step_tol={goal.step_tol:g}"
-    state = f"a true residual of {residuals[-1]:.3g} after {len(residuals) - 1:,} iterations"
-    if failure == "maxiter":
-        return (
-            f"The solve reached maxiter with {state}, short of {wanted}. Raise maxiter, or go on "
-            "from the error's result, as the guess."
-        )
-    return (
-        f"The solve stalled at {state}, short of {wanted}: {dtype} holds no more digits. Ask for "
-        f"less{', or give f as float64' * (dtype == 'float32')}."
-    )
+    with bar("poisson", slices * decades(0), 0, progress) as show:
+        yield lambda number: lambda report: show(number * decades(0) + decades(report[1]))

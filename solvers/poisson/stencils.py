@@ -91,10 +91,10 @@ class Form:
         z, m_ap = (r, ap) if inverse is None else (r * inverse, ap * inverse)
         return r * r, r * z, p * ap, z * ap, ap * m_ap, np.abs(p)
 
-    @_stencil("rz", "zAz", "r", "z")
+    @_stencil("rz", "zAz", "top_z", "r", "z")
     def corrected_products(self, f: Any) -> Any:
         z = f["z"][self.here]
-        return f["r"][self.here] * z, z * self._apply(f, "z")
+        return f["r"][self.here] * z, z * self._apply(f, "z"), np.abs(z)
 
     @_stencil("rr", "top", "r", "p", matrix=False)
     def sizes(self, f: Any) -> Any:
@@ -104,6 +104,10 @@ class Form:
     def norms(self, f: Any) -> Any:
         r = f["r"][self.here]
         return r * r, r, np.abs(r)
+
+    @_stencil("top", "x", matrix=False)
+    def largest(self, f: Any) -> Any:
+        return np.abs(f["x"][self.here])
 
     @_stencil("sum", "x", "widths", matrix=False)
     def weighted_sum(self, f: Any) -> Any:

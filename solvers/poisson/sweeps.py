@@ -22,7 +22,7 @@ BELOW = "below_"
 _SMOOTHINGS = 2  # An even number, so that they end in z.
 _NUMBERS = ("source", "shift", "scale", "alpha", "beta", "step", "mean")
 _TOTALS = {name: Total(name) for name in ("rr", "rz", "pAp", "zAp", "ApMAp", "zAz", "sum")}
-_TOTALS["top"] = Total("top", largest=True)
+_TOTALS |= {name: Total(name, largest=True) for name in ("top", "top_z")}
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,11 @@ class Layout:
     def finest_sweeps(self, jacobi: bool, singular: bool, per_k: float) -> dict[str, Sweep]:
         form, stage = self.form, self._stage
         sweeps = {"residual": Sweep((stage(form.residual()), stage(form.norms())), ("x",))}
+        sweeps["largest"] = Sweep((stage(form.largest()),))
+        sweeps["centre x"] = Sweep((stage(form.centre(), u="x"),))
         if singular:
             sweeps["mean"] = Sweep((stage(form.weighted_sum()),))
-            sweeps |= {f"centre {u}": Sweep((stage(form.centre(), u=u),)) for u in "xr"}
+            sweeps["centre r"] = Sweep((stage(form.centre(), u="r"),))
         if form.varies:
             whole = all_nodes(self.axes)
             faces = (stage(form.conductance(axis), whole, per_k=per_k) for axis in range(form.ndim))

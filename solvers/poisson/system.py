@@ -13,22 +13,40 @@ from .axes import Axis
 
 PRECONDITIONERS = ("multigrid", "jacobi", None)
 
+_SINGLE_CONTRAST = 1e3
+"""Beyond this, float32 loses the flux through a weak layer in the rounding of the others."""
+_SINGLE_UNITS = 1e30
+
 
 @dataclass(frozen=True)
 class System:
-    """`length` and `k` are those units. Axes are in the order of the solver's memory."""
+    """`length` and `k` are those units. Axes are in the order of the solver's memory.
+
+    `contrast` is the largest k over the smallest.
+    """
 
     axes: tuple[Axis, ...]
     length: float
     k: float
-    varies: bool
+    contrast: float
     masked: bool
-    dtype: str
+    result_dtype: str
     preconditioner: str | None
 
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(axis.size for axis in self.axes)
+
+    @property
+    def varies(self) -> bool:
+        return self.contrast > 1
+
+    @property
+    def dtype(self) -> str:
+        """The type that it is solved in: the result's, unless float32 can't hold the problem."""
+        units = self.k, self.source_factor
+        fits = all(1 / _SINGLE_UNITS < unit < _SINGLE_UNITS for unit in units)
+        return self.result_dtype if fits and self.contrast <= _SINGLE_CONTRAST else "float64"
 
     @property
     def singular(self) -> bool:

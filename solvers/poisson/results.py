@@ -1,0 +1,104 @@
+"""What a solve gives back: its Dataset, or the error that says why it failed."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from hpcarrays.errors import HpcArraysError
+
+from .batches import Batch
+from .iteration import Outcome
+from .stopping import Goal
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+BY_SLICE = ("iterations", "converged")
+"""The variables that only a batch's result has."""
+
+
+class ConvergenceError(HpcArraysError, RuntimeError):
+    """A solve that did not reach its tolerance. `result` has its last solution and its history."""
+
+    def __init__(self, message: str, result: xr.Dataset) -> None:
+        super().__init__(message, result)
+        self.result = result
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class Solution(NamedTuple):
+    """Of one slice. Only a singular problem has an `imbalance`."""
+
+    u: xr.DataArray
+    goal: Goal
+    outcome: Outcome
+    imbalance: float | None
+
+
+def as_result(batch: Batch, solutions: Sequence[Solution]) -> xr.Dataset:
+    """The slices' solutions, in the order of their places. It raises if any of them failed."""
+    import xarray as xr
+
+    histories = [each.outcome.residuals for each in solutions]
+    length = max(map(len, histories))
+    # A slice that ended early keeps its last residual, so that the last of all are the true ones.
+    residuals = np.stack([np.pad(each, (0, length - len(each)), "edge") for each in histories], 1)
+    history = ("iteration", *batch.dims), residuals.reshape(length, *batch.shape)
+    u = _stacked(batch, [each.u for each in solutions])
+    result = xr.Dataset({"u": u, "residual": history}, {"iteration": np.arange(length)})
+    result.attrs["iterations"] = length - 1
+    result.attrs["error_estimate"] = max(each.outcome.error for each in solutions)
+    if imbalances := [each.imbalance for each in solutions if each.imbalance is not None]:
+        result.attrs["imbalance"] = max(imbalances)
+    failed = [number for number, each in enumerate(solutions) if each.outcome.failure]
+    if batch.dims:
+        counts = np.reshape([len(each) - 1 for each in histories], batch.shape)
+        converged = np.reshape([not each.outcome.failure for each in solutions], batch.shape)
+        for name, values in zip(BY_SLICE, (counts, converged), strict=True):
+            result[name] = batch.dims, values
+    if not failed:
+        return result
+    message = _explained(solutions[failed[0]])
+    if batch.dims:
+        first = batch.describe(list(batch.places())[failed[0]])
+        message = f"{len(failed)} of {len(solutions)} slices failed. At {first}: {message}"
+    raise ConvergenceError(message, result)
+
+
+def _stacked(batch: Batch, slices: Sequence[xr.DataArray]) -> xr.DataArray:
+    data = slices[0].data
+    if batch.dims:
+        data = np.stack([each.data for each in slices]).reshape(*batch.shape, *data.shape)
+    dims: list[Hashable] = [*batch.dims, *slices[0].dims]
+    return batch.grid.copy(deep=False, data=data.transpose(list(map(dims.index, batch.grid.dims))))
+
+
+def _explained(solution: Solution) -> str:
+    goal, (residuals, error, failure) = solution.goal, solution.outcome
+    state = f"a true residual of {residuals[-1]:.3g} after {len(residuals) - 1:,} iterations"
+    if goal.step_tol is not None:
+        short, flag = f"short of step_tol={goal.step_tol:g}", "--step-tol"
+    elif failure != "error" and residuals[-1] > goal.rtol:
+        short, flag = f"short of rtol={goal.rtol:g}", "--rtol"
+    else:
+        short = f"but u may be off by {error:.2g} of its range, and {goal.error:g} is allowed"
+        flag = "--rtol"
+    if failure == "maxiter":
+        return (
+            f"The solve reached maxiter with {state}, {short}. Raise maxiter (--maxiter), or go "
+            "on with this result as the guess."
+        )
+    single = solution.u.dtype == np.float32
+    remedies = [f"Ask for less ({flag})"]
+    remedies += ["leave that out"] * (goal.strict or goal.step_tol is not None)
+    remedies += ["narrow the range of k"] * (failure == "error")
+    remedies += ["give f as float64 (--dtype)"] * single
+    return (
+        f"The solve stalled at {state}, {short}: {solution.u.dtype} holds no more digits. "
+        f"{', or '.join(remedies)}."
+    )
