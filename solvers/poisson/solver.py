@@ -104,8 +104,8 @@ class Solver:
         ----------
         rtol
             What ‖b − Au‖ / ‖b‖, recomputed from u, must reach. The estimate must then be within
-            100 times this of u's range. By default the estimate must reach 1e-6 (2e-6 in float32),
-            and the residual 1e-8 (1e-5) unless rounding keeps it above that.
+            100 times this of u's range. By default the estimate must reach 1e-6, and the residual
+            1e-8 (1e-5 in float32) unless rounding keeps it above that.
         step_tol
             In place of both tests, stop after the first update whose largest change is below this.
         balance

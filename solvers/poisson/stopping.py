@@ -21,8 +21,8 @@ from .axes import Axis
 from .system import System
 
 _USUAL_RTOL = {"float64": 1e-8, "float32": 1e-5}
-_USUAL_ERROR = {"float64": 1e-6, "float32": 2e-6}
-_LEAST_ERROR = {"float64": 1e-10, "float32": 2e-6}
+_USUAL_ERROR = 1e-6
+_LEAST_ERROR = {"float64": 1e-10, "float32": 1e-6}
 _PEAKS = 4.0
 """Without multigrid, the residual is rough: its peaks are well above the smooth part that grows."""
 _PIN_RESISTANCE = 4.0
@@ -62,7 +62,7 @@ def parse_goal(
     most = _usual_maxiter(system) if maxiter is None else whole_number(maxiter, "maxiter")
     step = None if step_tol is None else float(step_tol)
     if rtol is None:
-        return Goal(_USUAL_RTOL[system.dtype], False, _USUAL_ERROR[system.dtype], step, most)
+        return Goal(_USUAL_RTOL[system.dtype], False, _USUAL_ERROR, step, most)
     error = max(min(100 * float(rtol), math.sqrt(rtol)), _LEAST_ERROR[system.dtype])
     return Goal(float(rtol), True, error, step, most)
 
