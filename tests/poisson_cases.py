@@ -6,6 +6,7 @@ import numpy as np
 import poisson_oracle
 import xarray as xr
 from hpcarrays.solvers import poisson
+from scipy.fft import dstn, idstn
 from scipy.ndimage import gaussian_filter
 
 RULES = {"D": poisson.Dirichlet, "N": poisson.Neumann}
@@ -24,10 +25,26 @@ def noise(*coordinates, seed=0):
     return f.copy(data=np.random.default_rng(seed).standard_normal(f.shape))
 
 
+def disc(f):
+    """Or a ball, in the middle of the unit square or cube."""
+    return sum((f[dim] - 0.5) ** 2 for dim in f.dims) < 0.25**2
+
+
 def reference(intervals):
     """The published case: f, and the exact solution."""
     f = grid(*[np.linspace(0, 3, intervals + 1)] * 2)
     return (f.y**2 + f.x**2) / (1 + f.y * f.x) ** 2, np.log1p(f.y * f.x)
+
+
+def by_sines(f):
+    """The discrete solution for k = 1 between walls at 0, on an even grid of any size."""
+    waves = [np.arange(1, size - 1) * np.pi / (size - 1) for size in f.shape]
+    steps = [float(f[dim][1] - f[dim][0]) for dim in f.dims]
+    eigenvalues = sum(
+        np.ix_(*((2 * np.sin(w / 2) / h) ** 2 for w, h in zip(waves, steps, strict=True)))
+    )
+    inside = f.values[(slice(1, -1),) * f.ndim]
+    return np.pad(idstn(dstn(inside, 1) / eigenvalues, 1), 1)
 
 
 def system(f, kinds=None, g=0.0, k=1.0, mask=True):

@@ -16,7 +16,7 @@ from .axes import unknown_nodes
 from .sweeps import Layout
 
 MOST_NODES = 99
-"""OpenBLAS inverts a larger matrix on threads, which then spin for 0.1 s beside the kernels."""
+"""Factoring takes the cube of this, and another level costs less than a larger matrix would."""
 
 
 class Coarsest:
@@ -33,28 +33,23 @@ class Coarsest:
     def descend_to(self, coarsenings: object) -> None:
         """As a level does, once its matrix is written."""
         layout, nodes = self._layout, np.arange(self.box.size).reshape(self.box.shape)
-        matrix = np.zeros((nodes.size,) * 2)
+        faces = np.zeros((nodes.size,) * 2)
         for axis in range(len(layout.axes)):
-            here, there = nodes.ravel(), np.roll(nodes, -1, axis).ravel()
-            faces = self._faces(axis).ravel()
-            for first, second in ((here, there), (there, here)):
-                matrix[first, first] += faces
-                matrix[first, second] -= faces
-        sinks = self._read("sink", self.box).ravel() if layout.form.masked else np.zeros(1)
-        matrix[np.diag_indices(nodes.size)] += sinks
-        unknown = nodes[self._unknown.within(self.box)].ravel()
-        matrix, count = matrix[np.ix_(unknown, unknown)], len(unknown)
-        if count < nodes.size or sinks.any():
-            self._inverse = np.linalg.inv(matrix)
-        else:
-            # Constants are the null space. Lifted to an ordinary eigenvalue, it can be taken out.
-            lift = matrix.trace() / count or 1.0
-            self._inverse = np.linalg.inv(matrix + lift / count) - 1 / (lift * count)
+            faces[nodes.ravel(), np.roll(nodes, -1, axis).ravel()] += self._faces(axis).ravel()
+        is_unknown = np.zeros(self.box.shape, bool)
+        is_unknown[self._unknown.within(self.box)] = True
+        is_unknown = is_unknown.ravel()
+        faces = (faces + faces.T)[is_unknown]
+        sinks = faces[:, ~is_unknown].sum(1)
+        if layout.form.masked:
+            sinks += self._read("sink", self._unknown).ravel()
+        self._root = _inverse_root(faces[:, is_unknown], sinks)
 
     def cycle(self) -> None:
         if (box := self._unknown).size:
             # einsum, because BLAS would wake threads that then spin beside the kernels'.
-            solution = np.einsum("ij,j->i", self._inverse, self._read("r", box).ravel())
+            half = np.einsum("ij,j->i", self._root, self._read("r", box).ravel())
+            solution = np.einsum("ij,i->j", self._root, half)
             with self._space.lane(True):
                 self.fields["z"].write(box, solution.reshape(box.shape))
 
@@ -68,3 +63,23 @@ class Coarsest:
 
     def _read(self, name: str, box: Box) -> Any:
         return np.asarray(self._space.to_host(self.fields[name].view(box)), np.float64)
+
+
+def _inverse_root(faces: np.ndarray, sinks: np.ndarray) -> np.ndarray:
+    """W, such that WᵀW is the matrix's inverse, or its pseudo-inverse if there are no `sinks`.
+
+    `faces` are the conductances between nodes, and `sinks` those to where u is held. As in
+    Grassmann, Taksar and Heyman's elimination, a pivot is the sum of what a node still conducts to.
+    Nothing is subtracted, so weak faces keep their digits beside strong ones. A general inverse
+    loses them, and is then neither symmetric nor positive.
+    """
+    count = len(sinks)
+    # Right of the diagonal are the conductances that are left, and left of it W's rows grow.
+    work, pivots = np.column_stack([faces, sinks]), np.zeros(count)
+    for node, row in enumerate(work):
+        pivots[node], row[node] = row[node + 1 :].sum(), 1
+        if node + 1 < count:
+            shares, work[node + 1 :, node] = row[node + 1 : count, None] / pivots[node], 0
+            work[node + 1 :] += shares * row
+    root: np.ndarray = np.tril(work[:, :count])[pivots > 0] / np.sqrt(pivots[pivots > 0, None])
+    return root if sinks.any() or not count else root - root.mean(1, keepdims=True)

@@ -33,6 +33,9 @@ def poisson(
         _Count, option("2, or 3 for ln(1 + xyz) on 128 intervals.", panel=_CASE)
     ] = None,
     variable: Annotated[_Text, option("The one that is f.", panel=_FILE)] = None,
+    zarr_fill: Annotated[
+        _Text, option("data or missing: cells that hold Zarr's fill value.", panel=_FILE)
+    ] = None,
     dims: Annotated[
         _Text, option("Those to solve over, as in y,x. By default, all but time.", panel=_FILE)
     ] = None,

@@ -28,11 +28,16 @@ class Files:
     """
 
     def __init__(
-        self, path: Path, variable: str | None, dims: str | None, spacing: str | None
+        self,
+        path: Path,
+        variable: str | None,
+        dims: str | None,
+        spacing: str | None,
+        zarr_fill: str | None,
     ) -> None:
-        self.path, self.inputs = path, [("f", path)]
+        self.path, self.inputs, self._zarr_fill = path, [("f", path)], zarr_fill
         group, _, name = (variable or "").rpartition("/")
-        self._beside = open_grid(path, name or "f", group)
+        self._beside = open_grid(path, name or "f", group, zarr_fill)
         f = _read(self._beside, name or _choose(self._beside, "f", path, "--variable NAME"), path)
         if f.ndim < 2:
             raise BadValueError(
@@ -61,7 +66,7 @@ class Files:
         self.inputs.append((option, path))
         group, _, name = variable.rpartition("/")
         usual = {"--coefficient": "k", "--mask": "mask"}.get(option, "u")
-        dataset = open_grid(path, name or usual, group)
+        dataset = open_grid(path, name or usual, group, self._zarr_fill)
         array = _read(dataset, name or _choose(dataset, usual, path, f"{path}:NAME"), path)
         return self._lined_up(array, option, side)
 

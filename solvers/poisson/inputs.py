@@ -176,15 +176,19 @@ class Problem:
 
 
 def parse_grid(f: Any) -> xr.DataArray:
-    """f's labels, on no memory, in the type of the result."""
+    """f's labels, in the type of the result."""
     if not is_labelled(f):
         raise BadTypeError(
             f"f must be an xarray.DataArray, with the nodes as coordinates, not {type(f).__name__}."
         )
     if f.dtype.kind not in "iuf" or f.dtype.name in ("float16", "float128"):
         raise BadTypeError(f"f holds {f.dtype}. Give float32 or float64.")
-    dtype = np.float32 if f.dtype.name == "float32" else np.float64
-    grid: xr.DataArray = f.copy(deep=False, data=np.broadcast_to(dtype(0), f.shape))
+    return labels_of(f, np.dtype(np.float32 if f.dtype.name == "float32" else np.float64))
+
+
+def labels_of(f: xr.DataArray, dtype: np.dtype) -> xr.DataArray:
+    """Its dimensions and coordinates, with zeros that take no memory."""
+    grid: xr.DataArray = f.copy(deep=False, data=np.broadcast_to(dtype.type(0), f.shape))
     grid.attrs, grid.encoding = {}, {}
     return grid
 

@@ -72,14 +72,14 @@ class Iteration:
     def solve(self, goal: Goal, guessed: bool) -> Outcome:
         """From the source in `b`. It leaves u in `x`."""
         data, system = self._data, self._system
-        data.load_held_values(0)
+        data.load_held_values()
         self._norm = first = varying = self._true_residual()
         if not self._norm:
             return Outcome([0.0], 0.0, "")
         low, high = data.held_extremes()
         # Without a large constant, the digits go to what varies, and so does the tolerance.
         if offset := min(max(low, 0.0), high):
-            data.load_held_values(offset)
+            data.load_sides(offset)
             first = varying = self._true_residual()
         self._held_range = self._range = high - low
         if guessed and varying:

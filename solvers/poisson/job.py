@@ -21,7 +21,17 @@ from .boundaries import Dirichlet, Neumann
 from .files import Files
 
 _OF_THE_CASE = ("intervals", "ndim")
-_OF_A_FILE = ("variable", "dims", "spacing", "boundary", "coefficient", "mask", "guess", "exact")
+_OF_A_FILE = (
+    "variable",
+    "zarr_fill",
+    "dims",
+    "spacing",
+    "boundary",
+    "coefficient",
+    "mask",
+    "guess",
+    "exact",
+)
 _RULES = {"dirichlet": Dirichlet, "neumann": Neumann}
 _DEFAULT_INTERVALS = {2: "1000", 3: "128"}
 _LEAST_ARRAYS = 6
@@ -48,7 +58,8 @@ def pose(flags: Mapping[str, Any]) -> Job:
             raise BadValueError(f"--{key} is for the reference case. Leave it or the file out.")
         return _from_files(flags, dtype)
     for key in sorted(flags.keys() & _OF_A_FILE):
-        raise BadValueError(f"--{key} is for a problem of your own. Name a file that holds f.")
+        flag = f"--{key.replace('_', '-')}"
+        raise BadValueError(f"{flag} is for a problem of your own. Name a file that holds f.")
     return _reference(_intervals(flags.get("intervals"), flags.get("ndim")), dtype)
 
 
@@ -82,7 +93,7 @@ def _reference(intervals: Sequence[int], dtype: str) -> Job:
 
 
 def _from_files(flags: Mapping[str, Any], dtype: str) -> Job:
-    files = Files(flags["file"], flags.get("variable"), flags.get("dims"), flags.get("spacing"))
+    files = Files(flags["file"], *map(flags.get, ("variable", "dims", "spacing", "zarr_fill")))
     texts = {key: name for key, name in (("coefficient", "k"), ("mask", "mask")) if name in files}
     texts |= {key: flags[key] for key in ("coefficient", "mask", "guess", "exact") if key in flags}
     fields = {key: files.value(text, f"--{key}") for key, text in texts.items()}

@@ -86,10 +86,15 @@ class Data:
         negated, high = self._block.seat.collectives.all_reduce(np.max(ends, 0), np.maximum)
         return -float(negated), float(high)
 
-    def load_held_values(self, offset: float) -> None:
-        """`x` gets zeros, and each Dirichlet side's values less `offset`."""
+    def load_held_values(self) -> None:
+        """`x` gets zeros, and each Dirichlet side's values."""
         self._block.write("x", self._box, 0)
-        self._load_sides(offset)
+        self.load_sides(0)
+
+    def load_sides(self, offset: float) -> None:
+        """The Dirichlet sides of `x`, less `offset`. An earlier axis has the corners."""
+        for side, where in reversed(list(self._sides(held=True))):
+            self._block.write("x", side, _less(self._masked(side_name(*where), side), offset))
 
     def load_unknowns(self, field: str, name: str, offset: float = 0.0) -> None:
         """A field's unknown nodes get the chunk `name`, less `offset`."""
@@ -102,7 +107,7 @@ class Data:
         block, system = self._block, self._system
         block.set(mean=-offset)
         block.run("centre x")
-        self._load_sides(0)
+        self.load_sides(0)
         if system.dtype != system.result_dtype:
             with np.errstate(over="ignore"):
                 block.write("x", self._box, self.read("x").astype(system.result_dtype))
@@ -128,11 +133,6 @@ class Data:
             free = self._part("mask", self._unknown) if self._system.masked else True
             np.multiply(self.read(field)[inside], np.float64(factor), result[inside], where=free)
         return result
-
-    def _load_sides(self, offset: float) -> None:
-        """An earlier axis has the corners."""
-        for side, where in reversed(list(self._sides(held=True))):
-            self._block.write("x", side, _less(self._masked(side_name(*where), side), offset))
 
     def _part(self, name: str, box: Box) -> Any:
         return np.broadcast_to(self._chunks[name], self._box.shape)[box.within(self._box)]

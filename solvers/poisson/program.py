@@ -106,7 +106,7 @@ class Solving:
             block.run("residual")
             return data.read_beside_held("r", -unit)
         data.load_source()
-        data.load_held_values(0)
+        data.load_held_values()
         block.set(scale=1)
         block.run("residual")
         return data.read_beside_held("r", unit, data.read("x"))

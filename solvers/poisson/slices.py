@@ -125,7 +125,7 @@ def _is_same(one: object, other: object) -> bool:
     import xarray as xr
 
     if one is not other and isinstance(one, xr.DataArray) and isinstance(other, xr.DataArray):
-        return one.variable.equals(other.variable)
+        return bool((one.variable == other.variable).all())
     return one is other
 
 

@@ -19,7 +19,7 @@ from hpcarrays.resident.teams.team import Placed
 
 from .batches import Batch, Dims, Place, is_time, solved_dims
 from .boundaries import Dirichlet
-from .inputs import Problem, parse_grid
+from .inputs import Problem, labels_of, parse_grid
 from .program import Task
 from .results import Solution, as_result
 from .slices import SetUp, Slices
@@ -147,21 +147,19 @@ class Solver:
 
     def _batch_of(self, f: Any) -> Batch:
         """A later f may have other slices than the first, or none. The result has its labels."""
-        if not is_labelled(f) or not set(self._dims) <= set(f.dims):
-            return self._batch
         own = self._batch
+        if not is_labelled(f) or any(f.sizes.get(d) != own.grid.sizes[d] for d in self._dims):
+            return own
         dims = tuple(dim for dim in f.dims if dim not in self._dims)
         if not all(self._dims_given or dim in own.dims or is_time(f, dim) for dim in dims):
             return own
         if not f.size:
             raise BadValueError(f"f has the sizes {dict(f.sizes)}, and so nothing to solve.")
-        # Each slice's nodes are checked against the solver's. f may leave their coordinates out.
-        nodes = {dim: own.grid[dim].variable for dim in self._dims}
-        if any(f.sizes[dim] != own.grid.sizes[dim] for dim in self._dims):
-            return own
         order = own.grid.dims if set(f.dims) == set(own.grid.dims) else (*dims, *self._dims)
-        grid = f.copy(deep=False, data=np.broadcast_to(own.grid.dtype.type(0), f.shape))
-        grid = parse_grid(grid).transpose(*order).assign_coords(nodes)
+        grid = labels_of(f, own.grid.dtype).transpose(*order)
+        # The nodes are the solver's, so f may leave their coordinates out.
+        if missing := {dim: own.grid[dim].variable for dim in self._dims if dim not in f.coords}:
+            grid = grid.assign_coords(missing)
         return Batch(grid, tuple(dim for dim in order if dim in dims))
 
     def _solve_slice(

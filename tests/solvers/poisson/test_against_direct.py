@@ -70,6 +70,32 @@ def test_other_back_ends(backend, shape, kinds, options):
     case.check(case.solve(backend=backend, **options))
 
 
+@pytest.mark.parametrize("backend", ["opencl", "cuda"])
+@pytest.mark.parametrize("varying", [False, True], ids=["constant k", "varying k"])
+@pytest.mark.parametrize("stretched", [False, True], ids=["even", "stretched"])
+@pytest.mark.parametrize(
+    "shape", [(33, 33), pytest.param((9, 10, 25), marks=pytest.mark.slow)], ids=str
+)
+def test_devices_with_default_settings(backend, shape, varying, stretched):
+    """The last axis is 20 times as long, so that a conductance from the wrong axis would show."""
+    open_or_skip(backend)
+    nodes = [np.linspace(0, 1, size) ** (1.3 if stretched else 1) for size in shape]
+    f = 1 + cases.noise(*nodes[:-1], 20 * nodes[-1])
+    k = np.exp(cases.noise(*shape, seed=1).values) if varying else 2.0
+    case = cases.posed(f, [[("D", 293), ("D", 293.5)]] * f.ndim, k)
+    assert case.error(poisson.solve(f, **case.options, backend=backend)) < 1e-6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["numpy", "opencl", "cuda"])
+@pytest.mark.parametrize("preconditioner", PRECONDITIONERS)
+def test_other_back_ends_refine_float32(backend, preconditioner):
+    open_or_skip(backend)
+    case = cases.posed(cases.grid(40, 40, values=np.float32(1)), [[("D", 0)] * 2] * 2)
+    result = poisson.solve(case.f, preconditioner=preconditioner, backend=backend)
+    assert case.error(result) < 4e-6
+
+
 @pytest.mark.parametrize("preconditioner", PRECONDITIONERS)
 def test_single_precision(preconditioner):
     case = cases.random_case(3, (14, 17), ["DN", "periodic"], True, True, True)

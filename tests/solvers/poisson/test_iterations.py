@@ -6,6 +6,7 @@ import numpy as np
 import poisson_cases as cases
 import pytest
 from hpcarrays.solvers import poisson
+from scipy.sparse.linalg import cg
 
 
 def iterations(f, **options):
@@ -60,8 +61,44 @@ def test_at_most_twelve_on_workers(client, shape):
 @pytest.mark.parametrize("inside", [1e4, 1e-4])
 def test_at_most_thirty_with_a_jump_across_a_discs_edge(shape, inside):
     f = cases.noise(*shape)
-    k = np.where(sum((f[dim] - 0.5) ** 2 for dim in f.dims) < 0.25**2, inside, 1)
+    k = np.where(cases.disc(f), inside, 1)
     assert iterations(f, coefficient=k) <= 30
+
+
+ORDINARY = {
+    "noise": lambda f: (f, {}),
+    "an even source": lambda f: (1 + 0 * f, {}),
+    "a wall at 1": lambda f: (1 + 0 * f, {"boundary": poisson.Dirichlet(1)}),
+    "walls alone": lambda f: (0 * f, {"boundary": {"x": poisson.Dirichlet(lambda y: y)}}),
+    "periodic": lambda f: (f, {"boundary": "periodic", "balance": True}),
+    "a mask": lambda f: (1 + 0 * f, {"mask": cases.disc(f)}),
+    "smooth k": lambda f: (f, {"coefficient": 100 ** (f.x * f.y)}),
+    "a strong disc": lambda f: (f, {"coefficient": 1 + 99 * cases.disc(f)}),
+    "a weak disc": lambda f: (f, {"coefficient": 100 - 99 * cases.disc(f)}),
+}
+
+
+def needed_by_the_residual_alone(f, options):
+    """SciPy's conjugate gradients from zero, with the same preconditioner, to 1e-8."""
+    options = dict(options)
+    singular = options.pop("balance", False)
+    solver, steps = poisson.Solver(f, **options), []
+    b = solver.rhs(f - f.mean() if singular else f)
+    # Held nodes are no part of the residual.
+    probe = cases.noise(*f.shape, seed=1).values.ravel()
+    free = solver.operator @ probe != probe
+    _, failed = cg(
+        solver.operator, b * free, M=solver.preconditioner, rtol=1e-8, callback=steps.append
+    )
+    assert not failed
+    return len(steps)
+
+
+@pytest.mark.parametrize("name", ORDINARY)
+@pytest.mark.parametrize("shape", [(257, 257), (33, 33, 33)], ids=str)
+def test_judging_the_error_takes_at_most_two_more_on_ordinary_problems(shape, name):
+    f, options = ORDINARY[name](cases.noise(*shape))
+    assert iterations(f, **options) <= needed_by_the_residual_alone(f, options) + 2
 
 
 CROWDED = np.tanh(2 * np.linspace(-1, 1, 65))

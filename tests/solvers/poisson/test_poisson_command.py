@@ -105,6 +105,46 @@ def test_a_singular_problem_reports_its_imbalance(capsys):
     assert abs(xr.load_dataset("u.nc")["error"]).max() < 1e-7
 
 
+def test_the_default_tolerance_is_reached_in_float32_and_a_given_one_may_not_be():
+    run(intervals="200", dtype="float32", output="u.nc")
+    assert abs(xr.load_dataset("u.nc")["error"]).max() < 1e-4
+    with pytest.raises(ha.HpcArraysError, match=r"stalled.*--rtol"):
+        run(intervals="200", dtype="float32", rtol=1e-9)
+
+
+def test_weak_layers_beside_a_warm_wall(capsys):
+    f, k = cases.grid(33, 33), np.ones((33, 33))
+    k[:, [10, 20, 21, 22]] = 1e-9
+    xr.Dataset({"f": f, "k": f.copy(data=k)}).to_netcdf("layers.nc")
+    boundary = ["x=dirichlet:294,dirichlet:293", "y=neumann"]
+    run("layers.nc", boundary=boundary, guess="293", output="u.nc")
+    assert "The error is estimated" in capsys.readouterr().out
+    np.testing.assert_allclose(xr.load_dataset("u.nc")["u"].sel(x=0.5), 293.75, atol=1e-6, rtol=0)
+
+
+def test_each_time_in_a_file_is_solved_alone(capsys):
+    days = np.array(["2020-01-01", "2020-01-02"], "datetime64[ns]")
+    factors = xr.DataArray([1.0, -2.0], {"when": days})
+    xr.Dataset({"f": factors * F, "wall": factors * G}).to_netcdf("days.nc")
+    np.save("k.npy", 1 + G.values)
+    flags = {"boundary": ["dirichlet:wall"], "coefficient": "k.npy", "output": "u.nc"}
+    run("days.nc", **flags, plot="u.png", chunks="8")
+    assert "each solved alone, along when" in capsys.readouterr().out
+    result, wanted = xr.load_dataset("u.nc"), cases.system(F, g=G, k=1 + G).solve()
+    np.testing.assert_array_equal(result["when"], days)
+    np.testing.assert_allclose(result["u"].values.reshape(2, -1), [wanted, -2 * wanted], atol=1e-5)
+    run("days.nc", **flags, guess="u.nc", overwrite=True)
+    assert xr.load_dataset("u.nc").attrs["iterations"] <= 1
+
+
+def test_dims_names_what_is_solved_over():
+    np.save("stack.npy", [F.values, 2 * F.values])
+    run("stack.npy", dims="y,x", spacing="0.5,2", output="u.nc")
+    wanted = cases.system(cases.grid(np.arange(12) * 0.5, np.arange(15) * 2, values=F)).solve()
+    found = xr.load_dataset("u.nc")["u"].values.reshape(2, -1)
+    np.testing.assert_allclose(found, [wanted, 2 * wanted], atol=1e-5)
+
+
 def test_no_data_can_be_plotted():
     np.save("zero.npy", np.zeros((5, 6), int))
     run("zero.npy", spacing="1", exact="0", plot="u.png")
@@ -152,6 +192,9 @@ def test_a_failure_keeps_the_best_result_which_can_be_the_next_guess(command):
         ("no file", "missing.nc", {}),
         ("--variable NAME. It has a, b", "two.nc", {}),
         ("2 or 3", "in.nc", {"variable": "top"}),
+        ("2 or 3.*--dims", "in.nc", {"dims": "x"}),
+        ("--dims names 'z'", "in.nc", {"dims": "z,x"}),
+        ("--zarr-fill is for", None, {"zarr_fill": "data"}),
         ("--spacing y=0.1,x=0.1", "f.npy", {}),
         ("no coordinate along 'y'", "f.npy", {"spacing": "x=1"}),
         ("positive", "f.npy", {"spacing": "1,-1"}),

@@ -4,6 +4,7 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import dask.array as da
 import numpy as np
 import poisson_cases as cases
@@ -34,6 +35,25 @@ def test_one_partition_repeats_to_the_bit_and_others_agree(preconditioner):
         xr.testing.assert_identical(other, first)
     whole = CASE.solve(preconditioner=preconditioner, chunks=-1)
     np.testing.assert_allclose(whole["u"], first["u"], atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "options"),
+    [
+        ((1025, 1025), "f8", {}),
+        ((513, 513), "f4", {"boundary": poisson.Neumann(0), "balance": True}),
+        ((513, 513), "f8", {"preconditioner": "jacobi", "rtol": 0.1}),
+        ((65, 65, 65), "f8", {"coefficient": 2 + np.sin(np.arange(65))}),
+    ],
+    ids=["multigrid", "singular", "jacobi", "varying"],
+)
+def test_threads_change_no_bit(shape, dtype, options):
+    f, results = cases.noise(*shape).astype(dtype), []
+    for threads in (1, 2, 3):
+        with dask.config.set(num_workers=threads):
+            results.append(poisson.solve(f, **options, chunks=-1))
+    for other in results[1:]:
+        xr.testing.assert_identical(other, results[0])
 
 
 def check_reuse(**options):
