@@ -121,7 +121,7 @@ class Iteration:
                 gained = mending and error <= _PROGRESS * error_before
                 if history[-1] > _PROGRESS * residual_before and not gained:
                     return error, "residual"
-            elif not right and error > _PROGRESS * error_before and history[-1]:
+            elif history[-1] and not (right or error < _PROGRESS * error_before):
                 return error, "error"
             again = True
         return 0.0, ""
