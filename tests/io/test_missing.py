@@ -182,3 +182,12 @@ def test_the_wave_commands_on_such_stores(command, tmp_path):
     migrate = "migrate", "vp.npy", "g.zarr", "--spacing", 10, "--dry-run"
     assert "fill value 0" in command(*migrate, ok=False).stderr
     command(*migrate, "--zarr-fill", "data")
+
+
+@pytest.mark.slow
+def test_the_poisson_command_on_such_a_store(command, tmp_path):
+    f = np.pad([[4.0]], 1)
+    group(tmp_path / "f.zarr", f, ("y", "x"), name="f")
+    assert "fill value 0" in command("poisson", "f.zarr", ok=False).stderr
+    command("poisson", "f.zarr", "--zarr-fill", "data", "--guess", "f.zarr:f", "-o", "u.nc")
+    np.testing.assert_allclose(xr.load_dataset(tmp_path / "u.nc").u, f * 10**2 / 4, atol=1e-6)
