@@ -91,12 +91,16 @@ def described(plan: Plan, name: str) -> Iterator[str]:
         "shortest wavelength"
     )
     error, metres = predicted_error(plan)
-    percent = f"{float(f'{100 * error:.2g}'):g}%" if error >= 1e-4 else "under 0.01%"
+    percent = f"{_rounded(100 * error, 2)}%" if error >= 1e-4 else "under 0.01%"
     yield (
         f"Error   {percent} from the spacing{' and dt' * (not recorder.corrects)} by the record's "
-        f"end, after {metres:,.5g} m at {medium.slowest:.5g} m/s"
+        f"end, after {_rounded(metres, 3)} m at {medium.slowest:.5g} m/s"
     )
     shots, receivers, samples = plan.gather_shape
     filtered = f", filtered above {FILTER_PASSES / 2 / plan.sample:.3g} Hz" * recorder.filters
     sizes = f"{shots:,} × {receivers:,} receivers × {samples:,} samples"
     yield f"Shots   {sizes} of {plan.sample:g} s{filtered}"
+
+
+def _rounded(value: float, digits: int) -> str:
+    return f"{float(f'{value:.{digits}g}'):,g}"

@@ -43,6 +43,8 @@ def as_gathers(plan: Plan, pressure: Any) -> xr.Dataset:
         "max_velocity": grid.velocity,
         "correct_dispersion": int(plan.recorder.corrects),
     }
+    if (points := max(len(firing.sources) for firing in plan.firings)) > 1:
+        attrs["source_points"] = points
     wavelets = {firing.wavelet for firing in plan.firings}
     if len(wavelets) == 1 and isinstance(wavelet := wavelets.pop(), Ricker):
         attrs |= {"frequency": wavelet.f, "delay": wavelet.delay}

@@ -46,6 +46,12 @@ class Observed:
         """Those that are `given`, if the data are theirs; or else the data's own."""
         placed = replace(self, gathers=on_model_axes(self.gathers, medium.vp))
         if given is None:
+            if (points := self.gathers.attrs.get("source_points", 1)) != 1:
+                raise BadValueError(
+                    f"The data's sources have up to {points} points each, and the data hold only "
+                    "their centres. Give the shots to Solver.gradient or Solver.migrate. To fire "
+                    "from the centres, delete the attribute source_points."
+                )
             return [placed._own_shot(number, medium) for number in range(len(self.live))]
         shots = parse_shots(given)
         if len(shots) != len(self.live):

@@ -83,6 +83,15 @@ def test_files_bring_their_own_shots(data, wanted, tmp_path, name):
         np.testing.assert_allclose(gradient, wanted[1], atol=1e-4 * float(abs(wanted[1]).max()))
 
 
+@pytest.mark.parametrize("name", ["d.sgy", "d.nc"])
+def test_a_source_of_several_points_is_not_taken_for_its_centre(tmp_path, name):
+    shot = waves.scattered(VP, sources=3)
+    acoustic.write_gathers(SOLVER.forward(VP, shot), tmp_path / name)
+    with pytest.raises(ValueError, match="up to 3 points each"):
+        SOLVER.gradient(VP, None, tmp_path / name)
+    assert SOLVER.gradient(VP, shot, tmp_path / name)[0] < 1e-12
+
+
 def test_only_the_datas_own_times_and_live_traces_count(data):
     some = data.isel(time=slice(9, 30, 2)).copy(deep=True)
     some["live"][0, 1], some["pressure"][0, 1] = False, np.nan
@@ -145,7 +154,7 @@ def with_nan(data):
         (lambda d: d["pressure"].values, "must be a Dataset"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:sample=")
+@pytest.mark.filterwarnings("ignore:.*filtered out")
 def test_bad_data_is_refused_before_any_step(data, change, words, monkeypatch):
     monkeypatch.delattr(stacking, "persevere")
     with pytest.raises(ha.HpcArraysError, match=words):
