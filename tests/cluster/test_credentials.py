@@ -40,6 +40,18 @@ def test_every_port_is_shut_to_strangers(local):
     runs.assert_at(runs.simulation().run_to(20), 20)
 
 
+def test_its_workers_skip_the_encryption_between_them(local):
+    async def in_the_clear(peers, dask_worker):
+        comms = [await connect(peer, **dask_worker.connection_args) for peer in peers]
+        found = [comm.stream.socket.in_the_clear for comm in comms]
+        for comm in comms:
+            await comm.close()
+        return found
+
+    peers = [local.scheduler.address, *local.nthreads()]
+    assert list(local.run(in_the_clear, peers).values()) == [[True] * 3] * 2
+
+
 def test_a_plain_client_is_refused(local):
     address = local.scheduler.address
     for place in (address, address.replace("tls", "tcp"), address.removeprefix("tls://")):
