@@ -10,7 +10,7 @@ pytestmark = pytest.mark.slow
 
 COMMANDS = {
     "stencil": ["stencil", "heat", "-i", "u.npy", "-n", 20, "--chunks", 20],
-    "resident": ["stencil", "heat", "-i", "vp.nc", "-n", 20, "--tol", 0, "--snapshots", "{}.zarr"],
+    "resident": ["stencil", "heat", "-i", "vp.nc", "-n", 20, "--snapshots", "{}.zarr"],
     "poisson": ["poisson", "-n", 40, "--chunks", "21,41"],
     "wave": ["wave", "vp.nc", "--source", "x=100:300:100,z=20", "--checkpoint", "{}.ckpt"],
 }
