@@ -106,10 +106,16 @@ def _on_ranks(
         )
     # Before MPI starts, since a library that knows CUDA reads the list of devices then.
     devices = choose_gpus(gpus, ["cupy"])
-    device = take_gpu(devices, local_rank()) if devices else None
+    device = refusal = None
+    try:
+        device = take_gpu(devices, local_rank()) if devices else None
+    except BadValueError as error:
+        refusal = error
     _wait_for_every_rank_to_reach_connect()
-    from hpcarrays.cluster.mpi import start_under_mpi
+    from hpcarrays.cluster.mpi import abort, start_under_mpi
 
+    if refusal:
+        abort(str(refusal))  # It is this rank's alone, and only MPI can end the others.
     return start_under_mpi(ranks, threads, device, devices)
 
 

@@ -56,7 +56,7 @@ def start_under_mpi(
     _used.set()
     logging.getLogger("distributed").setLevel(logging.WARNING)
     if not _meet(start_timeout()):
-        _abort(f"Not every rank reached connect() in {start_timeout():g} s.")
+        abort(f"Not every rank reached connect() in {start_timeout():g} s.")
     host, options = _settle(threads, gpu, gpus)
     # The scheduler runs whatever it is sent, so only the job's ranks get these credentials.
     security = world.bcast(None if world.rank else new_credentials())
@@ -86,7 +86,7 @@ def _settle(
         try:
             options["host"] = get_ip_interface(interface)
         except ValueError as error:
-            _abort(f"hpcarrays.interface cannot be used on {places[world.rank].host}: {error}")
+            abort(f"hpcarrays.interface cannot be used on {places[world.rank].host}: {error}")
     alone = len({place.host for place in places}) == 1
     return options.get("host") or (LOOPBACK if alone else get_ip()), options
 
@@ -105,9 +105,9 @@ def _serve(options: dict[str, Any]) -> NoReturn:
     try:
         asyncio.run(work())
     except Exception as error:
-        _abort(f"The worker on rank {MPI.COMM_WORLD.rank} failed: {error!r}")
+        abort(f"The worker on rank {MPI.COMM_WORLD.rank} failed: {error!r}")
     if not _meet(_ENDING):
-        _abort(f"Rank {MPI.COMM_WORLD.rank} has lost the scheduler on rank 0.")
+        abort(f"Rank {MPI.COMM_WORLD.rank} has lost the scheduler on rank 0.")
     _meet(float("inf"))  # MPI's own wait at exit spins, and the script may go on for long.
     sys.exit(0)
 
@@ -127,13 +127,13 @@ class _Leader(SchedulerPlugin):
             self.client = ConnectedClient(address, self._end, security=options["security"])
             await_workers(self.client, MPI.COMM_WORLD.size, "the job's output")
         except Exception as error:
-            _abort(f"The cluster did not start: {error!r}")
+            abort(f"The cluster did not start: {error!r}")
         atexit.register(self._at_exit)
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
         """Not every launcher ends a job that has lost a rank, and MPI cannot go on without it."""
         if not self._ending:
-            _abort(f"The worker {worker} has gone. Run again to go on from the last checkpoint.")
+            abort(f"The worker {worker} has gone. Run again to go on from the last checkpoint.")
 
     async def _host(self, host: str, options: dict[str, Any], started: Future[str]) -> None:
         shared = {key: options[key] for key in ("security", "protocol", "dashboard_address")}
@@ -157,7 +157,7 @@ class _Leader(SchedulerPlugin):
             self._loop.call_soon_threadsafe(self._over.set)
         self._thread.join(_ENDING)
         if not _meet(_ENDING):
-            _abort("Not every rank's worker closed.")
+            abort("Not every rank's worker closed.")
 
     def _at_exit(self) -> None:
         self.client.close()
@@ -168,7 +168,7 @@ def _spread(address: str | None) -> Any:
     """Some libraries move a message only while its sender calls MPI. So rank 0 stays for it."""
     address = MPI.COMM_WORLD.bcast(address)
     if not _meet(start_timeout()):
-        _abort(f"Not every rank got the scheduler's address in {start_timeout():g} s.")
+        abort(f"Not every rank got the scheduler's address in {start_timeout():g} s.")
     return address
 
 
@@ -182,7 +182,8 @@ def _meet(seconds: float) -> bool:
     return True
 
 
-def _abort(message: str) -> NoReturn:
+def abort(message: str) -> NoReturn:
+    """End every rank of the job."""
     print(f"Error: {message}", file=sys.stderr, flush=True)
     sys.stdout.flush()
     time.sleep(0.2)  # The launcher drops what it has not yet passed on.

@@ -82,6 +82,18 @@ def test_a_rank_that_fails_before_connect_ends_the_job(tmp_path, first):
     assert re.search("every.rank", scripts.run(tmp_path, source, ranks=2, ok=False, env=env))
 
 
+def test_a_rank_that_cannot_take_its_gpu_ends_the_job_with_the_cause(tmp_path):
+    (tmp_path / "cupy.py").write_text("raise ImportError")
+    source = """
+        import hpcarrays as ha, hpcarrays.cluster.gpus as gpus
+        gpus._has_cuda_started = lambda: True
+        ha.connect()
+    """
+    output = scripts.run(tmp_path, source, ranks=2, ok=False, env={"CUDA_VISIBLE_DEVICES": "0,1"})
+    assert "Error: This rank has called CUDA already" in output
+    assert "Traceback" not in output
+
+
 LONG = """
     import os, sys, runs, hpcarrays as ha
     with ha.connect() as client:
