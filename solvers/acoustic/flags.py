@@ -82,9 +82,8 @@ def described(plan: Plan, name: str) -> Iterator[str]:
     )
     limit = longest_step(grid.order, grid.spacing, grid.velocity)
     recorder = plan.recorder
-    steps = f"{plan.steps:,} steps" + f", from {-recorder.lead * grid.dt:.3g} s" * bool(
-        recorder.lead
-    )
+    start = f", from {-recorder.lead * grid.dt:.3g} s" if recorder.lead else ""
+    steps = f"{plan.steps:,} steps{start}"
     yield f"Time    dt {grid.dt:.6g} s, {grid.dt / limit:.0%} of the limit; {steps}"
     yield (
         f"Waves   up to {plan.highest_frequency:.3g} Hz; {plan.cells_per_wavelength:.1f} cells per "

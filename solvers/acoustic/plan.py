@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -21,27 +21,18 @@ from hpcarrays.resident.blocks import parse_blocks
 
 from .dispersion import FILTER_REACH
 from .medium import Medium
+from .plan_warnings import warnings_of
 from .quantities import Reals
 from .recorder import Recorder
 from .scheme import USUAL_LAYER, Grid, default_layer, longest_step
 from .settings import THICKEST_LAYER, Settings
 from .shots import Shot, locate, parse_shots
-from .wavelets import (
-    BANDWIDTH,
-    Wavelet,
-    jumps,
-    loud_times,
-    main_frequency,
-    parse_wavelet,
-    whole_times,
-)
+from .wavelets import BANDWIDTH, Wavelet, aliases, main_frequency, parse_wavelet, whole_times
 
 MOST_STEPS = 10_000_000
 
 _OF_THE_LIMIT = 0.9
-_FEWEST_CELLS = 4  # in the shortest wavelength
 _SLIGHT = 1e-9
-_LONGEST_LEAD = 10  # records; a wavelet that starts earlier still is likely in milliseconds
 # For a receiver's coordinate: as given, in cells and as a label; and its weights in the making.
 _PLACE_BYTES, _TAP_BYTES = 24, 384
 _USER = 3  # the depth in the stack of the call to `forward`, from `make_plan`
@@ -136,7 +127,7 @@ def make_plan(
     receivers = max(len(places) for shot in shots for places in shot.receivers.values())
     check_size(settings, medium, len(shots) if times is None else 1, receivers)
     plan = _plan(settings, medium, shots, _parse_blocks(chunks, medium), times)
-    for message in (*_grid_warnings(plan), *_wavelet_warnings(plan)):
+    for message in warnings_of(plan):
         warnings.warn(message, stacklevel=_USER)
     return plan
 
@@ -193,7 +184,7 @@ def _choose_recorder(settings: Settings, dt: float, times: Reals, wavelet: Wavel
     sample = settings.sample or dt
     if not settings.correct_dispersion:
         return Recorder(dt, times, sample, corrects=False)
-    early, filters = max(-whole_times(wavelet, dt)[0], 0), _aliases(wavelet, sample, dt)
+    early, filters = max(-whole_times(wavelet, dt)[0], 0), aliases(wavelet, sample, dt)
     first = min(-early, float(times[0]))
     _check_steps(settings.duration - first + FILTER_REACH * sample * filters, min(sample, dt))
     return Recorder(dt, times, sample, True, filters, math.ceil(early / dt))
@@ -206,10 +197,6 @@ def _check_steps(seconds: float, interval: float) -> None:
             f"of {MOST_STEPS:,}. Check that times are in seconds, and the model's spacing in "
             "metres."
         )
-
-
-def _aliases(wavelet: Wavelet, sample: float, dt: float) -> bool:
-    return sample > dt and 2 * BANDWIDTH * wavelet.f * sample > 1
 
 
 def _choose_grid(settings: Settings, medium: Medium) -> Grid:
@@ -248,68 +235,3 @@ def _parse_blocks(chunks: Any, medium: Medium) -> Partition | None:
         chunks = dict(zip(medium.given_dims, chunks, strict=True))
     whole = np.broadcast_to(np.float32(0), medium.vp.shape)
     return parse_blocks(chunks, whole, medium.dims)
-
-
-def _grid_warnings(plan: Plan) -> Iterator[str]:
-    if plan.cells_per_wavelength < _FEWEST_CELLS * (1 - 0.01):
-        yield (
-            f"There are {plan.cells_per_wavelength:.2g} cells per shortest wavelength "
-            f"({plan.medium.slowest:g} m/s at {plan.highest_frequency:.3g} Hz), and under "
-            f"{_FEWEST_CELLS} the waves disperse. Lower the frequency, or refine the model."
-        )
-    for what in ("source", "receiver") if plan.grid.free_surface else ():
-        depths = (getattr(firing, f"{what}s")[:, 0] for firing in plan.firings)
-        on_it = (shot for shot, cells in enumerate(depths) if cells.min() < 1e-6)
-        if (number := next(on_it, None)) is not None:
-            yield (
-                f"A {what} of shot {number} is on the free surface, where the pressure is zero, "
-                "so it gives nothing. Put it below."
-            )
-
-
-def _wavelet_warnings(plan: Plan) -> Iterator[str]:
-    """Those of the first wavelet that has any."""
-    first_shots: dict[Wavelet, int] = {}
-    for shot, firing in enumerate(plan.firings):
-        first_shots.setdefault(firing.wavelet, shot)
-    for wavelet, shot in first_shots.items():
-        if flaws := list(_flaws(wavelet, plan.firings[shot].recorder)):
-            yield from (f"The wavelet of shot {shot} {flaw}" for flaw in flaws)
-            return
-
-
-def _flaws(wavelet: Wavelet, recorder: Recorder) -> Iterator[str]:
-    first, end, period = loud_times(wavelet)[0], recorder.times[-1], 1 / wavelet.f
-    if cuts := jumps(wavelet):
-        where = (
-            f"{verb} abruptly at {at:.3g} s, with {share:.0%} of its peak"
-            for verb, at, share in cuts
-        )
-        yield (
-            f"{', and '.join(where)}. No grid can carry a jump, so the traces will ring. Taper "
-            "the wavelet, or give more of it."
-        )
-    if first > end + period:
-        yield (
-            f"starts at {first:.3g} s, after the traces end at {end:.3g} s. Check that its times "
-            "are in seconds, or give a longer duration."
-        )
-    if recorder.corrects:
-        if -first > _LONGEST_LEAD * end > 0:
-            yield f"starts at {first:.3g} s, and so will the run. Check that it is in seconds."
-        if recorder.filters and 2 * (strongest := main_frequency(wavelet)) * recorder.sample > 1:
-            yield (
-                f"is strongest at {strongest:.3g} Hz, so most of it is filtered out of traces with "
-                f"sample={recorder.sample:g} s. Check that sample is in seconds."
-            )
-        return
-    if first < -1e-6 * period:
-        yield (
-            f"starts at {first:.3g} s, and with correct_dispersion=False its part before 0 is "
-            "left out. Make it later to keep that."
-        )
-    if _aliases(wavelet, recorder.sample, recorder.dt):
-        yield (
-            f"reaches {BANDWIDTH * wavelet.f:.3g} Hz, which sample={recorder.sample:g} s aliases "
-            f"with correct_dispersion=False. Use {0.5 * period / BANDWIDTH:.3g} s or less."
-        )

@@ -50,10 +50,8 @@ def parse_settings(
         raise BadValueError(f"order is {order}. Use an even number from 2 to 16.")
     if absorb is not None and whole_number(absorb, "absorb") > THICKEST_LAYER:
         raise BadValueError(f"absorb is {absorb}. It counts cells, up to {THICKEST_LAYER:,}.")
-    for name, switch in {
-        "free_surface": free_surface,
-        "correct_dispersion": correct_dispersion,
-    }.items():
+    switches = {"free_surface": free_surface, "correct_dispersion": correct_dispersion}
+    for name, switch in switches.items():
         if not isinstance(switch, bool | np.bool_):
             raise BadTypeError(f"{name} must be True or False, not {switch!r}.")
     check_backend(backend, [], lambda: False)

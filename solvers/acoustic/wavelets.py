@@ -98,6 +98,12 @@ def loud_times(wavelet: Wavelet) -> tuple[float, float]:
     return float(loud[0]), float(loud[-1])
 
 
+def aliases(wavelet: Wavelet, sample: float, dt: float) -> bool:
+    """Whether that `sample` is too long for frequencies that it has, and the steps too."""
+    # An interval that was worked out from the data's times may have been rounded up.
+    return sample > (1 + 1e-6) * max(dt, 0.5 / (BANDWIDTH * wavelet.f))
+
+
 class Jump(NamedTuple):
     """The wavelet "begins" or "ends" at a `time`, with that `share` of its peak."""
 

@@ -141,6 +141,14 @@ def test_a_sample_that_holds_the_wavelet_is_not_filtered():
     assert waves.misfit(coarse, fine[..., ::10]).max() < 1e-5
 
 
+def test_data_at_the_longest_such_sample_are_modelled_as_they_were_made():
+    vp, solver = waves.rough((21, 26)), Solver(Ricker(10), 0.6, 0.02)
+    data = solver.forward(vp, waves.scattered(vp))
+    rounded = data.assign_coords(time=data["time"].astype(np.float32))
+    assert float(rounded["time"][-1]) > 0.6
+    assert solver.gradient(vp, None, rounded)[0] < 1e-10 * (data["pressure"] ** 2).sum()
+
+
 def test_data_that_were_made_otherwise_are_named():
     vp = waves.rough((21, 26))
     data = Solver(duration=0.3, correct_dispersion=False).forward(vp, waves.scattered(vp))
