@@ -18,23 +18,27 @@ HOST_CUDA_FAULTS
     The file to which every process adds its faults.
 """
 
-import ctypes
-import importlib.util
+import importlib.metadata
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 _STARTUP = Path(__file__).with_name("startup")
+_PROBE = "import ctypes, sys; sys.exit(ctypes.CDLL('libcuda.so.1').cuInit(0) != 0)"
 
 
 def is_needed():
-    """Whether CuPy is installed on a machine that lacks the driver."""
+    """Whether there is no GPU, and the cuda13 extra and the group host-cuda are installed."""
     if is_active():
         return True
     try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return importlib.util.find_spec("cupy") is not None
-    return False
+        for package in ("cupy-cuda13x", "nvidia-cuda-crt"):
+            importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return False
+    # In another process, as a driver that is loaded cannot be replaced.
+    return bool(subprocess.run([sys.executable, "-c", _PROBE], capture_output=True).returncode)
 
 
 def is_active():

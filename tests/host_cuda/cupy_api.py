@@ -17,7 +17,10 @@ from host_cuda import bridge, devices, kernels, memory, streams
 from host_cuda.faults import report
 from host_cuda.streams import forget, look_up, register, stream_of
 
-_OUT_OF_MEMORY, _NO_DEVICE, _INVALID_DEVICE, _NOT_READY = 2, 100, 101, 600
+_OUT_OF_MEMORY = 2, "cudaErrorMemoryAllocation: out of memory"
+_NO_DEVICE = 100, "cudaErrorNoDevice: there is no device"
+_INVALID_DEVICE = 101, "cudaErrorInvalidDevice: there is no device of that number"
+_NOT_READY = 600
 _NON_BLOCKING = 1
 _NEED_NO_DRIVER = {"check_status", "get_build_version", "_getCUDAMajorVersion"}
 
@@ -31,7 +34,7 @@ class Runtime:
 
     def getDeviceCount():
         if not devices.visible():
-            raise runtime.CUDARuntimeError(_NO_DEVICE)
+            raise _error(*_NO_DEVICE)
         return len(devices.visible())
 
     def getDevice():
@@ -69,7 +72,7 @@ class Runtime:
 
     def malloc(size):
         if not (address := memory.allocate(size, _used())):
-            raise runtime.CUDARuntimeError(_OUT_OF_MEMORY)
+            raise _error(*_OUT_OF_MEMORY)
         return address
 
     def hostAlloc(size):
@@ -216,9 +219,16 @@ def install():
             setattr(module, name, _for_python(function.call))
 
 
+def _error(status, message):
+    """Its own constructor would start NVIDIA's runtime, to look the message up."""
+    error = runtime.CUDARuntimeError.__new__(runtime.CUDARuntimeError, message)
+    error.status = status
+    return error
+
+
 def _checked(device):
     if not 0 <= device < Runtime.getDeviceCount():
-        raise runtime.CUDARuntimeError(_INVALID_DEVICE)
+        raise _error(*_INVALID_DEVICE)
     return device
 
 

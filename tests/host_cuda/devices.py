@@ -27,7 +27,14 @@ with_context = set()
 """The indices of the GPUs that this process has used."""
 
 _visible = None
-_thread = threading.local()
+
+
+class _Thread(threading.local):
+    def __init__(self):
+        self.contexts = []  # a stack of ordinals, whose last is the current one
+
+
+_thread = _Thread()
 
 
 def count():
@@ -63,16 +70,24 @@ def visible():
 
 def current():
     """The ordinal of this thread's GPU."""
-    return getattr(_thread, "ordinal", 0)
+    return _thread.contexts[-1] if _thread.contexts else 0
 
 
 def has_current():
-    return hasattr(_thread, "ordinal")
+    return bool(_thread.contexts)
 
 
 def use(ordinal=None):
     """Give this thread a context on a GPU, by default its current one, and return the ordinal."""
     ordinal = current() if ordinal is None else ordinal
     with_context.add(visible()[ordinal])
-    _thread.ordinal = ordinal
+    _thread.contexts[-1:] = [ordinal]
     return ordinal
+
+
+def push(ordinal):
+    _thread.contexts.append(ordinal)
+
+
+def pop():
+    return _thread.contexts.pop()

@@ -82,7 +82,12 @@ def cuCtxSetCurrent(context: Pointer):
         devices.use(context - 1)
 
 
-cuCtxPushCurrent = cuCtxSetCurrent
+def cuCtxPushCurrent(context: Pointer):
+    devices.push(context - 1)
+
+
+def cuCtxPopCurrent(context: Pointer):
+    store(context, c_size_t, devices.pop() + 1)
 
 
 def cuCtxGetCurrent(context: Pointer):

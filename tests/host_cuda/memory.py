@@ -42,9 +42,6 @@ class Buffer:
         marks = [streams.Mark(*use) for use in self._uses.items()]
         return [mark for mark in marks if not mark.reached]
 
-    def poison(self):
-        ctypes.memset(self.start, _POISON, self.size)
-
 
 class _Table:
     """Buffers that do not overlap, by address."""
@@ -82,7 +79,7 @@ def allocate(size, device):
         return None
     mapping = mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE)
     buffer = Buffer(ctypes.addressof(ctypes.c_char.from_buffer(mapping)), size, device)
-    buffer.poison()
+    ctypes.memset(buffer.start, _POISON, size)
     with locked():
         _mappings[buffer.start] = mapping
         _allocations.add(buffer)
@@ -121,7 +118,7 @@ def take_back(start, rounded, stream):
             slack = ctypes.string_at(start + buffer.size, min(rounded - buffer.size, 512))
             if slack.count(_POISON) != len(slack):
                 report(f"Something wrote past the end of a buffer of {buffer.size} bytes.")
-            buffer.poison()
+            ctypes.memset(start, _POISON, buffer.size + len(slack))
 
         if stream and not stream.end.reached:
             stream.append(wipe)

@@ -1,4 +1,4 @@
-"""The stand-in under pytest: with CuPy and no driver, every test and all that it starts get it.
+"""The stand-in under pytest: with CuPy and no GPU, every test and all that it starts get it.
 
 pyproject.toml loads this with `-p`. A conftest.py would be too late: Zarr's plugin imports CuPy.
 """

@@ -20,7 +20,7 @@ constexpr size_t STACK_BYTES = 128 * 1024 + 320;
 // noipa keeps it from concluding that nothing changes while a fibre is away.
 using Place = void *[5];
 
-struct Fibre { Place place; Index index; bool busy; } fibres[1024], *running;
+struct Fibre { Place place, beginning; Index index; bool busy; } fibres[1024], *running;
 size_t started;
 Place scheduler;
 const Kernel *kernel;
@@ -37,6 +37,7 @@ bool misaligned;
 
 void live()
 {
+    __builtin_setjmp(running->beginning);
     for (;;) {
         barrier();
         kernel->call(arguments);
@@ -100,7 +101,12 @@ extern "C" bool run_grid(const Kernel *to_run, void **its_arguments, const Index
     return !misaligned;
 }
 
-// -fsanitize=alignment calls this. A GPU refuses such an access, where a processor allows it.
-extern "C" void __ubsan_handle_type_mismatch_v1(void *, void *) { misaligned = true; }
+// -fsanitize=alignment calls this. A GPU refuses any such access, so the thread ends here.
+extern "C" void __ubsan_handle_type_mismatch_v1(void *, void *)
+{
+    misaligned = true;
+    running->busy = false;
+    jump(running->beginning);
+}
 
 }

@@ -24,16 +24,16 @@ template <class Number> static PyObject *to_python(Number number) { return Py_Bu
 static PyObject *to_python(PyObject *object) { return Py_BuildValue("O", object); }
 static PyObject *to_python(UniqueId id) { return PyBytes_FromStringAndSize(id.bytes, sizeof id); }
 
-// After an exception there is no object. Cython then expects -1 or NULL, and looks for the error.
+// After an exception there is no object. CuPy looks for one when an int is -1, or all else is 0.
 template <class Number> static Number from_python(PyObject *object)
 {
-    const Number number = object ? PyLong_AsLongLong(object) : -1;
+    const Number number = object ? PyLong_AsLongLong(object) : __is_same(Number, int) ? -1 : 0;
     Py_DecRef(object);
     return number;
 }
 template <> float from_python(PyObject *object)
 {
-    const float number = object ? PyFloat_AsDouble(object) : -1;
+    const float number = object ? PyFloat_AsDouble(object) : 0;
     Py_DecRef(object);
     return number;
 }
