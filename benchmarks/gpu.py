@@ -1,14 +1,21 @@
 """Stencils and solvers on a GPU, against the card's copy bandwidth, CuPy slicing and Numba CUDA.
 
-python benchmarks/gpu.py
+python benchmarks/gpu.py [--toy] [CASE ...]
+
+Each row is printed as soon as it is measured, and one that fails says why and ends no other. The
+status is 1 if that was one of ours. `--toy` takes sizes that only prove that the script runs.
 """
 
+import argparse
 import contextlib
 import functools
-import importlib.util
+import math
+import sys
+import traceback
 
 import cupy
 import numpy as np
+import xarray as xr
 from hpcarrays.solvers import acoustic, poisson
 from hpcarrays.solvers.catalog import STENCILS
 from peers import numpy_step
@@ -16,17 +23,50 @@ from timing import header, row, side_by_side
 
 import hpcarrays as ha
 
-CASES = {"2d4": ((30000, 30000), 2.0), "3d27": ((950, 950, 950), 0.85)}
-STEPS, PEER_STEPS, REPEATS = 1000, 10, 3
-OURS = ("`iterate`", "`Simulation`")
+PEER_STEPS = 10
 
 
-def waited(run):
-    def wait():
-        run()
-        cupy.cuda.Device().synchronize()
+class Table:
+    """Its `bound` is the rate of the last copies, in cells a second."""
 
-    return wait
+    def __init__(self, repeats):
+        self.repeats, self.bound, self.has_failed = repeats, math.nan, False
+
+    @contextlib.contextmanager
+    def line(self, case, how, aim="", is_ours=True):
+        """Gives a call that times `run`, which does so many `cells`, and prints the row."""
+
+        def time(run, cells, is_bound=False):
+            def waited():
+                run()
+                cupy.cuda.Device().synchronize()
+
+            waited()  # Compiling and the search over launch shapes are left out.
+            rate = cells / side_by_side({how: waited}, self.repeats)[how]
+            self.bound = rate if is_bound else self.bound
+            share = "" if math.isnan(self.bound) else f"{rate / self.bound:.2f}×"
+            row(case, how, f"{rate / 1e9:.3g}", share, aim)
+
+        try:
+            yield time
+        except Exception as error:
+            self.has_failed |= is_ours
+            reason = " ".join(f"{type(error).__name__}: {error}".replace("|", "/").split())
+            row(case, how, f"failed: {reason[:200]}", "", aim)
+            if is_ours:
+                traceback.print_exc()
+
+    def copies(self, case, how, count, cells, dtype):
+        """The bound, for a step that must move as much as `count` copies do."""
+        self.bound = math.nan
+        with self.line(case, how) as time:
+            field, spare = cupy.zeros(cells, dtype), cupy.zeros(cells, dtype)
+
+            def run():
+                for _ in range(count * PEER_STEPS):
+                    spare.data.copy_from_device_async(field.data, field.nbytes)
+
+            time(run, cells * PEER_STEPS, is_bound=True)
 
 
 def numba_step(name):
@@ -61,118 +101,118 @@ def numba_step(name):
     return run
 
 
-def measure(name, shape, target):
-    stencil = STENCILS[name]
-    u = cupy.random.default_rng(0).random(shape, dtype=cupy.float32)
-    old, spare, step = u.copy(), u.copy(), numpy_step(stencil, 1)
-
-    def ours(steps=STEPS):
-        return ha.iterate(stencil, u, steps=steps).compute()
-
-    def resident(steps=STEPS):
-        return ha.Simulation(stencil, u).run_to(steps, progress=False)["u"].data.compute()
+def measure_stencil(name, aim, table, shape, steps):
+    stencil, case, rng = STENCILS[name], f"`{name}`", np.random.default_rng(0)
+    table.copies(case, "a copy, as one step", 1, math.prod(shape), "float32")
+    # Noise from a line along each axis, so that only those pass through the host.
+    u = sum(map(cupy.asarray, np.ix_(*(rng.random(n, np.float32) for n in shape)))) % 1
+    step = numpy_step(stencil, 1)
 
     def sliced():
         return functools.reduce(lambda array, _: step(array), range(PEER_STEPS), u)
 
-    def copies():
-        for _ in range(PEER_STEPS):
-            spare.data.copy_from_device_async(u.data, u.nbytes)
+    def lazy(steps):
+        return ha.iterate(stencil, u, steps=steps).compute()
 
-    expected = sliced()
-    assert float(abs(ours(PEER_STEPS) - expected).max()) < 1e-5
-    ours()  # The search over launch shapes, like compilation, is left out.
-    runs = {"a copy, as one step": copies, "`iterate`": ours, "CuPy slicing": sliced}
-    if importlib.util.find_spec("xarray"):
-        assert float(abs(resident(PEER_STEPS) - expected).max()) < 1e-5
-        resident()
-        runs["`Simulation`"] = resident
-    else:
-        row(f"`{name}`", "`Simulation`", "skipped: xarray is not installed", "", "")
-    if importlib.util.find_spec("numba"):
-        numba = numba_step(name)
-        assert float(abs(numba(old, spare, PEER_STEPS) - expected).max()) < 1e-5
-        runs["Numba CUDA"] = lambda: numba(old, spare, PEER_STEPS)
-    else:
-        row(f"`{name}`", "Numba CUDA", "skipped: numba is not installed", "", "")
-    del expected
+    def resident(steps):
+        return ha.Simulation(stencil, u).run_to(steps, progress=False)["u"].data.compute()
 
-    seconds = side_by_side({who: waited(run) for who, run in runs.items()}, REPEATS)
-    rates = {
-        who: u.size * (STEPS if who in OURS else PEER_STEPS) / t / 1e9 for who, t in seconds.items()
-    }
-    for who, rate in rates.items():
-        ratio = f"{rate / rates['a copy, as one step']:.2f}×"
-        row(f"`{name}`", who, f"{rate:.0f}", ratio, f"{target}×" * (who in OURS))
+    def check(got):
+        error = float(abs(got - sliced()).max())
+        assert error < 1e-5, f"it differs from CuPy's slices by {error}"
+
+    for how, run in (("`iterate`", lazy), ("`Simulation`", resident)):
+        with table.line(case, how, aim) as time:
+            check(run(PEER_STEPS))
+            time(functools.partial(run, steps), u.size * steps)
+    # Peers come last: after an illegal access, nothing more runs in a process.
+    with table.line(case, "CuPy slicing", is_ours=False) as time:
+        time(sliced, u.size * PEER_STEPS)
+    with table.line(case, "Numba CUDA", is_ours=False) as time:
+        run = functools.partial(numba_step(name), u.copy(), u.copy(), PEER_STEPS)
+        check(run())
+        time(run, u.size * PEER_STEPS)
 
 
-def measure_wave(side=488, steps=1000, backend="cuda"):
+def measure_wave(table, side, steps):
     """A whole shot of order 8, with the default layers. A step moves 16 bytes a cell at least."""
-    if missing := [name for name in ("xarray", "scipy") if not importlib.util.find_spec(name)]:
-        row("a wave shot", "`forward`", f"skipped: {missing[0]} is not installed", "", "")
-        return
-    import xarray as xr
-
     metres, dt, cells = np.arange(side) * 10.0, 0.002, (side + 24) ** 3
-    vp = xr.DataArray(np.full((side,) * 3, 2000, np.float32), dict.fromkeys("zyx", metres))
-    source = dict.fromkeys("zyx", metres[side // 2])
-    shot = acoustic.Shot(source, source | {"x": metres})
-    solver = acoustic.Solver(duration=(steps - 1) * dt, dt=dt, backend=backend)
-    field, spare = cupy.zeros(cells, cupy.float32), cupy.zeros(cells, cupy.float32)
+    table.copies("a wave shot", "two copies, as one step", 2, cells, "float32")
+    with table.line("a wave shot", "`forward`") as time:
+        vp = xr.DataArray(np.full((side,) * 3, 2000, np.float32), dict.fromkeys("zyx", metres))
+        source, apart = dict.fromkeys("zyx", metres[side // 2]), min(20, side // 2 - 1)
+        shot = acoustic.Shot(source, source | {"x": metres})
+        # The correction would add steps, which the rate must count exactly.
+        settings = {"dt": dt, "backend": "cuda", "correct_dispersion": False}
+        solver = acoustic.Solver(duration=(steps - 1) * dt, **settings)
 
-    def forward():
-        return solver.forward(vp, shot, progress=False)["pressure"][0]
+        def forward():
+            trace = solver.forward(vp, shot, progress=False)["pressure"][0, side // 2 + apart]
+            delayed = acoustic.Ricker(10.0)(trace["time"].values - metres[apart] / 2000)
+            exact = delayed / (4 * np.pi * metres[apart])
+            error = np.linalg.norm(trace - exact) / np.linalg.norm(exact)
+            assert error < 0.025, f"it differs from the exact wave by {error:.1%}"
 
-    def copies():
-        for _ in range(2 * PEER_STEPS):
-            spare.data.copy_from_device_async(field.data, field.nbytes)
-
-    trace = forward()[side // 2 + 20]
-    exact = acoustic.Ricker(10.0)(trace["time"].values - 0.1) / (4 * np.pi * 200)
-    assert np.linalg.norm(trace - exact) < 0.025 * np.linalg.norm(exact)
-    seconds = side_by_side({"copies": waited(copies), "ours": waited(forward)}, REPEATS)
-    bound, rate = cells * PEER_STEPS / seconds["copies"], cells * steps / seconds["ours"]
-    row("a wave shot", "two copies, as one step", f"{bound / 1e9:.0f}", "1.00×", "")
-    row("a wave shot", "`forward`", f"{rate / 1e9:.0f}", f"{rate / bound:.2f}×", "")
+        time(forward, cells * steps)
 
 
-def measure_poisson(side=8193, count=500, backend="cuda"):
+def measure_poisson(table, side, iterations):
     """In float64. A plain iteration reads and writes three vectors."""
-    if not importlib.util.find_spec("xarray"):
-        row("Poisson", "`solve`", "skipped: xarray is not installed", "", "")
-        return
-    import xarray as xr
-
+    table.copies("Poisson", "three copies, as one iteration", 3, side**2, "float64")
     nodes = np.linspace(0, 1, side)
     exact = xr.DataArray(np.outer(*[nodes * (1 - nodes)] * 2), dict.fromkeys("yx", nodes))
     f = 2 * (exact.y * (1 - exact.y) + exact.x * (1 - exact.x))
-    solvers = [poisson.Solver(f, preconditioner=p, backend=backend) for p in ("multigrid", None)]
-    field, spare = cupy.zeros(f.size), cupy.zeros(f.size)
 
-    def copies():
-        for _ in range(3 * PEER_STEPS):
-            spare.data.copy_from_device_async(field.data, field.nbytes)
+    with table.line("Poisson", "plain CG") as time:
+        solver = poisson.Solver(f, preconditioner=None, backend="cuda")
 
-    def whole():
-        return solvers[0].solve(f, rtol=1e-7, progress=False)
+        def plain():
+            with contextlib.suppress(poisson.ConvergenceError):
+                solver.solve(f, maxiter=iterations, progress=False)
 
-    def plain():
-        with contextlib.suppress(poisson.ConvergenceError):
-            solvers[1].solve(f, maxiter=count, progress=False)
+        time(plain, f.size * iterations)
+    table.bound = math.nan
+    with table.line("Poisson", "a whole solve by multigrid") as time:
+        solver = poisson.Solver(f, backend="cuda")
+        whole = functools.partial(solver.solve, f, rtol=1e-7, progress=False)
+        error = float(abs(whole()["u"] - exact).max())
+        assert error < 1e-7, f"it differs from the exact solution by {error}"
+        time(whole, f.size)
 
-    assert abs(whole()["u"] - exact).max() < 1e-7
-    plain()
-    seconds = side_by_side({run: waited(run) for run in (copies, plain, whole)}, REPEATS)
-    bound, rate = f.size * PEER_STEPS / seconds[copies], f.size * count / seconds[plain]
-    row("Poisson", "three copies, as one iteration", f"{bound / 1e9:.0f}", "1.00×", "")
-    row("Poisson", "plain CG", f"{rate / 1e9:.0f}", f"{rate / bound:.2f}×", "")
-    row("Poisson", "a whole solve by multigrid", f"{f.size / seconds[whole] / 1e9:.2f}", "", "")
+
+# Each with its true size, and its toy size.
+CASES = {
+    "2d4": (
+        functools.partial(measure_stencil, "2d4", "2×"),
+        ((30000, 30000), 1000),
+        ((40, 70), 20),
+    ),
+    "3d27": (
+        functools.partial(measure_stencil, "3d27", "0.85×"),
+        ((950, 950, 950), 1000),
+        ((9, 12, 40), 20),
+    ),
+    "wave": (measure_wave, (488, 1000), (12, 150)),
+    "poisson": (measure_poisson, (8193, 500), (33, 10)),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}")
+    parser.add_argument("--toy", action="store_true")
+    options = parser.parse_args()
+    if unknown := set(options.cases) - set(CASES):
+        parser.error(f"there is no case {min(unknown)}")
+    table = Table(repeats=1 if options.toy else 3)
+    header("case", "how", "GCell/s", "of the one-step bound", "aim")
+    for name in options.cases or CASES:
+        measure, *sizes = CASES[name]
+        with table.line(name, "making its input"):
+            measure(table, *sizes[options.toy])
+        cupy.get_default_memory_pool().free_all_blocks()
+    return int(table.has_failed)
 
 
 if __name__ == "__main__":
-    header("stencil", "how", "GCell/s", "of the one-step bound", "aim")
-    for name, case in CASES.items():
-        measure(name, *case)
-    cupy.get_default_memory_pool().free_all_blocks()
-    measure_wave()
-    measure_poisson()
+    sys.exit(main())

@@ -1,11 +1,14 @@
-"""Run every GPU test and benchmark within ten minutes, and write a report.
+"""Run the GPU tests and benchmarks within ten minutes, and write a report.
 
-python benchmarks/gpu_report.py [REPORT.md]
+python benchmarks/gpu_report.py [--minutes N] [--toy] [REPORT.md]
 
-It runs from a checkout, with nothing of this package installed. A part that lacks something is
-skipped by name.
+It runs from a checkout, with nothing of this package installed. Each part is a process of its own,
+with a limit of time, that writes straight into the report. So no crash or hang ends another part,
+or loses what was measured. A part that lacks something is skipped by name.
 """
 
+import argparse
+import contextlib
 import importlib.util
 import os
 import shutil
@@ -15,114 +18,141 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
-SECONDS = 570
-PYTEST = [sys.executable, "-m", "pytest", "-q", "-rsf", "--tb=short", "-p", "no:cacheprovider"]
-ON_CUDA = [
-    *(
-        f"tests/gpu/test_{name}.py"
-        for name in ("kernels", "cupy", "resident", "sharing", "traces", "waves")
-    ),
-    "tests/backends/test_schemes.py",
-    "tests/backends/test_transfers.py",
-    *["tests/solvers/poisson/test_against_direct.py"] * bool(importlib.util.find_spec("xarray")),
-    "-m",
-    "",
-    "-k",
-]
-CHECKED = "cuda and (launch_shape or high_order or staging or cupy_in or cube or totals)"
-OPTIONAL = ("pytest", "cuda", "dask_cuda", "xarray", "zarr")
-SANITIZER = ["compute-sanitizer", "--error-exitcode", "1", "--tool"]
+GPU, SECOND_GPU, SANITIZER = "GPU through CuPy", "second GPU", "compute-sanitizer"
+GRACE = 10  # seconds in which pytest, once interrupted, says what has failed
 
-# Title, what it needs, the most seconds that it may take, and the command.
-PARTS = [
-    (
-        "Machine",
-        [],
-        40,
-        [sys.executable, "-c", "from hpcarrays.cli.doctor import doctor; doctor()"],
-    ),
-    ("Tests", ["GPU", "pytest"], 230, [*PYTEST, *ON_CUDA, "cuda"]),
-    ("Benchmarks", ["GPU"], 150, [sys.executable, "benchmarks/gpu.py"]),
-    (
-        "Solver kernels in NVRTC",
-        ["pytest", "cuda"],
-        40,
-        [*PYTEST, "tests/gpu/test_nvrtc.py", "-k", "wave or poisson or points"],
-    ),
-    (
-        "Resident runs over NCCL",
-        ["second GPU", "pytest", "dask_cuda", "xarray", "zarr"],
-        120,
-        [*PYTEST, "tests/resident/test_transports.py", "-m", "", "-k", "nccl"],
-    ),
-    *(
-        (
-            f"Sanitizer: {tool}",
-            ["GPU", "pytest", SANITIZER[0]],
-            120,
-            [*SANITIZER, tool, *PYTEST, *ON_CUDA, CHECKED],
-        )
-        for tool in ("memcheck", "racecheck")
-    ),
-]
+
+class Part(NamedTuple):
+    """`needs` are modules, or the three names above. `seconds` is the most that it may take."""
+
+    title: str
+    needs: list[str]
+    seconds: float
+    command: list[str]
+
+
+def parts(toy):
+    """What tells most comes first. With `toy`, tests are only collected."""
+
+    def tests(title, needs, seconds, *chosen, under=()):
+        command = [sys.executable, "-m", "pytest", "-q", "-rsf", "--tb=short", *chosen]
+        command += ["-p", "no:cacheprovider", "--continue-on-collection-errors"]
+        if toy:
+            return Part(title, [GPU, "pytest", *needs], seconds, [*command, "--co", "-q"])
+        return Part(title, [GPU, "pytest", *needs, *under[:1]], seconds, [*under, *command])
+
+    def benchmark(case, seconds):
+        command = [sys.executable, "benchmarks/gpu.py", case, *["--toy"] * toy]
+        return Part(f"Benchmark: {case}", [GPU], seconds, command)
+
+    def sanitizer(tool):
+        under = SANITIZER, "--error-exitcode", "1", "--tool", tool
+        chosen = "launch_shape or high_order or staging or cupy_in or cube or totals"
+        return tests(f"Sanitizer: {tool}", [], 90, *alone, "-m", "cuda", "-k", chosen, under=under)
+
+    shared = ["tests/gpu/test_dask_cuda.py", "tests/gpu/test_ranks.py"]
+    nccl = ["tests/gpu/test_nccl.py", "tests/resident/test_transports.py"]
+    alone = ["tests/gpu", "tests/backends", "tests/solvers/poisson"]
+    alone += [f"--ignore={path}" for path in (*shared, *nccl, "tests/gpu/test_stand_in.py")]
+    doctor = "from hpcarrays.cli.doctor import doctor; doctor()"
+    return [
+        Part("Machine", [], 40, [sys.executable, "-c", doctor]),
+        tests("Quick tests", [], 130, *alone, "-m", "cuda and not slow"),
+        benchmark("2d4", 60),
+        benchmark("3d27", 80),
+        benchmark("wave", 60),
+        benchmark("poisson", 60),
+        tests("Workers and ranks", ["dask_cuda"], 120, *shared, "-m", "cuda"),
+        tests("NCCL", [SECOND_GPU, "dask_cuda"], 90, *nccl, "-m", "cuda"),
+        tests("Slow tests", [], 180, *alone, "-m", "cuda and slow"),
+        sanitizer("memcheck"),
+        sanitizer("racecheck"),
+    ]
 
 
 def importable(folder):
-    """Lay the checkout out as it is when installed, with solvers inside the package."""
+    """An environment with the checkout laid out as when installed: solvers inside the package."""
     (package := folder / "hpcarrays").mkdir()
     for path in [*(ROOT / "hpcarrays").iterdir(), ROOT / "solvers"]:
         (package / path.name).symlink_to(path)
-    paths = [str(folder), os.environ.get("PYTHONPATH")]
-    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "PYTHONSAFEPATH": "1"}
+    paths = [folder, ROOT / "benchmarks", ROOT / "tests", os.environ.get("PYTHONPATH")]
+    return os.environ | {
+        "PYTHONPATH": os.pathsep.join(map(str, filter(None, paths))),
+        "PYTHONSAFEPATH": "1",
+        "PYTHONUNBUFFERED": "1",
+    }
 
 
-def run(command, environment, seconds):
-    if command[1].startswith("benchmarks"):
-        environment = environment | {"PYTHONSAFEPATH": ""}
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(
-        command, cwd=ROOT, env=environment, start_new_session=True, **options
-    ) as process:
-        try:
-            output = process.communicate(timeout=seconds)[0]
-        except subprocess.TimeoutExpired:
+def run(command, environment, seconds, output):
+    """How it went, in words. All that it has started ends with it."""
+    options = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": subprocess.STDOUT}
+    try:
+        process = subprocess.Popen(
+            command, cwd=ROOT, env=environment, start_new_session=True, **options
+        )
+    except OSError as error:
+        return f"failed to start: {error}"
+    try:
+        return f"failed with status {status}" if (status := process.wait(seconds)) else "passed"
+    except subprocess.TimeoutExpired:
+        process.send_signal(signal.SIGINT)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(GRACE)
+        return "out of time"
+    finally:
+        with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
-            return "out of time", process.communicate()[0]
-    return "failed" if process.returncode else "passed", output
+        process.wait()
 
 
-def has_gpu(number, environment):
-    probe = [sys.executable, "-c", f"import cupy; cupy.cuda.Device({number}).synchronize()"]
-    return run(probe, environment, 30)[0] == "passed"
+def write_report(path, to_run, is_present, environment, seconds):
+    """Returns how each part went."""
+    deadline, states = time.monotonic() + seconds, []
+    path.write_text("# GPU report\n")
+    with path.open("a", buffering=1) as report, path.open(errors="replace") as written:
+        for title, needs, limit, command in to_run:
+            report.write(f"\n## {title}\n\n")
+            start = time.monotonic()
+            if missing := [need for need in needs if not is_present(need)]:
+                state = f"skipped: no {' and no '.join(missing)}"
+            elif start >= deadline:
+                state = "skipped: no time is left. Give more with --minutes"
+            else:
+                report.write("```\n")
+                state = run(command, environment, min(limit, deadline - start), report)
+                report.write("\n```\n\n")
+            report.write(f"**{title}: {state}** ({time.monotonic() - start:.0f} s)\n")
+            print(written.read(), end="", flush=True)
+            states.append(state)
+    return states
 
 
-def main(path):
-    deadline, sections, states = time.monotonic() + SECONDS, ["# GPU report"], []
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("report", nargs="?", type=Path, default="gpu-report.md")
+    parser.add_argument("--minutes", type=float, default=10, help="each part's limit grows with it")
+    parser.add_argument("--toy", action="store_true", help="only prove that the report runs")
+    options = parser.parse_args()
+    stretch, began = options.minutes / 10, time.monotonic()
+    to_run = [part._replace(seconds=part.seconds * stretch) for part in parts(options.toy)]
     with tempfile.TemporaryDirectory() as folder:
         environment = importable(Path(folder))
-        present = {
-            "GPU": has_gpu(0, environment),
-            "second GPU": has_gpu(1, environment),
-            **{n: importlib.util.find_spec(n) for n in OPTIONAL},
-            SANITIZER[0]: shutil.which(SANITIZER[0]),
-        }
-        for title, needs, seconds, command in PARTS:
-            start, output = time.monotonic(), ""
-            if missing := [need for need in needs if not present[need]]:
-                state = f"skipped: no {' and no '.join(missing)}".replace("GPU", "GPU through CuPy")
-            else:
-                state, output = run(command, environment, max(min(seconds, deadline - start), 1))
-            states.append(state)
-            heading = f"## {title}: {state} ({time.monotonic() - start:.0f} s)"
-            sections.append(
-                f"{heading}\n\n```\n{output.strip()[-6000:]}\n```" if output else heading
-            )
-            print(sections[-1], end="\n\n", flush=True)
-            Path(path).write_text("\n\n".join(sections) + "\n")
-    return int(bool({"failed", "out of time"} & set(states)))
+        found = {SANITIZER: shutil.which(SANITIZER)}
+        for number, need in enumerate((GPU, SECOND_GPU)):
+            probe = [sys.executable, "-c", f"import cupy; cupy.cuda.Device({number}).synchronize()"]
+            output = subprocess.DEVNULL if number else None  # Why there is none at all is news.
+            found[need] = run(probe, environment, 60 * stretch, output) == "passed"
+
+        def is_present(need):
+            return found[need] if need in found else importlib.util.find_spec(need)
+
+        left = 60 * options.minutes - GRACE - (time.monotonic() - began)
+        states = write_report(options.report, to_run, is_present, environment, left)
+    return int(not found[GPU] or not all(s.startswith(("passed", "skipped")) for s in states))
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:] or ["gpu-report.md"]))
+    sys.exit(main())
