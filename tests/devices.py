@@ -16,3 +16,13 @@ def open_or_skip(backend):
         if backend == "cuda" and host_cuda.is_active():
             raise
         pytest.skip(str(error))
+
+
+def cupy_or_skip(gpus=1):
+    """CuPy, if it sees that many GPUs."""
+    open_or_skip("cuda")
+    import cupy
+
+    if cupy.cuda.runtime.getDeviceCount() < gpus:
+        pytest.skip(f"This needs {gpus} GPUs.")
+    return cupy

@@ -7,14 +7,14 @@ import waves
 from hpcarrays.solvers import poisson
 
 
-def solve_all():
+def solve_all(**options):
     """Each is in two blocks, so Poisson too gives the same bits anywhere."""
     vp, f = waves.rough((30, 40)), poisson_cases.noise(40, 33)
-    (stencil, *_) = runs.simulation().run_to(40).values()
+    (stencil, *_) = runs.simulation(**options).run_to(40).values()
     return {
         "stencil": stencil.values,
-        "poisson": poisson.solve(f, chunks=(20, 33))["u"].values,
-        "shot": waves.traces(vp, waves.scattered(vp), chunks=(15, 40)),
+        "poisson": poisson.solve(f, chunks=(20, 33), **options)["u"].values,
+        "shot": waves.traces(vp, waves.scattered(vp), chunks=(15, 40), **options),
     }
 
 
@@ -22,8 +22,8 @@ def save():
     np.savez("results.npz", **solve_all())
 
 
-def assert_as_here(folder):
+def assert_as_here(folder, **options):
     found = np.load(folder / "results.npz")
-    for name, wanted in solve_all().items():
+    for name, wanted in solve_all(**options).items():
         assert wanted.any()
         np.testing.assert_array_equal(found[name], wanted, err_msg=name)

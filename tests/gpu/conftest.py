@@ -1,5 +1,5 @@
 import pytest
-from devices import open_or_skip
+from devices import cupy_or_skip, open_or_skip
 
 
 @pytest.fixture(params=["opencl", "cuda"])
@@ -7,3 +7,8 @@ def backend(request):
     """Each device back end that this machine has."""
     open_or_skip(request.param)
     return request.param
+
+
+@pytest.fixture
+def cupy():
+    return cupy_or_skip()

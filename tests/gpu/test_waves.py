@@ -77,14 +77,29 @@ def test_a_checkpoint_goes_from_the_processor_to_the_device_and_back(
 
 
 @pytest.mark.slow
-def test_the_adjoint_is_exact_and_that_of_the_processor(backend):
+@pytest.mark.parametrize("chunks", [None, {"z": 11}], ids=["whole", "blocks"])
+def test_the_adjoint_is_exact_and_that_of_the_processor(backend, chunks):
     """Little memory makes the device keep states, and take steps again."""
     vp = waves.rough((21, 26)).astype(float)
     shots, dvp = [waves.scattered(vp)], waves.rough((21, 26), seed=1) - 2400
     settings = {"absorb": 4, "free_surface": True, "order": 4, "dtype": "float64"}
     there, here = (Solver(duration=0.2, backend=b, **settings) for b in (backend, "numpy"))
     data = there.born(vp, dvp, shots)["pressure"]
-    image = there.migrate(vp, shots, data, "400kB", chunks={"z": 11})
+    image = there.migrate(vp, shots, data, "400kB", chunks=chunks)
     assert float((image * dvp).sum()) == pytest.approx(float((data**2).sum()), rel=1e-10, abs=0)
     wanted = here.migrate(vp, shots, data)
     np.testing.assert_allclose(image, wanted, atol=1e-10 * float(abs(wanted).max()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("chunks", [None, {"z": 11}], ids=["whole", "blocks"])
+def test_the_gradient_is_that_of_the_processor(backend, chunks):
+    vp = waves.rough((21, 26)).astype(float)
+    shots = [waves.scattered(vp)]
+    settings = {"absorb": 4, "free_surface": True, "order": 4, "dtype": "float64"}
+    there, here = (Solver(duration=0.2, backend=b, **settings) for b in (backend, "numpy"))
+    data = here.forward(waves.rough((21, 26), seed=1), shots)["pressure"]
+    misfit, gradient = there.gradient(vp, shots, data, chunks=chunks)
+    wanted = here.gradient(vp, shots, data)
+    assert misfit == pytest.approx(wanted[0], rel=1e-10, abs=0)
+    np.testing.assert_allclose(gradient, wanted[1], atol=1e-10 * float(abs(wanted[1]).max()))
