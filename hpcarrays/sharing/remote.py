@@ -18,6 +18,7 @@ from dask.task_spec import Task
 from distributed import Client, KilledWorker, Worker, futures_of, get_worker, secede, wait
 
 from hpcarrays.errors import BadValueError, WorkerLostError
+from hpcarrays.graph.roll_call import roll_call
 from hpcarrays.graph.workers import Workers
 from hpcarrays.layout.box import Box, Span
 from hpcarrays.layout.partition import Partition
@@ -43,7 +44,7 @@ class RemoteDevices:
         self, client: Client, kernel: Kernel, inputs: Sequence[Input], whole: Box, devices: Any
     ) -> None:
         self._client, self._kernel, self._inputs, self._whole = client, kernel, inputs, whole
-        workers, found = ClusterTeam(client).workers, client.scheduler_info(n_workers=-1)["workers"]
+        workers, found = ClusterTeam(client).workers, roll_call(client)
         titles = {address: str(found[address]["name"]) for address in workers.memory}
         self.addresses = sorted(titles, key=lambda address: (len(titles[address]), titles[address]))
         self.devices = devices or [_usual(kernel, workers, at) for at in self.addresses]

@@ -22,6 +22,7 @@ from distributed.core import clean_exception
 from hpcarrays.errors import DeadlineError, UnavailableError, WorkerLostError
 from hpcarrays.graph import pinning
 from hpcarrays.graph.arrays import chunked, from_layer
+from hpcarrays.graph.roll_call import roll_call
 from hpcarrays.graph.tasks import Call, receive
 from hpcarrays.graph.workers import Workers
 from hpcarrays.layout.box import Box
@@ -57,9 +58,12 @@ class ClusterTeam:
             raise UnavailableError("A resident run blocks, so it needs a synchronous Client.")
         self._client, self.transport = client, ""
         deadline = time.monotonic() + start_timeout()
-        while not (found := {a: w for a, w in self._roll().items() if w["status"] == "running"}):
+        while True:
+            roll = roll_call(client)
+            if found := {address: w for address, w in roll.items() if w["status"] == "running"}:
+                break
             if time.monotonic() > deadline:
-                raise _late(f"a worker that is running; {len(self._roll())} are paused or closing")
+                raise _late(f"a worker that is running; {len(roll)} are paused or closing")
             time.sleep(0.1)
         self.workers = Workers.of_client(client, found)
         if client not in _prepared:
@@ -70,7 +74,7 @@ class ClusterTeam:
 
     def holds(self, placed: Placed) -> bool:
         return not placed.homes or (
-            set(placed.homes) <= self._roll().keys()
+            set(placed.homes) <= roll_call(self._client).keys()
             and all(
                 f.client is self._client and f.status == "finished" for f in placed.parts.values()
             )
@@ -187,7 +191,7 @@ class ClusterTeam:
             if not pending:
                 return
             if now - called > _ROLL_CALL:
-                called, roll = now, self._roll()
+                called, roll = now, roll_call(self._client)
                 if gone := sorted(set(homes) - roll.keys()):
                     raise WorkerLostError(f"The worker {gone[0]} has gone.")
                 paused = [home for home in homes if roll[home]["status"] == "paused"]
@@ -198,11 +202,6 @@ class ClusterTeam:
                     raise _late(f"the worker {paused[0]}, which is paused for lack of memory")
             tend()
             time.sleep(min((now - began) / 20 + 5e-4, 0.02))
-
-    def _roll(self) -> dict[str, Any]:
-        if self._client.status != "running":
-            raise UnavailableError("The client has closed, or has lost its scheduler.")
-        return dict(self._client.scheduler_info(n_workers=-1)["workers"])
 
     def _tell(self, function: Callable[..., Any], *args: Any, **options: Any) -> None:
         """Dask keeps trying to reach a worker that has only just died. This does not wait long."""
