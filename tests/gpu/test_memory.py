@@ -77,6 +77,14 @@ def test_other_calls_reuse_their_memory(cupy, pool, call):
     assert 0 < six <= two
 
 
+def test_a_block_program_leaves_no_message_behind(cupy, pool):
+    u = cupy.asarray(runs.U)
+    before = pool.used_bytes()
+    ha.run_blocks(lambda block, u: None, u, chunks=(23, 38))
+    gc.collect()
+    assert pool.used_bytes() == before
+
+
 def test_halos_of_read_only_fields_outlive_their_messages(cupy):
     """They are exchanged once, and their pinned buffers dropped while the copies are queued."""
     options = {"boundary": "periodic", "backend": "cuda", "chunks": (23, 19)}
