@@ -54,7 +54,7 @@ def parts(toy):
         return tests(f"Sanitizer: {tool}", [], 90, *alone, "-m", "cuda", "-k", chosen, under=under)
 
     shared = ["tests/gpu/test_dask_cuda.py", "tests/gpu/test_ranks.py"]
-    nccl = ["tests/gpu/test_nccl.py", "tests/resident/test_transports.py"]
+    nccl = ["tests/gpu/test_nccl.py", "tests/runtime/test_transports.py"]
     alone = ["tests/gpu", "tests/backends", "tests/solvers/poisson"]
     alone += [f"--ignore={path}" for path in (*shared, *nccl, "tests/gpu/test_stand_in.py")]
     doctor = "from hpcarrays.cli.doctor import doctor; doctor()"

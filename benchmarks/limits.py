@@ -10,14 +10,14 @@ import jinja2
 import numpy as np
 
 from hpcarrays.backends.bandwidth import host_bandwidth
-from hpcarrays.backends.codegen.fusing import fuse
-from hpcarrays.backends.codegen.lowering import lower
-from hpcarrays.backends.codegen.sums import regroup
 from hpcarrays.backends.cpu import cache
 from hpcarrays.backends.cpu.compiler import find_compiler
-from hpcarrays.backends.cpu.registers import plan_turn
-from hpcarrays.stencils.expression import Apply
-from hpcarrays.stencils.schemes import Stage
+from hpcarrays.backends.cpu.sweep.registers import plan_turn
+from hpcarrays.ir.formula import Apply
+from hpcarrays.ir.scheme import Stage
+from hpcarrays.passes.lowering import lower
+from hpcarrays.passes.multiply_adds import fuse
+from hpcarrays.passes.regrouping import regroup
 
 CHAINS, TURNS = 12, 20_000_000
 # Some processors add and multiply in separate units, so half of the chains do each.
@@ -69,11 +69,11 @@ class Rates(NamedTuple):
         )
 
 
-def stencil_operations(program):
+def stencil_operations(formula):
     """For a cell, once all that its neighbours could share is shared."""
-    program = fuse(regroup(lower(program)), find_compiler().target.has_fma)
-    planes, rows = (8 if program.ndim > axis else 1 for axis in (1, 2))
-    values = plan_turn(program, planes, rows, 0).values
+    formula = fuse(regroup(lower(formula)), find_compiler().target.has_fma)
+    planes, rows = (8 if formula.ndim > axis else 1 for axis in (1, 2))
+    values = plan_turn(formula, planes, rows, 0).values
     return _weight(value.node for value in values if value.varies) / (planes * rows)
 
 
@@ -82,7 +82,7 @@ def scheme_operations(scheme, course=0):
     stages = [each for _, each in scheme.operations(0, 1, course) if isinstance(each, Stage)]
     has_fma = find_compiler().target.has_fma
     return sum(
-        s.region.size * _weight(fuse(lower(s.update.program), has_fma).nodes) for s in stages
+        s.region.size * _weight(fuse(lower(s.update.formula), has_fma).nodes) for s in stages
     )
 
 

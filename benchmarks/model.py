@@ -17,8 +17,8 @@ from hpcarrays.solvers.scaling.model import Machine, Model
 from timing import header, row, side_by_side
 
 import hpcarrays as ha
-from hpcarrays.layout.partition import Partition
-from hpcarrays.resident.simulation import last_ending
+from hpcarrays.grid.partition import Partition
+from hpcarrays.runtime.simulation import last_ending
 
 # The stencil, a worker's block, and the steps between exchanges.
 RUNS = [("2d4", (4096, 4096), 16), ("3d27", (192, 192, 192), 4)]
@@ -28,7 +28,7 @@ ROUNDS = 8
 
 def slow_down(latency, bandwidth):
     """Each block's messages queue for one wire, and then travel. It uses no core."""
-    from hpcarrays.resident.transports.comms import CommLink
+    from hpcarrays.runtime.transports.comms import CommLink
 
     post = getattr(CommLink._post, "__wrapped__", CommLink._post)
 

@@ -21,7 +21,7 @@ from hpcarrays.solvers.catalog import STENCILS
 from timing import header, row, side_by_side
 
 import hpcarrays as ha
-from hpcarrays.resident.simulation import last_ending
+from hpcarrays.runtime.simulation import last_ending
 
 SIDE = 8192
 
@@ -111,7 +111,7 @@ def latency(client, rounds=100):
 
 def set_delay(seconds):
     """Hold back every message between blocks, without using a core."""
-    from hpcarrays.resident.transports.comms import CommLink
+    from hpcarrays.runtime.transports.comms import CommLink
 
     post = getattr(CommLink._post, "__wrapped__", CommLink._post)
 
@@ -179,6 +179,6 @@ def recovery(client):
 
 if __name__ == "__main__":
     with ha.connect(workers=2, threads=1, gpus=0) as client:
-        print("Transport:", ha.run_blocks(lambda block, u: block._seat.link.name, np.zeros(9)))
+        print("Transport:", ha.run_blocks(lambda block, u: block._context.link.name, np.zeros(9)))
         for part in sys.argv[1:] or ("scaling", "latency", "slow_link", "flat", "recovery"):
             globals()[part](client)

@@ -10,7 +10,7 @@ from peers import Dask, Devito, Numba, Pystencils
 from timing import Comparison, side_by_side
 
 import hpcarrays as ha
-from hpcarrays.graph.arguments import parse_arguments
+from hpcarrays.frontend.arguments import parse_arguments
 
 SHAPES = {1: (2**26,), 2: (8192,) * 2, 3: (384,) * 3}
 REPEATS = 5
@@ -48,7 +48,7 @@ def compare(title, stencil, frame, steps=256, dtype="float32", chunks=None):
         peer.run(count)
         np.testing.assert_allclose(peer.result(count), ours(count), rtol=5e-5)
         contenders[peer.name] = functools.partial(scaled, peer)
-    program = parse_arguments(stencil, fields, {}, "fixed", None).problem.update.program
+    program = parse_arguments(stencil, fields, {}, "fixed", None).problem.update.formula
     cells, moved = fields[0].size * steps, fields[0].nbytes * (len(fields) + 1)
     size = f"{shape[0]}{'²³'[len(shape) - 2]}" if len(shape) > 1 else "2²⁶"
     return Comparison(

@@ -19,9 +19,9 @@ from limits import Demand, scheme_operations
 from timing import Comparison, header, row, side_by_side
 from wave_peers import DeepwaveShot, DevitoShot, DevitoUpdate
 
-from hpcarrays.layout.partition import Partition
-from hpcarrays.resident.staging import StagedBlock
-from hpcarrays.resident.teams.threads import lone_seat
+from hpcarrays.grid.partition import Partition
+from hpcarrays.runtime.staging import StagedBlock
+from hpcarrays.runtime.teams.threads import lone_context
 
 H, VELOCITY, DT, WAVELET = 10.0, 2000.0, 0.002, acoustic.Ricker(10.0)
 
@@ -31,7 +31,7 @@ def block_for(side, absorb, dt=DT, dtype="float32", backend="cpu"):
     grid = Grid((side,) * 3, (H,) * 3, 8, absorb, False, dt, VELOCITY, dtype)
     middle = grid.points(np.full((1, 3), side // 2, float))
     scheme = grid.scheme(middle, middle, WAVELET.f)
-    block = StagedBlock(lone_seat(), scheme, backend, Partition.whole(grid.shape), None)
+    block = StagedBlock(lone_context(), scheme, backend, Partition.whole(grid.shape), None)
     block.write(COURANT, block.box, grid.courant(VELOCITY))
     return block
 

@@ -9,20 +9,20 @@ from hpcarrays.exports import on_first_use
 if TYPE_CHECKING:
     from hpcarrays.cluster.connect import connect
     from hpcarrays.cluster.tracing import trace
-    from hpcarrays.graph.explain import explain
-    from hpcarrays.graph.iterate import iterate
-    from hpcarrays.graph.map_overlap import map_overlap
-    from hpcarrays.graph.optimize import optimize
-    from hpcarrays.layout.boundary import Fixed
-    from hpcarrays.resident.handle import Block
-    from hpcarrays.resident.run_blocks import run_blocks
-    from hpcarrays.resident.simulation import Simulation
-    from hpcarrays.resident.storage.checkpoint import Checkpoint
-    from hpcarrays.resident.storage.snapshots import Snapshots
+    from hpcarrays.frontend.field import Field
+    from hpcarrays.frontend.stencil import Stencil, stencil
+    from hpcarrays.grid.boundary import Fixed
+    from hpcarrays.lazy.explain import explain
+    from hpcarrays.lazy.iterate import iterate
+    from hpcarrays.lazy.map_overlap import map_overlap
+    from hpcarrays.lazy.optimize import optimize
+    from hpcarrays.runtime.handle import Block
+    from hpcarrays.runtime.run_blocks import run_blocks
+    from hpcarrays.runtime.simulation import Simulation
+    from hpcarrays.runtime.storage.checkpoint import Checkpoint
+    from hpcarrays.runtime.storage.snapshots import Snapshots
     from hpcarrays.sharing import access, schedule
     from hpcarrays.sharing.parallel_for import parallel_for
-    from hpcarrays.stencils.field import Field
-    from hpcarrays.stencils.stencil import Stencil, stencil
     from hpcarrays.tracing.recording import region
     from hpcarrays.tracing.trace import Trace
 else:
@@ -31,20 +31,20 @@ else:
         {
             "cluster.connect": ["connect"],
             "cluster.tracing": ["trace"],
-            "graph.explain": ["explain"],
-            "graph.iterate": ["iterate"],
-            "graph.map_overlap": ["map_overlap"],
-            "graph.optimize": ["optimize"],
-            "layout.boundary": ["Fixed"],
-            "resident.handle": ["Block"],
-            "resident.run_blocks": ["run_blocks"],
-            "resident.simulation": ["Simulation"],
-            "resident.storage.checkpoint": ["Checkpoint"],
-            "resident.storage.snapshots": ["Snapshots"],
+            "lazy.explain": ["explain"],
+            "lazy.iterate": ["iterate"],
+            "lazy.map_overlap": ["map_overlap"],
+            "lazy.optimize": ["optimize"],
+            "grid.boundary": ["Fixed"],
+            "runtime.handle": ["Block"],
+            "runtime.run_blocks": ["run_blocks"],
+            "runtime.simulation": ["Simulation"],
+            "runtime.storage.checkpoint": ["Checkpoint"],
+            "runtime.storage.snapshots": ["Snapshots"],
             "sharing": ["access", "schedule"],
             "sharing.parallel_for": ["parallel_for"],
-            "stencils.field": ["Field"],
-            "stencils.stencil": ["Stencil", "stencil"],
+            "frontend.field": ["Field"],
+            "frontend.stencil": ["Stencil", "stencil"],
             "tracing.recording": ["region"],
             "tracing.trace": ["Trace"],
         },

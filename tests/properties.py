@@ -9,8 +9,8 @@ import oracle
 import samples
 
 import hpcarrays as ha
-from hpcarrays.graph.workers import Workers
-from hpcarrays.stencils.operations import UFUNCS
+from hpcarrays.ir.arithmetic import UFUNCS
+from hpcarrays.workers import Workers
 
 DTYPES = ["float32", "float64", "int32", "float32", "uint8", "float64", "int64", "int16"]
 LARGEST = {1: 300, 2: 70, 3: 22}

@@ -7,16 +7,16 @@ from scheme_oracle import Interpolate, Listen, Oracle, Restrict, Spread, Update,
 
 import hpcarrays as ha
 from hpcarrays.backends.staged.storage import Stored
-from hpcarrays.graph.workers import Workers
-from hpcarrays.layout.box import Box, hull
-from hpcarrays.layout.partition import Partition
-from hpcarrays.resident.records import Record
-from hpcarrays.resident.regrouping import Regrouping
-from hpcarrays.resident.staging import StagedBlock
-from hpcarrays.resident.sweeping import Sweep, SweptBlock
-from hpcarrays.resident.teams.team import Job, Result
-from hpcarrays.resident.teams.threads import ThreadTeam
-from hpcarrays.stencils import schemes
+from hpcarrays.grid.box import Box, hull
+from hpcarrays.grid.partition import Partition
+from hpcarrays.ir import scheme as schemes
+from hpcarrays.runtime.redistribution import Regrouping
+from hpcarrays.runtime.series import Record
+from hpcarrays.runtime.staging import StagedBlock
+from hpcarrays.runtime.sweeping import Sweep, SweptBlock
+from hpcarrays.runtime.teams.team import Job, Result
+from hpcarrays.runtime.teams.threads import ThreadTeam
+from hpcarrays.workers import Workers
 
 STEPS, STATE = 7, "abcde"
 REACH = (28, 28, 112)  # more than two steps read, and so the images that a periodic axis needs
@@ -52,10 +52,10 @@ def measuring(offsets):
 
 
 def on_blocks(program, partition, backend, threads):
-    """What `program(seat)` returns on the first block."""
+    """What `program(context)` returns on the first block."""
 
-    def run(seat, _):
-        return Result([], program(seat._replace(threads=threads)))
+    def run(context, _):
+        return Result([], program(context._replace(threads=threads)))
 
     return ThreadTeam(Workers.current()).run(Job(run, partition, backend), [])[1]
 
@@ -199,8 +199,8 @@ class Case:
         found = {name: np.zeros(self.shape, self.dtype) for name in STATE}
         found["restricted"] = np.zeros(self.correction.shape, self.dtype)
 
-        def program(seat):
-            block, more = self.run_block(seat, backend, partition, depth)
+        def program(context):
+            block, more = self.run_block(context, backend, partition, depth)
             for name, array in found.items():
                 own = block.own(name) if name in STATE else self.own_restricted(block)
                 if own and own.box.size:
@@ -279,10 +279,12 @@ class SteppedCase(Case):
                 oracle.do(each, emitted)
         return self.arrays_of(oracle) | {"heard": np.array(oracle.heard)}
 
-    def run_block(self, seat, backend, partition, depth):
+    def run_block(self, context, backend, partition, depth):
         depth = min(depth, 2) if self.periodic else depth
-        block = StagedBlock(seat, self.scheme, backend, partition, depth)
-        record = Record(seat, partition, schemes.Points(*self.points["heard"]), STEPS, self.dtype)
+        block = StagedBlock(context, self.scheme, backend, partition, depth)
+        record = Record(
+            context, partition, schemes.Points(*self.points["heard"]), STEPS, self.dtype
+        )
         self.load(block, [self.scheme.operations(first, depth) for first in range(2)])
         for step in range(0, STEPS, depth):
             emitted = np.tile(self.emitted[step : step + depth], self.copies)
@@ -326,21 +328,21 @@ class SweptCase(Case):
         totals = np.array([t.max() if n.startswith("top") else t.sum() for n, t in oracle.totals])
         return self.arrays_of(oracle) | {"totals": totals, "combined": totals[latest]}
 
-    def run_block(self, seat, backend, partition, depth):
+    def run_block(self, context, backend, partition, depth):
         exchanged = tuple(self.scheme.state())
         sweeps = {str(i): Sweep(each, exchanged) for i, each in enumerate(self.scheme.cycle)}
-        block = _WatchedBlock(seat, self.scheme, backend, partition, sweeps)
+        block = _WatchedBlock(context, self.scheme, backend, partition, sweeps)
         self.load(block, [[(0, each) for each in step] for step in self.scheme.cycle])
         target = block.fields["correction"].piece if "correction" in block.fields else None
         coarse = self.correction.shape, self.periodic, self.dtype
-        regroup = Regrouping(seat, block.space, self.own_restricted(block), target, *coarse)
+        regroup = Regrouping(context, block.space, self.own_restricted(block), target, *coarse)
         totals, combined = [], []
         for name in itertools.islice(itertools.cycle(sweeps), STEPS):
             combined += [value for _, value in sorted(block.combined(block.run(name)).items())]
             largest = [
                 t.largest for each in sweeps[name].operations for t in getattr(each, "totals", ())
             ]
-            parts = seat.collectives.all_gather(
+            parts = context.collectives.all_gather(
                 np.where(largest, block.parts.max(0, initial=0), block.parts.sum(0))
             )
             totals += np.where(largest, parts.max(0), parts.sum(0)).tolist()

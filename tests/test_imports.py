@@ -32,7 +32,7 @@ def test_importing_the_package_loads_no_library():
 
 def test_the_public_names_load_nothing_for_files_or_clusters():
     loaded = loaded_by("from hpcarrays import *") - loaded_by("import dask.array")
-    assert "hpcarrays.graph.iterate" in loaded
+    assert "hpcarrays.lazy.iterate" in loaded
     assert not loaded & FOR_FILES_AND_CLUSTERS
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from hpcarrays.backends.kernel import Kernel, Problem
 from hpcarrays.backends.reference import NumpyKernel
 from hpcarrays.errors import BadTypeError, BadValueError, UnavailableError
-from hpcarrays.stencils.expression import Apply, Program
-from hpcarrays.stencils.operations import TRANSCENDENTAL
+from hpcarrays.ir.arithmetic import TRANSCENDENTAL
+from hpcarrays.ir.formula import Apply, Formula
 
 T = TypeVar("T")
 
@@ -50,12 +50,12 @@ def is_on_device(backend: str) -> bool:
 
 def make_kernel(problem: Problem, backend: str) -> Kernel:
     if is_on_device(backend):
-        from hpcarrays.backends.gpu.kernel import GpuKernel
+        from hpcarrays.backends.gpu.sweep.kernel import GpuKernel
 
         return GpuKernel(problem, backend)
 
     def compiled() -> Kernel:
-        from hpcarrays.backends.cpu.kernel import CpuKernel
+        from hpcarrays.backends.cpu.sweep.kernel import CpuKernel
 
         return CpuKernel(problem)
 
@@ -74,14 +74,14 @@ def with_fallback(backend: str, compiled: Callable[[], T], plain: Callable[[], T
     return plain()
 
 
-def rough_seconds(program: Program, backend: str) -> tuple[float, float]:
+def rough_seconds(formula: Formula, backend: str) -> tuple[float, float]:
     """For one step of one cell, and to make one byte of a new chunk, on one core or one GPU."""
     operations = sum(
         200 if node.op in TRANSCENDENTAL and backend != "numpy" else 1
-        for node in program.nodes
+        for node in formula.nodes
         if isinstance(node, Apply)
     )
-    work = (operations + 6) * max(np.dtype(dtype).itemsize for dtype in program.dtypes)
+    work = (operations + 6) * max(np.dtype(dtype).itemsize for dtype in formula.dtypes)
     if is_on_device(backend):
         return work * 5e-14, 2e-12
     return work * (2e-10 if backend == "numpy" else 3e-12), 3e-10

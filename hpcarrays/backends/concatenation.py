@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from hpcarrays.backends.pieces import Piece, unrolled, with_sources
-from hpcarrays.layout.boundary import Constant, Word, source_cell
-from hpcarrays.layout.box import Box, hull
-from hpcarrays.layout.domain import Domain
+from hpcarrays.grid.boundary import Constant, Word, source_cell
+from hpcarrays.grid.box import Box, hull
+from hpcarrays.plan.domain import Domain
 
 
 def takes_assignment(array: object) -> bool:

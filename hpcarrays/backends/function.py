@@ -11,9 +11,9 @@ import numpy as np
 from hpcarrays.backends.concatenation import joined, takes_assignment
 from hpcarrays.backends.pieces import Piece, padded, paste
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.layout.boundary import Word
-from hpcarrays.layout.box import Box
-from hpcarrays.layout.domain import Domain
+from hpcarrays.grid.boundary import Word
+from hpcarrays.grid.box import Box
+from hpcarrays.plan.domain import Domain
 from hpcarrays.tracing.recording import Label
 
 _ADVICE = (

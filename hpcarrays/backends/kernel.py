@@ -10,9 +10,9 @@ import numpy as np
 
 from hpcarrays.backends.pieces import Piece
 from hpcarrays.errors import BadTypeError
-from hpcarrays.layout.box import Box
-from hpcarrays.layout.domain import Domain
-from hpcarrays.stencils.binding import Update
+from hpcarrays.grid.box import Box
+from hpcarrays.passes.types import Update
+from hpcarrays.plan.domain import Domain
 from hpcarrays.tracing.recording import Label
 
 T = TypeVar("T")
@@ -32,9 +32,9 @@ class Problem:
         return tuple(given.get(axis, batch) for axis in range(len(self.domain.shape)))
 
     def label(self, backend: str) -> Label:
-        program = self.update.program
-        sizes = [np.dtype(dtype).itemsize for dtype in program.dtypes]
-        return Label(program.name, backend, sum(sizes) + sum(sizes[: len(program.outputs)]))
+        formula = self.update.formula
+        sizes = [np.dtype(dtype).itemsize for dtype in formula.dtypes]
+        return Label(formula.name, backend, sum(sizes) + sum(sizes[: len(formula.outputs)]))
 
 
 class Kernel(Protocol):

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcarrays.layout.boundary import Constant, Word, source_cell
-from hpcarrays.layout.box import Box
-from hpcarrays.layout.domain import Domain
+from hpcarrays.grid.boundary import Constant, Word, source_cell
+from hpcarrays.grid.box import Box
+from hpcarrays.plan.domain import Domain
 from hpcarrays.tracing import recording
 
 

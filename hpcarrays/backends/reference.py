@@ -9,11 +9,11 @@ import numpy as np
 
 from hpcarrays.backends.kernel import Problem
 from hpcarrays.backends.pieces import Piece, padded, paste
-from hpcarrays.layout.box import Box
+from hpcarrays.grid.box import Box
+from hpcarrays.ir.arithmetic import evaluate
+from hpcarrays.ir.formula import Apply, Literal, Read, arguments, count_uses
+from hpcarrays.passes.types import Update
 from hpcarrays.progress import working
-from hpcarrays.stencils.binding import Update
-from hpcarrays.stencils.expression import Apply, Literal, Read, arguments, count_uses
-from hpcarrays.stencils.operations import evaluate
 
 
 class NumpyKernel:
@@ -26,7 +26,7 @@ class NumpyKernel:
         self, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box, threads: int
     ) -> list[Any]:
         domain = self._problem.domain
-        updated = len(self._problem.update.program.outputs)
+        updated = len(self._problem.update.formula.outputs)
         state = list(fields)
         for target in domain.targets(box, range(steps - 1, -1, -1)):
             with working(self.name, box.size):
@@ -40,7 +40,7 @@ class NumpyKernel:
         return 1, 64
 
     def hold(self, fields: Sequence[Sequence[Piece]], box: Box, steps: int) -> list[Piece]:
-        updated = len(self._problem.update.program.outputs)
+        updated = len(self._problem.update.formula.outputs)
         return [own.copy(box) if i < updated else own for i, (own, *_) in enumerate(fields)]
 
     def prepare(
@@ -75,11 +75,11 @@ class NumpyKernel:
 
 def evaluate_update(update: Update, read: Callable[[int, tuple[int, ...]], Any]) -> list[Any]:
     """The outputs, where `read` gives the cells of a field at an offset."""
-    program = update.program
-    uses = count_uses(program)
+    formula = update.formula
+    uses = count_uses(formula)
     values: dict[int, Any] = {}
     with np.errstate(all="ignore"):
-        for position, node in enumerate(program.nodes):
+        for position, node in enumerate(formula.nodes):
             if isinstance(node, Read):
                 values[position] = read(node.field, node.offset)
             elif isinstance(node, Apply):
@@ -91,4 +91,4 @@ def evaluate_update(update: Update, read: Callable[[int, tuple[int, ...]], Any])
                 uses[argument] -= 1
                 if not uses[argument]:
                     del values[argument]
-    return [values[output] for output in program.outputs]
+    return [values[output] for output in formula.outputs]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hpcarrays.backends.choice import is_on_device
-from hpcarrays.backends.cpu.memory import working_pages
+from hpcarrays.backends.host_memory import working_pages
 
 _NO_LANE = nullcontext()
 _HUGE = 2**21

@@ -16,8 +16,8 @@ from dask.utils import format_bytes
 from hpcarrays.backends.bandwidth import device_bandwidth, host_bandwidth
 from hpcarrays.backends.cache_folder import cache_folder, private
 from hpcarrays.errors import UnavailableError
-from hpcarrays.graph.arrays import require_graphs
-from hpcarrays.graph.iterate import iterate
+from hpcarrays.lazy.arrays import require_graphs
+from hpcarrays.lazy.iterate import iterate
 
 
 def checks() -> Iterator[tuple[str, Callable[[], str]]]:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
-from hpcarrays.graph.workers import Workers
 from hpcarrays.progress import Report, Tally, bar, listen
+from hpcarrays.workers import Workers
 
 _POLL = 1.0  # seconds
 
@@ -69,6 +69,6 @@ class Meter(Tally):
 
 
 def _totals(dask_worker: Any) -> Any:
-    from hpcarrays.resident.teams.worker import panel_of
+    from hpcarrays.runtime.teams.worker import panel_of
 
     return panel_of(dask_worker).lazy

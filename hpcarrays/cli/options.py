@@ -73,7 +73,7 @@ def parse_boundaries(
 
 
 def _parse_rules(text: str) -> Any:
-    from hpcarrays.layout.boundary import Fixed
+    from hpcarrays.grid.boundary import Fixed
 
     rules: list[Any] = []
     for part in map(str.strip, text.split(",")):

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from hpcarrays.errors import BadValueError
-from hpcarrays.layout.axes import is_integer
-from hpcarrays.resident.storage.checkpoint import Checkpoint
-from hpcarrays.resident.storage.snapshots import Snapshots
+from hpcarrays.grid.axes import is_integer
+from hpcarrays.runtime.storage.checkpoint import Checkpoint
+from hpcarrays.runtime.storage.snapshots import Snapshots
 
 
 def parse_stores(

@@ -12,8 +12,8 @@ import typer
 from hpcarrays.cli.groups import own_command, with_slurm_options
 from hpcarrays.cluster import slurm
 from hpcarrays.errors import BadValueError, MissingFileError
+from hpcarrays.grid.axes import whole_number
 from hpcarrays.io.writing import check_target, replacing
-from hpcarrays.layout.axes import whole_number
 from hpcarrays.tracing.trace import check_files
 
 _USUAL_WARNING = 300  # seconds

@@ -12,8 +12,8 @@ import dask
 
 from hpcarrays.cluster.allocation import is_in_slurm, launched_ranks, local_rank
 from hpcarrays.errors import BadValueError, Interrupted, UnavailableError
-from hpcarrays.layout.axes import whole_number
-from hpcarrays.resident.signals import remember_time_warning
+from hpcarrays.grid.axes import whole_number
+from hpcarrays.runtime.signals import remember_time_warning
 from hpcarrays.tracing.recording import meet
 
 if TYPE_CHECKING:
@@ -124,7 +124,7 @@ def _wait_for_every_rank_to_reach_connect() -> None:
 
     `faulthandler` can end the process without it, and prints this function's name.
     """
-    from hpcarrays.resident.teams.cluster import start_timeout
+    from hpcarrays.runtime.teams.cluster import start_timeout
 
     faulthandler.dump_traceback_later(start_timeout(), file=2, exit=True)
     try:

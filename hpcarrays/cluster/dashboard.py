@@ -22,8 +22,8 @@ from hpcarrays.cluster.audience import others_can_read_stderr
 from hpcarrays.cluster.client import ConnectedClient
 from hpcarrays.cluster.credentials import LOOPBACK
 from hpcarrays.cluster.gate import path_prefix
-from hpcarrays.resident.teams.gauges import METRIC
-from hpcarrays.resident.teams.worker import Hosting
+from hpcarrays.runtime.teams.gauges import METRIC
+from hpcarrays.runtime.teams.worker import Hosting
 
 PAGE = "hpcarrays"
 _MOST_RUNS = 8

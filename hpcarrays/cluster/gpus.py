@@ -15,7 +15,7 @@ from distributed.diagnostics import nvml
 
 from hpcarrays.cluster.allocation import is_in_slurm
 from hpcarrays.errors import BadValueError, UnavailableError
-from hpcarrays.graph.workers import GPU_MARK
+from hpcarrays.workers import GPU_MARK
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _FIX = "Install this package's 'cuda12' or 'cuda13' extra"

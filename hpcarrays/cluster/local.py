@@ -17,7 +17,7 @@ from hpcarrays.cluster.credentials import LOOPBACK, new_credentials, save_creden
 from hpcarrays.cluster.gate import preloads
 from hpcarrays.cluster.gpus import choose_gpus
 from hpcarrays.errors import BadValueError, HpcArraysError, UnavailableError
-from hpcarrays.resident.teams.cluster import start_timeout
+from hpcarrays.runtime.teams.cluster import start_timeout
 
 _LATE_HEARTBEAT = (
     "Failed to communicate with scheduler during heartbeat",

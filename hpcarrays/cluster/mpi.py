@@ -32,8 +32,8 @@ from hpcarrays.cluster.gpus import OnGpu
 from hpcarrays.cluster.joining import await_workers
 from hpcarrays.cluster.local import QuietEnd
 from hpcarrays.errors import UnavailableError
-from hpcarrays.resident.teams.cluster import start_timeout
-from hpcarrays.resident.teams.worker import Hosting
+from hpcarrays.runtime.teams.cluster import start_timeout
+from hpcarrays.runtime.teams.worker import Hosting
 
 _ENDING = 20.0  # seconds
 _used = threading.Event()

@@ -20,7 +20,7 @@ from hpcarrays.errors import (
     MissingFileError,
     UnavailableError,
 )
-from hpcarrays.layout.axes import whole_number
+from hpcarrays.grid.axes import whole_number
 
 _ANSWER_WITHIN = 120  # seconds
 _LONGEST = 366 * 86400

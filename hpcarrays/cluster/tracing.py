@@ -20,12 +20,12 @@ from dask.utils import key_split
 
 from hpcarrays.cluster.buffers import hand_in, this_process
 from hpcarrays.errors import BadTypeError, BadValueError, HpcArraysError
-from hpcarrays.graph.workers import Workers, thread_count
-from hpcarrays.layout.axes import whole_number
+from hpcarrays.grid.axes import whole_number
 from hpcarrays.tracing import recording
 from hpcarrays.tracing.clocks import Ping
 from hpcarrays.tracing.recording import Event, Place, Recorder
 from hpcarrays.tracing.trace import Trace, check_files, keep
+from hpcarrays.workers import Workers, thread_count
 
 if TYPE_CHECKING:
     from hpcarrays.tracing.merging import Buffer

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from hpcarrays.layout.box import Span
+from hpcarrays.grid.box import Span
 
 _RECENT = 2  # packets, from which a device's pace is taken
 _REMEMBERED = 16

@@ -8,7 +8,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, Protocol
 
 from hpcarrays.errors import WorkerLostError
-from hpcarrays.layout.box import Span
+from hpcarrays.grid.box import Span
 from hpcarrays.sharing.board import Board, Lane, Packet, Timing
 from hpcarrays.sharing.schedule import Schedule
 

@@ -14,7 +14,7 @@ from dask.utils import funcname, has_keyword
 
 from hpcarrays.backends.gpu.device import open_device
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.layout.box import Box
+from hpcarrays.grid.box import Box
 from hpcarrays.sharing.reading import shown, slices_of
 from hpcarrays.tracing.recording import span
 

@@ -18,15 +18,15 @@ from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
 from hpcarrays.errors import BadValueError
-from hpcarrays.graph.arrays import from_layer
-from hpcarrays.graph.inputs import HeldInput
-from hpcarrays.graph.rounds import MAX_TASKS
-from hpcarrays.graph.tasks import Call, address_of
-from hpcarrays.graph.workers import Workers
-from hpcarrays.layout.box import Box
-from hpcarrays.layout.partition import Index, Partition
+from hpcarrays.grid.box import Box
+from hpcarrays.grid.partition import Index, Partition
+from hpcarrays.lazy.arrays import from_layer
+from hpcarrays.lazy.inputs import HeldInput
+from hpcarrays.lazy.rounds import MAX_TASKS
+from hpcarrays.lazy.tasks import Call, address_of
 from hpcarrays.sharing.kernels import Kernel
 from hpcarrays.sharing.reading import Input, Part, cut, join, slices_of
+from hpcarrays.workers import Workers
 
 Layer = dict[Any, Any]
 

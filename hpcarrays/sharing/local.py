@@ -14,14 +14,14 @@ from dask.task_spec import DataNode
 
 from hpcarrays.backends.gpu.device import open_device
 from hpcarrays.errors import BadValueError, UnavailableError
-from hpcarrays.graph.workers import thread_count
-from hpcarrays.layout.box import Box, Span
-from hpcarrays.layout.partition import Partition
+from hpcarrays.grid.box import Box, Span
+from hpcarrays.grid.partition import Partition
 from hpcarrays.sharing.board import Timing
 from hpcarrays.sharing.kernels import Kernel, upload
 from hpcarrays.sharing.reading import Input, Part, join
 from hpcarrays.sharing.sending import Sender
 from hpcarrays.tracing.recording import as_block
+from hpcarrays.workers import thread_count
 
 
 class LocalDevices:

@@ -11,12 +11,11 @@ import dask.array as da
 import numpy as np
 
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.graph.arrays import from_layer, parse_chunks, require_graphs
-from hpcarrays.graph.workers import Workers, thread_count
-from hpcarrays.layout.axes import is_integer, whole_number
-from hpcarrays.layout.box import Box
-from hpcarrays.layout.partition import Partition
-from hpcarrays.resident.balancing import note_speeds
+from hpcarrays.grid.axes import is_integer, whole_number
+from hpcarrays.grid.box import Box
+from hpcarrays.grid.partition import Partition
+from hpcarrays.lazy.arrays import from_layer, parse_chunks, require_graphs
+from hpcarrays.runtime.load_balance import note_speeds
 from hpcarrays.sharing.dealing import deal
 from hpcarrays.sharing.kernels import Kernel, kind_of, parse_kernel
 from hpcarrays.sharing.lazy import lazily
@@ -24,6 +23,7 @@ from hpcarrays.sharing.local import LocalDevices, usual_devices
 from hpcarrays.sharing.reading import Input, array_of, parse_input
 from hpcarrays.sharing.report import report_of
 from hpcarrays.sharing.schedule import Auto, Schedule
+from hpcarrays.workers import Workers, thread_count
 
 _CHUNK_BYTES = 2**27
 _MOST_DEVICES = 1024

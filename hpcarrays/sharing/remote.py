@@ -18,16 +18,15 @@ from dask.task_spec import Task
 from distributed import Client, KilledWorker, Worker, futures_of, get_worker, secede, wait
 
 from hpcarrays.errors import BadValueError, WorkerLostError
-from hpcarrays.graph.roll_call import roll_call
-from hpcarrays.graph.workers import Workers
-from hpcarrays.layout.box import Box, Span
-from hpcarrays.layout.partition import Partition
-from hpcarrays.resident.teams.cluster import ClusterTeam
+from hpcarrays.grid.box import Box, Span
+from hpcarrays.grid.partition import Partition
+from hpcarrays.runtime.teams.cluster import ClusterTeam
 from hpcarrays.sharing.board import Timing
 from hpcarrays.sharing.kernels import Kernel, Outcome, kind_of, upload
 from hpcarrays.sharing.lazy import Chunks, Layer, views_for
 from hpcarrays.sharing.reading import Input, Part, join
 from hpcarrays.sharing.sending import Sender
+from hpcarrays.workers import Workers, roll_call
 
 _ROLL_CALL = 0.5  # seconds
 _GRACE = 5.0  # seconds for the scheduler to hear of a worker's death

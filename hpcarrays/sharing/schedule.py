@@ -13,8 +13,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.layout.axes import whole_number
-from hpcarrays.layout.partition import shared_out
+from hpcarrays.grid.axes import whole_number
+from hpcarrays.grid.partition import shared_out
 from hpcarrays.sharing.board import Board, Lane
 from hpcarrays.sharing.report import Report
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from hpcarrays.layout.box import Box
+from hpcarrays.grid.box import Box
 from hpcarrays.sharing.reading import Input, Part
 
 Send = Callable[[Sequence[tuple[int, Part]]], list[Any]]

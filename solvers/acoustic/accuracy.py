@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcarrays.stencils.differences import second_derivative
+from hpcarrays.frontend.differences import second_derivative
 
 from .plan import Plan
 from .wavelets import loud_times, power_spectrum

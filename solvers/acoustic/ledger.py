@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from hpcarrays.errors import BadValueError, ExistingFileError
-from hpcarrays.resident.storage.checkpoint import (
+from hpcarrays.runtime.storage.checkpoint import (
     Checkpoint,
     Saved,
     Saving,
@@ -22,8 +22,8 @@ from hpcarrays.resident.storage.checkpoint import (
     open_checkpoint,
     read_table,
 )
-from hpcarrays.resident.storage.folder import writing
-from hpcarrays.resident.storage.identity import Identity, identify_array
+from hpcarrays.runtime.storage.folder import writing
+from hpcarrays.runtime.storage.identity import Identity, identify_array
 
 from .plan import Plan
 from .quantities import Reals

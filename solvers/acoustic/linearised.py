@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.grid.box import Box
 from hpcarrays.io.unit_names import parse_unit, stated_units
-from hpcarrays.layout.box import Box
-from hpcarrays.stencils.schemes import Deposit, Field, Operation, Points, Sampling, Scheme, Stage
+from hpcarrays.ir.scheme import Deposit, Field, Operation, Points, Sampling, Scheme, Stage
 
 from . import stages
 from .medium import Medium, on_host

@@ -12,8 +12,8 @@ from dask.base import compute
 
 from hpcarrays.backends.pieces import host_chunk
 from hpcarrays.errors import BadValueError
-from hpcarrays.graph.arrays import require_graphs
 from hpcarrays.io.labels import is_labelled
+from hpcarrays.lazy.arrays import require_graphs
 
 from .quantities import even_step
 from .units import in_si, velocity_power

@@ -15,9 +15,9 @@ from dask.utils import format_bytes
 
 from hpcarrays.backends.choice import check_backend
 from hpcarrays.errors import BadValueError, TooLargeError
-from hpcarrays.graph.workers import Workers
-from hpcarrays.layout.partition import Partition
-from hpcarrays.resident.blocks import parse_blocks
+from hpcarrays.grid.partition import Partition
+from hpcarrays.runtime.capacity import parse_blocks
+from hpcarrays.workers import Workers
 
 from .dispersion import FILTER_REACH
 from .medium import Medium

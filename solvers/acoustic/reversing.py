@@ -14,13 +14,13 @@ from dask.utils import format_bytes
 
 from hpcarrays.backends.pieces import Copies, Piece, host_chunk
 from hpcarrays.errors import NonFiniteError, TooLargeError
-from hpcarrays.layout.box import Box, tile_shape
-from hpcarrays.layout.partition import Partition
-from hpcarrays.resident.polling import Poll
-from hpcarrays.resident.records import Record, broadcast
-from hpcarrays.resident.staging import StagedBlock
-from hpcarrays.resident.teams.team import Result, Seat
-from hpcarrays.resident.teams.threads import alone
+from hpcarrays.grid.box import Box, tile_shape
+from hpcarrays.grid.partition import Partition
+from hpcarrays.runtime.poll import Poll
+from hpcarrays.runtime.series import Record, broadcast
+from hpcarrays.runtime.staging import StagedBlock
+from hpcarrays.runtime.teams.team import RankContext, Result
+from hpcarrays.runtime.teams.threads import alone
 
 from . import recomputing
 from .linearised import ADJOINT, CHANGE, IMAGE, PLAIN, RECORDING, RESIDUAL, adjoint_scheme
@@ -66,17 +66,19 @@ class Reversing:
     memory: float
     sharing: int
 
-    def __call__(self, seat: Seat, chunks: Sequence[Any]) -> Result:
-        gather = self.gathers[seat.link.rank % len(self.gathers)]
-        seat = alone(seat) if len(self.gathers) > 1 else seat
+    def __call__(self, context: RankContext, chunks: Sequence[Any]) -> Result:
+        gather = self.gathers[context.link.rank % len(self.gathers)]
+        context = alone(context) if len(self.gathers) > 1 else context
         grid, firing, vp = self.grid, gather.firing, chunks[0][0]
         data = chunks[1].reshape(-1, len(firing.recorder.times))[: len(firing.receivers)]
         listeners = listeners_of(grid, firing)
         scheme = adjoint_scheme(grid, grid.points(firing.sources), listeners, firing.frequency)
-        block = StagedBlock(seat, scheme, self.backend, self.partition, self.depth)
+        block = StagedBlock(context, scheme, self.backend, self.partition, self.depth)
         with contextlib.closing(block):
             fill(block, grid, COURANT, vp, grid.courant)
-            record = Record(seat, self.partition, listeners, firing.recorder.steps + 1, grid.dtype)
+            record = Record(
+                context, self.partition, listeners, firing.recorder.steps + 1, grid.dtype
+            )
             shot = _Reversal(self, gather, block, record, data)
             ending = shot.run()
         image, scale = block.own(IMAGE), shot.scale
@@ -107,7 +109,7 @@ class _Reversal:
         self._recorder = gather.firing.recorder
         self._record, self._data, self._steps = record, data, self._recorder.steps + 1
         self._emitted = emitted_by(program.grid, gather.firing, self._steps)
-        self._poll, self._signal, self._done = Poll(block.seat), 0, 0
+        self._poll, self._signal, self._done = Poll(block.context), 0, 0
         self._residual: Any = None
         self._misfit, self.scale = 0.0, 1.0
         self._state = [own for name in block.scheme.state() if (own := block.own(name)).box.size]
@@ -138,7 +140,7 @@ class _Reversal:
         block, program = self._block, self._program
         state = sum(own.box.size for own in self._state) * np.dtype(program.grid.dtype).itemsize
         mine = [block.fields[CHANGE].size, state]
-        sizes = recomputing.Sizes(*block.seat.collectives.all_reduce(mine, np.maximum).tolist())
+        sizes = recomputing.Sizes(*block.context.collectives.all_reduce(mine, np.maximum).tolist())
         least = program.sharing * recomputing.least_memory(self._steps, sizes)
         if program.memory < least:
             unit = 1000 if least < 10**7 else 10**6
@@ -149,7 +151,7 @@ class _Reversal:
                 f"field of {self._recorder.steps:,} steps. The least that would do is "
                 f"memory='{wanted}'. With {format_bytes(ample)}, nothing is computed twice."
             )
-        largest = block.seat.collectives.all_reduce(block.space.largest_array, np.minimum)
+        largest = block.context.collectives.all_reduce(block.space.largest_array, np.minimum)
         most = max(largest / sizes.change, 1)
         return recomputing.choose(self._steps, program.memory / program.sharing, sizes, most)
 
@@ -195,20 +197,20 @@ class _Reversal:
 
     def _adjoint_sources(self) -> Any:
         """By the adjoint's step and the listener."""
-        program, seat, live = self._program, self._block.seat, self._gather.live
+        program, context, live = self._program, self._block.context, self._gather.live
         recorder, records = self._recorder, self._record.gather()[:-1, :-1]
         sources = np.zeros((self._steps, len(live) + 1), program.grid.dtype)
-        if not seat.link.rank:
+        if not context.link.rank:
             residual = np.where(live, self._data.T, np.float64(0))
             if program.subtracts:
-                traces = traces_of(records, recorder, self._gather.number, seat.threads)
+                traces = traces_of(records, recorder, self._gather.number, context.threads)
                 residual = traces * live - residual
             self._misfit = 0.5 * float(np.square(residual).sum())
             self.scale = 2.0 ** math.frexp(np.abs(residual).max())[1]
             residual /= self.scale
-            sources[:-1, :-1] = recorder.transposed(residual, seat.threads)[::-1]
-        self.scale = float(broadcast(seat, np.array([self.scale]))[0])
-        return broadcast(seat, sources)
+            sources[:-1, :-1] = recorder.transposed(residual, context.threads)[::-1]
+        self.scale = float(broadcast(context, np.array([self.scale]))[0])
+        return broadcast(context, sources)
 
 
 def _on_model(image: Piece, grid: Grid, folds: bool) -> Any:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from hpcarrays.layout.box import Box
-from hpcarrays.stencils.differences import rounded_second_derivatives, second_derivative
-from hpcarrays.stencils.schemes import (
+from hpcarrays.frontend.differences import rounded_second_derivatives, second_derivative
+from hpcarrays.grid.box import Box
+from hpcarrays.ir.scheme import (
     TAPS,
     TAPS_BEFORE,
     Deposit,

@@ -9,7 +9,7 @@ import numpy as np
 
 from hpcarrays.backends.choice import check_backend
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.layout.axes import whole_number
+from hpcarrays.grid.axes import whole_number
 
 from .quantities import positive_number
 from .wavelets import Wavelet, parse_wavelet

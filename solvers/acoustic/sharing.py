@@ -7,10 +7,10 @@ import math
 import numpy as np
 
 from hpcarrays.errors import TooLargeError
-from hpcarrays.graph.workers import Workers, thread_count
-from hpcarrays.layout.partition import Partition
-from hpcarrays.resident.balancing import blocks_for
-from hpcarrays.resident.blocks import check_room, smallest_device
+from hpcarrays.grid.partition import Partition
+from hpcarrays.runtime.capacity import check_room, smallest_device
+from hpcarrays.runtime.load_balance import blocks_for
+from hpcarrays.workers import Workers, thread_count
 
 from .plan import Plan
 from .scheme import Grid

@@ -12,16 +12,16 @@ import numpy as np
 
 from hpcarrays.backends.pieces import host_chunk
 from hpcarrays.errors import NonFiniteError
-from hpcarrays.layout.box import Box, tile_shape
-from hpcarrays.layout.partition import Partition
-from hpcarrays.resident.polling import Poll
-from hpcarrays.resident.records import Record
-from hpcarrays.resident.staging import StagedBlock
-from hpcarrays.resident.storage.checkpoint import Saving, read_table
-from hpcarrays.resident.storage.parallel import Writer
-from hpcarrays.resident.teams.team import Result, Seat
-from hpcarrays.resident.teams.threads import alone
-from hpcarrays.stencils.schemes import Points
+from hpcarrays.grid.box import Box, tile_shape
+from hpcarrays.grid.partition import Partition
+from hpcarrays.ir.scheme import Points
+from hpcarrays.runtime.poll import Poll
+from hpcarrays.runtime.series import Record
+from hpcarrays.runtime.staging import StagedBlock
+from hpcarrays.runtime.storage.checkpoint import Saving, read_table
+from hpcarrays.runtime.storage.parallel import Writer
+from hpcarrays.runtime.teams.team import RankContext, Result
+from hpcarrays.runtime.teams.threads import alone
 
 from .linearised import CONTRAST, born_scheme
 from .plan import Firing
@@ -55,13 +55,13 @@ class Shooting:
     depth: int | None
     assignments: Sequence[Assignment]
 
-    def __call__(self, seat: Seat, chunks: Sequence[Any]) -> Result:
-        assignment = self.assignments[seat.link.rank % len(self.assignments)]
-        seat = alone(seat) if len(self.assignments) > 1 else seat
+    def __call__(self, context: RankContext, chunks: Sequence[Any]) -> Result:
+        assignment = self.assignments[context.link.rank % len(self.assignments)]
+        context = alone(context) if len(self.assignments) > 1 else context
         for store in (assignment.saving, *assignment.films):
             if store:
                 store.claim.verify()
-        with contextlib.closing(_Shot(self, assignment, seat, len(chunks) > 1)) as shot:
+        with contextlib.closing(_Shot(self, assignment, context, len(chunks) > 1)) as shot:
             fill(shot.block, self.grid, COURANT, chunks[0][0], self.grid.courant)
             for contrast in chunks[1:]:
                 fill(shot.block, self.grid, CONTRAST, contrast[0], lambda part: 2 * part)
@@ -69,7 +69,7 @@ class Shooting:
         records = shot.record.gather()[:, : len(assignment.firing.receivers)]
         traces, recorder = records[:0], assignment.firing.recorder
         if records.size and ending[0] == recorder.steps:
-            traces = traces_of(records, recorder, assignment.number, seat.threads)
+            traces = traces_of(records, recorder, assignment.number, context.threads)
         return Result([traces, np.array(ending)], shot.block.engine.name)
 
 
@@ -124,23 +124,25 @@ def check_finite(rows: Any, shot: int, first: int, recorder: Recorder) -> None:
 
 
 class _Shot:
-    def __init__(self, shooting: Shooting, assignment: Assignment, seat: Seat, born: bool) -> None:
+    def __init__(
+        self, shooting: Shooting, assignment: Assignment, context: RankContext, born: bool
+    ) -> None:
         self._number, firing, self._saving, self._films = assignment
-        self._recorder, self._seat = firing.recorder, seat
+        self._recorder, self._context = firing.recorder, context
         self._steps, self._lead = firing.recorder.steps, firing.recorder.lead
         self._grid = grid = shooting.grid
         listeners = listeners_of(grid, firing)
         scheme = born_scheme if born else Grid.scheme
         self._scheme = scheme(grid, grid.points(firing.sources), listeners, firing.frequency)
         partition = shooting.partition
-        self.block = StagedBlock(seat, self._scheme, shooting.backend, partition, shooting.depth)
-        self.record = Record(seat, partition, listeners, self._steps, grid.dtype)
-        self._writer = Writer(seat, partition, self.block.space)
+        self.block = StagedBlock(context, self._scheme, shooting.backend, partition, shooting.depth)
+        self.record = Record(context, partition, listeners, self._steps, grid.dtype)
+        self._writer = Writer(context, partition, self.block.space)
         self._emitted = emitted_by(grid, firing, self._steps)
 
     def run(self) -> tuple[int, int, float]:
         first = step = self._restore()
-        saving, films, poll = self._saving, self._films, Poll(self._seat)
+        saving, films, poll = self._saving, self._films, Poll(self._context)
         # Snapshots count their steps from time 0, and checkpoints from the run's start.
         periods = [(film.every, self._lead) for film in films]
         periods += [(saving.every, 0)] if saving and saving.every else []
@@ -154,8 +156,8 @@ class _Shot:
             if saving and (over or (step > first and saving.is_due(step))):
                 saving = self._save(saving, step)
             if over:
-                self._seat.report(step)
-                heard = self._seat.collectives.all_reduce(self._seat.signal(), np.maximum)
+                self._context.report(step)
+                heard = self._context.collectives.all_reduce(self._context.signal(), np.maximum)
                 return step, max(signal, int(heard)), seconds
 
             until_due = [every - (step - start) % every for every, start in periods]
@@ -189,7 +191,7 @@ class _Shot:
         if not (saving and saving.last):
             return 0
         wanted = [(self.block.own(name).box, self._grid.dtype) for name in names]
-        for field, piece in saving.restore(self._seat, self._grid.shape, wanted):
+        for field, piece in saving.restore(self._context, self._grid.shape, wanted):
             self.block.write(names[field], *piece)
         traces = read_table(saving.claim.path, saving.last, TRACES)
         self.record.own[: len(traces)] = traces[:, self.block.sampled[TRACES]]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from hpcarrays.resident.storage.checkpoint import Checkpoint
-from hpcarrays.resident.storage.snapshots import Snapshots
+from hpcarrays.runtime.storage.checkpoint import Checkpoint
+from hpcarrays.runtime.storage.snapshots import Snapshots
 
 from .linearised import contrast_of
 from .medium import parse_medium

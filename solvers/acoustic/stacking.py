@@ -15,18 +15,18 @@ from dask.utils import format_bytes
 
 from hpcarrays.backends.space import Space
 from hpcarrays.errors import BadValueError, TooLargeError
-from hpcarrays.graph.rounds import steps_setting
-from hpcarrays.layout.box import Box
-from hpcarrays.layout.partition import Partition
+from hpcarrays.grid.box import Box
+from hpcarrays.grid.partition import Partition
+from hpcarrays.lazy.rounds import steps_setting
 from hpcarrays.progress import bar
-from hpcarrays.resident.signals import Trap, interruption
-from hpcarrays.resident.storage.checkpoint import Checkpoint, Saving, open_checkpoint, read_table
-from hpcarrays.resident.storage.identity import Identity, identify_array
-from hpcarrays.resident.storage.parallel import Writer
-from hpcarrays.resident.storage.snapshots import check_stores
-from hpcarrays.resident.teams.recovery import persevere
-from hpcarrays.resident.teams.team import Job, Outline, Team
-from hpcarrays.resident.teams.threads import lone_seat
+from hpcarrays.runtime.signals import Trap, interruption
+from hpcarrays.runtime.storage.checkpoint import Checkpoint, Saving, open_checkpoint, read_table
+from hpcarrays.runtime.storage.identity import Identity, identify_array
+from hpcarrays.runtime.storage.parallel import Writer
+from hpcarrays.runtime.storage.snapshots import check_stores
+from hpcarrays.runtime.teams.recovery import persevere
+from hpcarrays.runtime.teams.team import Job, Outline, Team
+from hpcarrays.runtime.teams.threads import lone_context
 
 from . import recomputing
 from .ledger import Ledger, last_saved_of
@@ -237,7 +237,7 @@ class _Stack:
 
     def _save(self) -> None:
         if self._saving and self.done:
-            writer = Writer(lone_seat(), Partition.whole(self.image.shape), Space())
+            writer = Writer(lone_context(), Partition.whole(self.image.shape), Space())
             tables = {_TABLES[self._folds]: self.image, "misfit": np.array([self.misfit])}
             self._saving = self._saving.save(writer, {}, self.done, tables=tables)
 

@@ -13,9 +13,9 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from hpcarrays.stencils.differences import first_derivative, second_derivative
-from hpcarrays.stencils.schemes import stencil_over
-from hpcarrays.stencils.stencil import Stencil
+from hpcarrays.frontend.differences import first_derivative, second_derivative
+from hpcarrays.frontend.stencil import Stencil
+from hpcarrays.ir.scheme import stencil_over
 
 
 @functools.cache

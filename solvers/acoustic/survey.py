@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from hpcarrays.errors import BadValueError
-from hpcarrays.graph.rounds import steps_setting
-from hpcarrays.graph.workers import thread_count
-from hpcarrays.layout.box import Box
-from hpcarrays.layout.partition import Partition
+from hpcarrays.grid.box import Box
+from hpcarrays.grid.partition import Partition
+from hpcarrays.lazy.rounds import steps_setting
 from hpcarrays.progress import bar
-from hpcarrays.resident.signals import Trap, interruption
-from hpcarrays.resident.storage.checkpoint import Checkpoint
-from hpcarrays.resident.storage.snapshots import Snapshots, check_stores
-from hpcarrays.resident.teams.recovery import persevere
-from hpcarrays.resident.teams.team import Job, Outline, Placed, Team
+from hpcarrays.runtime.signals import Trap, interruption
+from hpcarrays.runtime.storage.checkpoint import Checkpoint
+from hpcarrays.runtime.storage.snapshots import Snapshots, check_stores
+from hpcarrays.runtime.teams.recovery import persevere
+from hpcarrays.runtime.teams.team import Job, Outline, Placed, Team
+from hpcarrays.workers import thread_count
 
 from .labelling import as_gathers
 from .ledger import Ledger

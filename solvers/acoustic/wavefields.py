@@ -13,11 +13,11 @@ import numpy as np
 
 from hpcarrays.backends.pieces import Piece
 from hpcarrays.errors import BadValueError
+from hpcarrays.grid.box import Box
+from hpcarrays.grid.partition import Partition
 from hpcarrays.io.snapshot_files import OF_WAVES
-from hpcarrays.layout.box import Box
-from hpcarrays.layout.partition import Partition
-from hpcarrays.resident.storage.parallel import Writer, chunk_shape
-from hpcarrays.resident.storage.snapshot_store import (
+from hpcarrays.runtime.storage.parallel import Writer, chunk_shape
+from hpcarrays.runtime.storage.snapshot_store import (
     SnapshotStore,
     create_store,
     find_store,

@@ -16,8 +16,8 @@ from dask.utils import format_bytes
 
 from hpcarrays.cli.options import parse_dim, parse_number, parse_sizes
 from hpcarrays.errors import BadValueError, TooLargeError
-from hpcarrays.graph.arrays import chunked, parse_chunks
-from hpcarrays.graph.rounds import MAX_TASKS
+from hpcarrays.frontend.stencil import Stencil, formula_of
+from hpcarrays.grid.partition import Partition
 from hpcarrays.io.labels import default_dims
 from hpcarrays.io.reading import (
     CHUNK_BYTES,
@@ -28,9 +28,9 @@ from hpcarrays.io.reading import (
     list_variables,
     open_grid,
 )
-from hpcarrays.layout.partition import Partition
-from hpcarrays.stencils.operations import FIELD_DTYPES
-from hpcarrays.stencils.stencil import Stencil, program_of
+from hpcarrays.ir.arithmetic import FIELD_DTYPES
+from hpcarrays.lazy.arrays import chunked, parse_chunks
+from hpcarrays.lazy.rounds import MAX_TASKS
 
 from . import starts
 
@@ -66,7 +66,7 @@ def read_grid(
     chunks: str | None,
     zarr_fill: str | None,
 ) -> Grid:
-    first = program_of(stencil).fields[0]
+    first = formula_of(stencil).fields[0]
     group, _, variable = (variable or "").rpartition("/")
     dataset = open_grid(path, variable or first, group, zarr_fill)
     field = find_variable(dataset, variable or _main_variable(dataset, stencil, path), path)
@@ -78,7 +78,7 @@ def read_grid(
 def generate_grid(
     stencil: Stencil, shape: str | None, dims: str | None, chunks: str | None, dtype: str | None
 ) -> Grid:
-    ndim, name = len(stencil.reach), program_of(stencil).fields[0]
+    ndim, name = len(stencil.reach), formula_of(stencil).fields[0]
     sizes = parse_sizes(shape, "--shape", ndim) if shape else starts.DEFAULT_SHAPES[ndim]
     kind = parse_dtype(dtype or starts.default_dtype(stencil))
     size, most = math.prod(sizes) * kind.itemsize, MAX_TASKS * CHUNK_BYTES // 100
@@ -109,7 +109,7 @@ def gather_arguments(
         )
     values = [grid.field]
     for position, parameter in enumerate(parameters, 1):
-        name, updated = parameter.name, position < len(program_of(stencil).outputs)
+        name, updated = parameter.name, position < len(formula_of(stencil).outputs)
         value: Any = parameter.default
         if name in settings:
             value = parse_number(settings[name])
@@ -128,7 +128,7 @@ def gather_arguments(
         elif updated and any(value.name == getattr(other, "name", None) for other in values):
             value = value.rename(name)
         values.append(value)
-    for position in range(len(program_of(stencil).outputs) if dtype else 0):
+    for position in range(len(formula_of(stencil).outputs) if dtype else 0):
         values[position] = _converted(values[position], grid, parse_dtype(str(dtype)))
     return values
 
@@ -181,7 +181,7 @@ def _named(grid: Grid, argument: str, text: str) -> xr.DataArray:
 
 
 def _main_variable(dataset: xr.Dataset, stencil: Stencil, path: Path) -> str:
-    if (first := program_of(stencil).fields[0]) in dataset.data_vars:
+    if (first := formula_of(stencil).fields[0]) in dataset.data_vars:
         return first
     described = (
         part.attrs.get(key, "") for part in dataset.variables.values() for key in _REFERRING

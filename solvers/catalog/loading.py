@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcarrays.errors import BadValueError, HpcArraysError, MissingFileError
-from hpcarrays.stencils.stencil import Stencil, program_of, stencil
+from hpcarrays.frontend.stencil import Stencil, formula_of, stencil
 
 from .stencils import STENCILS
 
@@ -30,7 +30,7 @@ def load_stencil(text: str) -> Stencil:
     sys.path.insert(0, str(path.parent))  # As for a script, its neighbours can be imported.
     try:
         found = stencil(_choose(runpy.run_path(str(path)), name, file))
-        program_of(found)
+        formula_of(found)
     except Exception as error:
         lines = [
             f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)

@@ -27,13 +27,13 @@ from hpcarrays.errors import (
     NotConvergedError,
     StorageError,
 )
-from hpcarrays.graph.iterate import iterate
+from hpcarrays.frontend.field import Field
+from hpcarrays.frontend.stencil import Stencil
 from hpcarrays.io.labels import as_dataset
 from hpcarrays.io.writing import write_dataset
+from hpcarrays.lazy.iterate import iterate
 from hpcarrays.progress import Report
-from hpcarrays.resident.simulation import Simulation, last_ending
-from hpcarrays.stencils.field import Field
-from hpcarrays.stencils.stencil import Stencil
+from hpcarrays.runtime.simulation import Simulation, last_ending
 
 from . import inputs, starts
 from .loading import load_stencil

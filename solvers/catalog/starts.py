@@ -9,8 +9,8 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from hpcarrays.layout.boundary import Fixed
-from hpcarrays.stencils.stencil import Stencil
+from hpcarrays.frontend.stencil import Stencil
+from hpcarrays.grid.boundary import Fixed
 
 from .stencils import BENCHMARK_FRAMES, life, masked_diffusion
 

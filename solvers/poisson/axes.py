@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from hpcarrays.layout.box import Box, Span
-from hpcarrays.stencils.schemes import AxisMap
+from hpcarrays.grid.box import Box, Span
+from hpcarrays.ir.scheme import AxisMap
 
 MARGIN = 16
 """The images that a periodic axis has at each end: more than any sweep reads."""

@@ -9,8 +9,8 @@ import numpy as np
 
 from hpcarrays.backends.space import Space
 from hpcarrays.backends.staged.storage import Stored
-from hpcarrays.layout.box import Box
-from hpcarrays.stencils.schemes import Field
+from hpcarrays.grid.box import Box
+from hpcarrays.ir.scheme import Field
 
 from .axes import unknown_nodes
 from .sweeps import Layout

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from hpcarrays.errors import NonFiniteError
-from hpcarrays.resident.sweeping import SweptBlock
+from hpcarrays.runtime.sweeping import SweptBlock
 
 from .loading import Data
 from .methods import Method
@@ -104,7 +104,7 @@ class Iteration:
             descent = self._descend_again(goal, aim) if again else self._descend(goal, aim)
             if descent.steps:
                 history[-1] = self._true_residual() / self._norm
-                self._block.seat.report((len(history) - 1, history[-1]))
+                self._block.context.report((len(history) - 1, history[-1]))
             # Rounding has done no more harm than a descent from the true residual has to mend.
             largest = max(size_before, self._size, descent.moved)
             drift = min(rounding(self._system, descent.steps) * largest, descent.moved)
@@ -157,7 +157,7 @@ class Iteration:
             self._unmeasured += change
             if (now := time.monotonic()) > self._reported + _REPORT_EVERY:
                 self._reported = now
-                self._block.seat.report((len(history) - 1, residual))
+                self._block.context.report((len(history) - 1, residual))
             settled = goal.step_tol is not None and change < goal.step_tol
             # A singular problem's residual keeps a mean from rounding, and then it diverges.
             lost = self._system.singular and best < 1e3 * floor and residual > 100 * best

@@ -14,13 +14,13 @@ import numpy as np
 
 from hpcarrays.backends.pieces import Piece
 from hpcarrays.backends.staged.storage import Stored
-from hpcarrays.layout.box import Box
-from hpcarrays.layout.partition import Partition
-from hpcarrays.resident.regrouping import Regrouping
-from hpcarrays.resident.sweeping import Sweep, SweptBlock
-from hpcarrays.resident.teams.team import Seat
-from hpcarrays.resident.teams.threads import alone
-from hpcarrays.stencils.schemes import Field, Transfer
+from hpcarrays.grid.box import Box
+from hpcarrays.grid.partition import Partition
+from hpcarrays.ir.scheme import Field, Transfer
+from hpcarrays.runtime.redistribution import Regrouping
+from hpcarrays.runtime.sweeping import Sweep, SweptBlock
+from hpcarrays.runtime.teams.team import RankContext
+from hpcarrays.runtime.teams.threads import alone
 
 from .axes import Coarsening
 from .coarsest import Coarsest
@@ -34,13 +34,13 @@ class Level:
 
     def __init__(
         self,
-        seat: Seat,
+        context: RankContext,
         layout: Layout,
         backend: str,
         partition: Partition,
         sweeps: dict[str, Sweep],
     ) -> None:
-        self.block = SweptBlock(seat, layout.scheme(sweeps), backend, partition, sweeps)
+        self.block = SweptBlock(context, layout.scheme(sweeps), backend, partition, sweeps)
         self.fields, self._layout, self._sweeps = self.block.fields, layout, sweeps
         self._below: Level | Coarsest | None = None
         self._gathers = False
@@ -61,12 +61,12 @@ class Level:
         partition = Partition(tuple(map(tuple, sizes)))
         small = math.prod(below.shape) <= _GATHERED or not min(map(min, partition.chunks))
         self._gathers = len(partition) > 1 and (small or not coarsenings)
-        seat, name = block.seat, block.engine.name
+        context, name = block.context, block.engine.name
         if self._gathers:
-            seat, partition = alone(seat), Partition.whole(below.shape)
-        if coarsenings and not (self._gathers and block.seat.link.rank):
-            self._below = Level(seat, below, name, partition, below.cycle_sweeps())
-        elif not block.seat.link.rank:
+            context, partition = alone(context), Partition.whole(below.shape)
+        if coarsenings and not (self._gathers and block.context.link.rank):
+            self._below = Level(context, below, name, partition, below.cycle_sweeps())
+        elif not block.context.link.rank:
             self._below = Coarsest(below, block.space, block.engine.alignment)
 
         for sweep in ("coarsen", "down", "up"):
@@ -82,11 +82,11 @@ class Level:
         if self._below:
             self._below.descend_to(coarsenings[1:])
 
-    def reseat(self, seat: Seat) -> None:
-        self.block.reseat(seat)
+    def rejoin(self, context: RankContext) -> None:
+        self.block.rejoin(context)
         self._moves = {}
         if isinstance(self._below, Level):
-            self._below.reseat(alone(seat) if self._gathers else seat)
+            self._below.rejoin(alone(context) if self._gathers else context)
 
     def cycle(self) -> None:
         """From `r` to `z`."""
@@ -123,6 +123,6 @@ class Level:
             block, below = self.block, self._next
             grid = below.shape, below.periodic, below.dtype
             source, target = self._ends[name]
-            self._moves[name] = Regrouping(block.seat, block.space, source, target, *grid)
+            self._moves[name] = Regrouping(block.context, block.space, source, target, *grid)
         if name in self._moves:
             self._moves[name]()

@@ -11,8 +11,8 @@ import numpy as np
 
 from hpcarrays.backends.pieces import host_chunk
 from hpcarrays.errors import BadValueError
-from hpcarrays.layout.box import Box
-from hpcarrays.resident.sweeping import SweptBlock
+from hpcarrays.grid.box import Box
+from hpcarrays.runtime.sweeping import SweptBlock
 
 from .axes import unknown_nodes
 from .system import System
@@ -83,7 +83,7 @@ class Data:
         held = [self._masked(side_name(*where), side) for side, where in self._sides(held=True)]
         ends = [(-float(each.min()), float(each.max())) for each in held]
         ends.append((0.0, 0.0) if self._system.masked else (-math.inf, -math.inf))
-        negated, high = self._block.seat.collectives.all_reduce(np.max(ends, 0), np.maximum)
+        negated, high = self._block.context.collectives.all_reduce(np.max(ends, 0), np.maximum)
         return -float(negated), float(high)
 
     def load_held_values(self) -> None:
@@ -161,7 +161,7 @@ class Data:
     def _integrals(self, *sums: Sequence[tuple[Box, np.ndarray]]) -> list[float]:
         """Over all blocks, of functions that are each a sum of parts."""
         mine = np.array([sum(self._integral(*part) for part in parts) for parts in sums])
-        return list(map(float, self._block.seat.collectives.all_reduce(mine, np.add)))
+        return list(map(float, self._block.context.collectives.all_reduce(mine, np.add)))
 
     def _integral(self, box: Box, values: Any) -> float:
         for axis, span in reversed(list(zip(self._system.axes, box.spans, strict=True))):

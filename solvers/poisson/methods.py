@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple, Protocol
 
-from hpcarrays.resident.sweeping import SweptBlock
+from hpcarrays.runtime.sweeping import SweptBlock
 
 from .levels import Level
 

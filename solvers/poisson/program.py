@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hpcarrays.layout.partition import Partition
-from hpcarrays.resident.teams.team import Result, Seat
+from hpcarrays.grid.partition import Partition
+from hpcarrays.runtime.teams.team import RankContext, Result
 
 from .axes import coarsenings
 from .coarsest import MOST_NODES
@@ -46,17 +46,17 @@ class Solving:
     goal: Goal | None = None
     balance: bool = False
 
-    def __call__(self, seat: Seat, chunks: Sequence[Any]) -> Result:
+    def __call__(self, context: RankContext, chunks: Sequence[Any]) -> Result:
         given = dict(zip(self.names, chunks, strict=True))
         holder = given.pop("kept", np.full((1,) * len(self.system.axes), Kept()))
         kept: Kept = holder.item()
         # A run that fails may leave anything in the fields.
         finest, kept.finest = kept.finest, None
-        if seat.collectives.all_reduce(finest is not None, np.minimum) and finest:
-            finest.reseat(seat)
+        if context.collectives.all_reduce(finest is not None, np.minimum) and finest:
+            finest.rejoin(context)
         else:
             del finest
-            finest = self._set_up(seat, given)
+            finest = self._set_up(context, given)
         data = Data(finest.block, self.system, given)
         multigrid = self.system.preconditioner == "multigrid"
         method: Method = WithMultigrid(finest) if multigrid else OneSweep(finest.block)
@@ -66,11 +66,11 @@ class Solving:
             array = data.read("x").astype(self.system.result_dtype, copy=False)
         else:
             array = self._linear(finest, data, method)
-        finest.reseat(seat)  # It lets go of this run's messages.
+        finest.rejoin(context)  # It lets go of this run's messages.
         kept.finest = finest
         return Result([array, holder], value)
 
-    def _set_up(self, seat: Seat, given: dict[str, Any]) -> Level:
+    def _set_up(self, context: RankContext, given: dict[str, Any]) -> Level:
         system = self.system
         below = (
             coarsenings(system.axes, MOST_NODES) if system.preconditioner == "multigrid" else [[]]
@@ -80,7 +80,7 @@ class Solving:
         sweeps = layout.finest_sweeps(
             system.preconditioner == "jacobi", system.singular, 1 / system.k
         )
-        finest = Level(seat, layout, self.backend, self.partition, sweeps)
+        finest = Level(context, layout, self.backend, self.partition, sweeps)
         Data(finest.block, system, given).load_matrix()
         finest.descend_to(below[1:])
         return finest

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from hpcarrays.backends.choice import check_backend
-from hpcarrays.graph.workers import Workers
-from hpcarrays.layout.partition import Partition
-from hpcarrays.resident.balancing import blocks_for
-from hpcarrays.resident.blocks import check_room, parse_blocks, smallest_device
-from hpcarrays.resident.teams.recovery import persevere
-from hpcarrays.resident.teams.team import Job, Outline, Placed, Team
+from hpcarrays.grid.partition import Partition
+from hpcarrays.runtime.capacity import check_room, parse_blocks, smallest_device
+from hpcarrays.runtime.load_balance import blocks_for
+from hpcarrays.runtime.teams.recovery import persevere
+from hpcarrays.runtime.teams.team import Job, Outline, Placed, Team
+from hpcarrays.workers import Workers
 
 from .inputs import Problem
 from .program import Solving

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from hpcarrays.errors import BadValueError
-from hpcarrays.layout.axes import find_axis
+from hpcarrays.grid.axes import find_axis
 
 from .batches import Batch, Place
 from .boundaries import Condition, parse_boundary

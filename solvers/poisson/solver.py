@@ -11,11 +11,11 @@ import dask.array as da
 import numpy as np
 
 from hpcarrays.errors import BadTypeError, BadValueError, NonFiniteError
-from hpcarrays.graph.arrays import require_graphs
+from hpcarrays.grid.box import Box
 from hpcarrays.io.labels import is_labelled
-from hpcarrays.layout.box import Box
+from hpcarrays.lazy.arrays import require_graphs
 from hpcarrays.progress import bar
-from hpcarrays.resident.teams.team import Placed
+from hpcarrays.runtime.teams.team import Placed
 
 from .batches import Batch, Dims, Place, is_time, solved_dims
 from .boundaries import Dirichlet

@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from hpcarrays.stencils.schemes import stencil_over
-from hpcarrays.stencils.stencil import Stencil
+from hpcarrays.frontend.stencil import Stencil
+from hpcarrays.ir.scheme import stencil_over
 
 _SATURATION = 2.0
 """A sink is at most a node's conductances over this. A stronger one would pin a coarse cell."""

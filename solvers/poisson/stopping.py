@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.layout.axes import whole_number
+from hpcarrays.grid.axes import whole_number
 
 from .axes import Axis
 from .system import System

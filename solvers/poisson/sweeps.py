@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from hpcarrays.layout.box import Box
-from hpcarrays.resident.sweeping import Sweep
-from hpcarrays.stencils.schemes import AxisMap, Field, Operation, Scheme, Stage, Total, Transfer
-from hpcarrays.stencils.stencil import Stencil, program_of
+from hpcarrays.frontend.stencil import Stencil, formula_of
+from hpcarrays.grid.box import Box
+from hpcarrays.ir.scheme import AxisMap, Field, Operation, Scheme, Stage, Total, Transfer
+from hpcarrays.runtime.sweeping import Sweep
 
 from .axes import Axis, Coarsening, all_nodes, unknown_nodes
 from .stencils import Form, chebyshev_weights
@@ -113,7 +113,7 @@ class Layout:
 
     def _stage(self, stencil: Stencil, region: Box | None = None, **given: Any) -> Stage:
         """An argument is by default the field or the total of its name."""
-        args = {name: _TOTALS.get(name, name) for name in program_of(stencil).fields} | given
+        args = {name: _TOTALS.get(name, name) for name in formula_of(stencil).fields} | given
         return Stage.of(stencil, args, region or unknown_nodes(self.axes), self.dtype)
 
     def _transfer(self, field: str, other: str, maps: Sequence[AxisMap]) -> Transfer:

@@ -12,9 +12,9 @@ import dask.array as da
 import numpy as np
 
 from hpcarrays.errors import BadValueError
-from hpcarrays.graph.iterate import iterate
-from hpcarrays.layout.partition import Partition
-from hpcarrays.resident.simulation import Simulation
+from hpcarrays.grid.partition import Partition
+from hpcarrays.lazy.iterate import iterate
+from hpcarrays.runtime.simulation import Simulation
 
 from ..catalog import STENCILS
 from ..catalog.starts import default_dtype

@@ -10,7 +10,7 @@ from hpcarrays.cli.groups import with_slurm_options
 from hpcarrays.cli.options import option, parse_sizes
 from hpcarrays.cluster.slurm import Request, parse_time
 from hpcarrays.errors import BadValueError, DeadlineError, UnavailableError
-from hpcarrays.layout.axes import whole_number
+from hpcarrays.grid.axes import whole_number
 
 from ..catalog.names import NAMES
 from . import launching

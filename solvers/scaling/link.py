@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcarrays.backends.space import Message
-from hpcarrays.graph.workers import Workers
-from hpcarrays.layout.partition import Partition
-from hpcarrays.resident.teams.recovery import persevere
-from hpcarrays.resident.teams.team import Job, Outline, Result, Seat
+from hpcarrays.grid.partition import Partition
+from hpcarrays.runtime.teams.recovery import persevere
+from hpcarrays.runtime.teams.team import Job, Outline, RankContext, Result
+from hpcarrays.workers import Workers
 
 _SMALL, _LARGE = 64, 2**22  # bytes
 _TRIALS = 15
@@ -33,9 +33,9 @@ def measure_link() -> Link:
     return found
 
 
-def _exchanges(seat: Seat, chunks: object) -> Result:
+def _exchanges(context: RankContext, chunks: object) -> Result:
     """Around a ring, from host memory. The slowest worker counts."""
-    link, seconds = seat.link, []
+    link, seconds = context.link, []
     if link.size == 1:
         return Result([], Link(link.name, None, None))
     peers = {(link.rank + step) % link.size for step in (-1, 1)}
@@ -49,6 +49,6 @@ def _exchanges(seat: Seat, chunks: object) -> Result:
                 channel.finish()
             trials.append((time.perf_counter() - began) / 2)
         seconds.append(statistics.median(trials))
-    small, large = seat.collectives.all_reduce(seconds, np.maximum).tolist()
+    small, large = context.collectives.all_reduce(seconds, np.maximum).tolist()
     bandwidth = len(peers) * _LARGE / max(large - small, large / 10)
     return Result([], Link(link.name, small, bandwidth))

@@ -11,8 +11,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hpcarrays.layout.box import Box, Reach
-from hpcarrays.layout.partition import Partition
+from hpcarrays.grid.box import Box, Reach
+from hpcarrays.grid.partition import Partition
 
 _DEPTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 

@@ -15,7 +15,7 @@ from dask.utils import parse_bytes, parse_timedelta
 from hpcarrays.cli.options import parse_sizes
 from hpcarrays.cli.outputs import check_outputs
 from hpcarrays.errors import BadValueError
-from hpcarrays.layout.axes import whole_number
+from hpcarrays.grid.axes import whole_number
 
 from ..catalog import STENCILS
 from ..catalog.starts import default_dtype

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hpcarrays.errors import BadValueError, ExistingFileError, MissingFileError, StorageError
+from hpcarrays.grid.partition import Partition
 from hpcarrays.io.writing import replacing
-from hpcarrays.layout.partition import Partition
 
 FORMAT = 1
 MODES = ("strong", "weak")

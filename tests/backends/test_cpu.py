@@ -11,8 +11,9 @@ from hpcarrays.solvers.catalog import STENCILS
 from seeds import seeds
 
 import hpcarrays as ha
-from hpcarrays.backends.cpu import kernel, tiling
-from hpcarrays.graph.arguments import parse_arguments
+from hpcarrays.backends.cpu.sweep import kernel
+from hpcarrays.backends.cpu.sweep import tiles as tiling
+from hpcarrays.frontend.arguments import parse_arguments
 
 SCRIPT = """
 import numpy as np, hpcarrays as ha, sys

@@ -3,7 +3,8 @@
 import numpy as np
 import scripts
 
-from hpcarrays.backends.cpu import memory, spares
+from hpcarrays.backends import host_memory as memory
+from hpcarrays.backends import spare_pages as spares
 
 SIZE = 2**21 + 64
 

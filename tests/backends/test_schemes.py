@@ -8,7 +8,8 @@ from devices import open_or_skip
 from scheme_cases import SteppedCase, SweptCase
 from seeds import seeds
 
-from hpcarrays.backends.staged import cpu, tiles
+from hpcarrays.backends.cpu.skewed import executor as cpu
+from hpcarrays.plan import tiles
 
 SEEDS = seeds(32, quick=4)
 KINDS = pytest.mark.parametrize("kind", [SteppedCase, SweptCase], ids=["stepped", "swept"])

@@ -12,11 +12,11 @@ from hpcarrays.solvers import poisson
 from scheme_cases import on_blocks
 
 import hpcarrays as ha
-from hpcarrays.backends.staged import cpu
-from hpcarrays.layout.box import Box
-from hpcarrays.layout.partition import Partition
-from hpcarrays.resident.sweeping import Sweep, SweptBlock
-from hpcarrays.stencils.schemes import Field, Scheme, Stage, Total
+from hpcarrays.backends.cpu.skewed import executor as cpu
+from hpcarrays.grid.box import Box
+from hpcarrays.grid.partition import Partition
+from hpcarrays.ir.scheme import Field, Scheme, Stage, Total
+from hpcarrays.runtime.sweeping import Sweep, SweptBlock
 
 BACKENDS = pytest.mark.parametrize("backend", ["cpu", "numpy", "opencl", "cuda"])
 DTYPES = pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -34,8 +34,8 @@ def totals_of(values, backend, region=None, counts=None, threads=1):
     scheme = Scheme(values.shape, dtype, {"u": Field(grid)}, (stages,))
     partition = Partition.even(values.shape, counts or [1] * values.ndim)
 
-    def program(seat):
-        block = SweptBlock(seat, scheme, backend, partition, {"add": Sweep(stages)})
+    def program(context):
+        block = SweptBlock(context, scheme, backend, partition, {"add": Sweep(stages)})
         block.write("u", block.box, values[block.box.within(grid)])
         return block.combined(block.run("add"))
 

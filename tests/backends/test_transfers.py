@@ -6,15 +6,15 @@ from devices import open_or_skip
 from hpcarrays.solvers.poisson.axes import Axis, Coarsening
 
 import hpcarrays as ha
-from hpcarrays.backends.staged import cpu
+from hpcarrays.backends.cpu.skewed import executor as cpu
 from hpcarrays.backends.staged.storage import Stored
-from hpcarrays.graph.workers import Workers
-from hpcarrays.layout.box import Box
-from hpcarrays.layout.partition import Partition
-from hpcarrays.resident.sweeping import Sweep, SweptBlock
-from hpcarrays.resident.teams.team import Job, Result
-from hpcarrays.resident.teams.threads import ThreadTeam
-from hpcarrays.stencils.schemes import Field, Scheme, Stage, Total, Transfer
+from hpcarrays.grid.box import Box
+from hpcarrays.grid.partition import Partition
+from hpcarrays.ir.scheme import Field, Scheme, Stage, Total, Transfer
+from hpcarrays.runtime.sweeping import Sweep, SweptBlock
+from hpcarrays.runtime.teams.team import Job, Result
+from hpcarrays.runtime.teams.threads import ThreadTeam
+from hpcarrays.workers import Workers
 
 TOTALS = {"total": Total("total"), "top": Total("top", largest=True)}
 
@@ -64,8 +64,8 @@ def test_down_and_up_and_totals(monkeypatch, shape, dtype, backend):
     scheme = Scheme(shape, dtype, {"u": Field(grid)}, tuple(s.operations for s in sweeps.values()))
     partition = Partition.whole(shape)
 
-    def program(seat, _):
-        block = SweptBlock(seat._replace(threads=2), scheme, backend, partition, sweeps)
+    def program(context, _):
+        block = SweptBlock(context._replace(threads=2), scheme, backend, partition, sweeps)
         with block.space.lane(True):
             below = block.fields["below"] = Stored.allocate(
                 block.space, Field(coarse), coarse, dtype, block.engine.alignment, 0

@@ -114,7 +114,7 @@ def test_importing_the_package_imports_no_gpu_library(tmp_path):
 def test_each_rank_takes_its_own_gpu(tmp_path, stand_ins, devices):
     source = """
         import os, hpcarrays as ha
-        from hpcarrays.graph.workers import Workers
+        from hpcarrays.workers import Workers
         with ha.connect() as client:
             seen = client.run(lambda: os.environ["CUDA_VISIBLE_DEVICES"]).values()
             first = sorted(text.split(",")[0] for text in seen)

@@ -21,7 +21,7 @@ from hpcarrays.solvers.catalog import STENCILS
 import hpcarrays as ha
 from hpcarrays import progress
 from hpcarrays.cluster.dashboard import summarise
-from hpcarrays.resident.teams.gauges import Panel
+from hpcarrays.runtime.teams.gauges import Panel
 
 
 @pytest.fixture(scope="module")

@@ -40,7 +40,7 @@ def test_every_rank_works_and_one_runs_the_script(tmp_path, ranks):
             print("dashboard on", ports[client.scheduler_info()["services"]["dashboard"]])
             for name in ("auto", "dask"):
                 with dask.config.set({"hpcarrays.transport": name}):
-                    print("over", ha.run_blocks(lambda b, u: b._seat.link.name, runs.U))
+                    print("over", ha.run_blocks(lambda b, u: b._context.link.name, runs.U))
             print("quiet until here")
             print("shut", doors.assert_shut(client))
         try:
@@ -145,7 +145,7 @@ def test_the_solvers_after_dask_mpi_initialize(tmp_path):
         options = {"interface": "lo", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
         if dask_mpi.initialize(exit=False, **options):
             client = ha.connect(workers=2)
-            print("over", ha.run_blocks(lambda b, u: b._seat.link.name, runs.U))
+            print("over", ha.run_blocks(lambda b, u: b._context.link.name, runs.U))
             everywhere.save()
             client.shutdown()
     """

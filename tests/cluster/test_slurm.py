@@ -20,7 +20,7 @@ SOLVE = """
     import os, everywhere, runs, hpcarrays as ha
     with ha.connect() as client:
         print("on", *sorted(client.run(lambda: os.environ["SLURMD_NODENAME"]).values()))
-        print("over", ha.run_blocks(lambda b, u: b._seat.link.name, runs.U))
+        print("over", ha.run_blocks(lambda b, u: b._context.link.name, runs.U))
         everywhere.save()
 """
 # The first run goes on until it is stopped, and the second a little further.

@@ -12,10 +12,11 @@ from hpcarrays.solvers.catalog import STENCILS
 from seeds import seeds
 
 import hpcarrays as ha
-from hpcarrays.backends.gpu import arrays, kernel, search, shapes, transfers
-from hpcarrays.backends.gpu.block import prepared
+from hpcarrays.backends.gpu import arrays, transfers
 from hpcarrays.backends.gpu.device import open_device
-from hpcarrays.graph.arguments import parse_arguments
+from hpcarrays.backends.gpu.sweep import kernel, search, shapes
+from hpcarrays.backends.gpu.sweep.buffers import prepared
+from hpcarrays.frontend.arguments import parse_arguments
 
 RNG = np.random.default_rng(0)
 ODD_SHAPES = {1: (5003,), 2: (83, 1103), 3: (23, 41, 139)}
@@ -27,7 +28,7 @@ def shapes_for(stencil, backend, *args):
         parse_arguments(stencil, args, {}, "fixed", None).problem,
     )
     return shapes.launch_shapes(
-        prepared(problem.update.program), device.group_threads, device.shared_bytes
+        prepared(problem.update.formula), device.group_threads, device.shared_bytes
     )
 
 

@@ -1,4 +1,4 @@
-"""What only NCCL's transport does. `tests/resident/test_transports.py` has the rest."""
+"""What only NCCL's transport does. `tests/runtime/test_transports.py` has the rest."""
 
 import os
 import signal

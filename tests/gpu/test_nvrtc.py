@@ -11,12 +11,12 @@ from hpcarrays.solvers.poisson.axes import Axis, coarsenings
 from hpcarrays.solvers.poisson.stencils import Form
 from hpcarrays.solvers.poisson.sweeps import Layout
 
-from hpcarrays.backends.gpu.block import prepared
-from hpcarrays.backends.gpu.shapes import launch_shapes
-from hpcarrays.backends.gpu.source import CUDA_OPTIONS, copy_source, write_source
-from hpcarrays.backends.staged import gpu_source
-from hpcarrays.graph.arguments import parse_arguments
-from hpcarrays.stencils.schemes import Stage
+from hpcarrays.backends.gpu.stages import source as gpu_source
+from hpcarrays.backends.gpu.sweep.buffers import prepared
+from hpcarrays.backends.gpu.sweep.shapes import launch_shapes
+from hpcarrays.backends.gpu.sweep.source import CUDA_OPTIONS, copy_source, write_source
+from hpcarrays.frontend.arguments import parse_arguments
+from hpcarrays.ir.scheme import Stage
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
 
@@ -49,7 +49,7 @@ def is_in_registers(text):
 
 
 def sources(stencil, *args):
-    program = prepared(parse_arguments(stencil, args, {}, "fixed", None).problem.update.program)
+    program = prepared(parse_arguments(stencil, args, {}, "fixed", None).problem.update.formula)
     return {s: write_source(program, s, "cuda") for s in launch_shapes(program, 1024, 48 * 1024)}
 
 
@@ -79,7 +79,7 @@ def test_wave_stages_do_not_spill(order, dtype, architecture):
         grid = Grid((20,) * ndim, (10.0, 12.5, 8.0)[:ndim], order, 4, True, 1e-3, 2000.0, dtype)
         points = grid.points(np.full((1, ndim), 5.5))
         step, _ = grid.scheme(points, points, 10.0).cycle
-        programs = {each.update.program for each in step if isinstance(each, Stage)}
+        programs = {each.update.formula for each in step if isinstance(each, Stage)}
         assert len(programs) == 1 + (order > 2) + 2 * ndim
         for program in map(gpu_source.prepared, programs):
             text = report(gpu_source.stage_source(program, "cuda", 256), architecture)
@@ -98,7 +98,7 @@ def test_poisson_stages_do_not_spill(ndim, hard, dtype, architecture):
         *Layout(axes, form, dtype, ()).finest_sweeps(True, False, 1).values(),
     ]
     stages = [each for sweep in sweeps for each in sweep.operations if isinstance(each, Stage)]
-    kinds = {(s.update.program, tuple(total.largest for total in s.totals)) for s in stages}
+    kinds = {(s.update.formula, tuple(total.largest for total in s.totals)) for s in stages}
     assert len(kinds) >= 13
     for program, largest in kinds:
         source = gpu_source.stage_source(gpu_source.prepared(program), "cuda", 256, largest)

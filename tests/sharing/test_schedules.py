@@ -13,7 +13,7 @@ import runs
 
 import hpcarrays as ha
 from hpcarrays import access
-from hpcarrays.resident import balancing
+from hpcarrays.runtime import load_balance as balancing
 from hpcarrays.sharing import local
 from hpcarrays.sharing.board import Board, Timing
 from hpcarrays.sharing.schedule import Auto, Dynamic, HGuided, Static
@@ -213,7 +213,7 @@ def test_a_schedules_speeds_size_resident_blocks(client):
 
 def test_a_long_run_measures_its_workers_first(client, monkeypatch):
     def slow_down(slow):
-        from hpcarrays.backends.cpu.kernel import CpuKernel
+        from hpcarrays.backends.cpu.sweep.kernel import CpuKernel
 
         advance = getattr(CpuKernel.advance, "real", CpuKernel.advance)
         CpuKernel.advance = lambda *args: (time.sleep(0.4 * slow), advance(*args))[1]

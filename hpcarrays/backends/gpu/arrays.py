@@ -15,7 +15,7 @@ import numpy as np
 from dask.utils import format_bytes
 
 from hpcarrays.backends.gpu.device import Device, open_device
-from hpcarrays.backends.gpu.source import COPY_AXES, COPY_CELLS, copy_source
+from hpcarrays.backends.gpu.sweep.source import COPY_AXES, COPY_CELLS, copy_source
 from hpcarrays.errors import TooLargeError
 from hpcarrays.tracing.recording import span
 

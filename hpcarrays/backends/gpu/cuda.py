@@ -14,7 +14,7 @@ import numpy as np
 from hpcarrays.backends.gpu.arrays import DeviceArray
 from hpcarrays.backends.gpu.cuda_memory import InUse, LaneAllocator
 from hpcarrays.backends.gpu.device import Device
-from hpcarrays.backends.gpu.source import CUDA_OPTIONS
+from hpcarrays.backends.gpu.sweep.source import CUDA_OPTIONS
 from hpcarrays.errors import BadValueError, TooLargeError, UnavailableError
 from hpcarrays.tracing import recording
 

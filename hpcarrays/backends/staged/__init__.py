@@ -1,1 +1,1 @@
-"""Running schemes: ordered stages and points, in place, on every back end."""
+"""The staged strategy: a scheme's operations one after another, in padded buffers."""

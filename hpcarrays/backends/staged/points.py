@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcarrays.layout.box import Box
-from hpcarrays.stencils.schemes import TAPS, TAPS_AFTER, TAPS_BEFORE, AxisMap, Points, Transfer
+from hpcarrays.grid.box import Box
+from hpcarrays.ir.scheme import TAPS, TAPS_AFTER, TAPS_BEFORE, AxisMap, Points, Transfer
 
 _AT_ONCE = 4096  # points
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from hpcarrays.backends.pieces import Piece
 from hpcarrays.backends.space import Message, Space
-from hpcarrays.layout.box import Box
-from hpcarrays.stencils.schemes import Field
+from hpcarrays.grid.box import Box
+from hpcarrays.ir.scheme import Field
 
 _SLACK = 160  # cells at either end, which vectors past a row's ends may load
 

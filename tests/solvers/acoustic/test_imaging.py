@@ -121,7 +121,7 @@ def test_a_signal_keeps_the_finished_shots(data, wanted, tmp_path, monkeypatch):
         started.append(shot._gather.number)
         if started == [0, 1]:
             os.kill(os.getpid(), signal.SIGUSR1)
-            while not shot._block.seat.signal():
+            while not shot._block.context.signal():
                 pass
         return start(shot)
 

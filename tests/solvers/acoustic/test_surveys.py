@@ -140,7 +140,7 @@ def test_a_restart_keeps_finished_shots_and_goes_on_in_a_long_one(
 @pytest.mark.parametrize("kept", [False, True])
 def test_a_killed_worker_changes_no_bit(own_client, tmp_path, wanted, chunks, kept):
     def doom(marker):
-        from hpcarrays.resident.staging import StagedBlock
+        from hpcarrays.runtime.staging import StagedBlock
 
         advance = StagedBlock.advance
 

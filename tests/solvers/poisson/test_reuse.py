@@ -121,7 +121,7 @@ def test_a_result_on_workers_is_the_next_input(client):
 @pytest.mark.slow
 def test_a_solver_outlives_its_workers(on_threads, own_client, tmp_path):
     def doom(marker):
-        from hpcarrays.resident.transports.collectives import Collectives
+        from hpcarrays.runtime.transports.collectives import Collectives
 
         reduce, calls = Collectives.all_gather, iter(range(6))
 

@@ -5,7 +5,7 @@ import csv
 import pytest
 from hpcarrays.solvers.scaling.model import Machine, Model
 
-from hpcarrays.layout.partition import Partition
+from hpcarrays.grid.partition import Partition
 
 STAR = ((1, 1), (1, 1))
 ROWS = Partition(((100,) * 3, (1000,)))

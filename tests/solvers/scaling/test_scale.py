@@ -10,7 +10,7 @@ from hpcarrays.solvers.scaling.report import new_figure, save_figure, summarise
 from hpcarrays.solvers.scaling.study import Point, Settings, Study, blocks_for
 
 import hpcarrays as ha
-from hpcarrays.resident.exchange import Exchange
+from hpcarrays.runtime.exchange import Exchange
 
 STORED = Path(__file__).with_name("stored") / "format-1"
 SMALL = ["scale", "2D4", "--shape", "120x60", "-n", 40, "-o", "study"]

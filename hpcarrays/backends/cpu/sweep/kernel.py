@@ -1,0 +1,133 @@
+"""Running a compiled stencil on a block: its sweeps, each shared among threads."""
+
+from __future__ import annotations
+
+import array
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.backends.cores import CORES
+from hpcarrays.backends.cpu.sweep.build import build
+from hpcarrays.backends.cpu.sweep.structs import Grid, Sweep
+from hpcarrays.backends.cpu.sweep.tiles import Tiler
+from hpcarrays.backends.host_memory import new_array, scratch
+from hpcarrays.backends.kernel import Problem, check_type
+from hpcarrays.backends.pieces import Copies, Piece, paste, unrolled
+from hpcarrays.errors import BadTypeError
+from hpcarrays.grid.box import Box, hull
+from hpcarrays.grid.partition import Partition
+from hpcarrays.passes.multiply_adds import slot_values
+from hpcarrays.progress import working
+
+_WORK_PER_THREAD = 2**21  # cells times steps; less is done before another thread has woken
+
+
+class CpuKernel:
+    name = "cpu"
+
+    def __init__(self, problem: Problem) -> None:
+        self._domain, self._formula = problem.domain, problem.update.formula
+        self._grid = grid = Grid(problem)
+        self._built = build(problem.update.formula, grid.on_axes(grid.reach, (0, 0))[1:])
+        self._scalars = slot_values(self._built.formula, problem.update.scalars)
+        self._tiler = Tiler(self._built.formula, self._built.shape)
+        # Short rows are slow, so the last axis is the last to be cut.
+        self._cut_costs = [sum(reach) for reach in grid.reach]
+        self._cut_costs[problem.axes[-1]] *= 8
+
+    def advance(
+        self, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box, threads: int
+    ) -> list[Any]:
+        domain, formula = self._domain, self._formula
+        fields = [
+            [_native(check_type(p, t)) for p in f]
+            for f, t in zip(fields, formula.dtypes, strict=True)
+        ]
+        extent = self._grid.on_axes(box.shape, 1)[1:]
+        sweeps = -(-steps // (1 if domain.single_step else self._tiler.steps_per_sweep(extent)))
+        left = [steps * i // sweeps for i in range(sweeps, -1, -1)]
+        targets = list(domain.targets(box, left[1:]))
+
+        # The first sweep fills new arrays, and the others work in place on ever less of them.
+        whole = hull([room, *targets])
+        updated = len(formula.outputs)
+        results = [Piece(whole, new_array(whole.shape, t)) for t in formula.dtypes[:updated]]
+        written = results
+        with CORES.claim():
+            for i, target in enumerate(targets):
+                taken = left[i] - left[i + 1]
+                with working(self.name, box.size * taken):
+                    self.prepare(fields, target, taken, written, CORES.share(threads))()
+                written = [result.view(target) for result in results]
+                fields[:updated] = [[piece] for piece in written]
+        return [result.view(room).data for result in results]
+
+    def round_steps(self, shape: tuple[int, ...]) -> tuple[int, int]:
+        extent = self._grid.on_axes(shape, 1)[1:]
+        return self._tiler.steps_per_sweep(extent), self._tiler.most_steps(extent)
+
+    def hold(self, fields: Sequence[Sequence[Piece]], box: Box, steps: int) -> list[Piece]:
+        held = [_native(own) for own, *_ in fields]
+        for field in range(len(self._formula.outputs)):
+            held[field] = Piece(box, new_array(box.shape, self._formula.dtypes[field]))
+            paste(fields[field][:1], held[field])
+        return held
+
+    def prepare(
+        self,
+        fields: Sequence[Sequence[Piece]],
+        box: Box,
+        steps: int,
+        results: Sequence[Piece],
+        threads: int,
+    ) -> Callable[[], None]:
+        """One sweep."""
+        grid, in_place = self._grid, fields[0][0].data is results[0].data
+        threads = min(threads, box.size * steps // _WORK_PER_THREAD + 1)
+        split = Partition.compact(box.shape, threads, self._cut_costs)
+        runs, saved = [], []
+        for index in split:
+            part = split.box(index).shift(box.start)
+            window = part.grow(grid.reach, steps) & grid.stored
+            sources = [unrolled(pieces, window, self._domain) for pieces in fields]
+            for field, result in enumerate(results if in_place else ()):
+                # What lies around a part is overwritten meanwhile, by other threads or by itself.
+                rims = [
+                    (piece, Piece(rim, np.empty(rim.shape, piece.data.dtype)))
+                    for piece in unrolled(fields[field][:1], window, self._domain)
+                    for rim in (piece.box & window).minus(part)
+                ]
+                halos = unrolled(fields[field][1:], window, self._domain)
+                sources[field] = [result.view(part), *(rim for _, rim in rims), *halos]
+                saved += rims
+            owned, stored = (grid.on_axes(each.shape, 1)[1:] for each in (part, window))
+            sweep = Sweep(steps, *self._tiler.tile(owned, stored, steps), in_place)
+            jobs = list(grid.jobs(part, sweep, results, sources))
+            runs.append(functools.partial(self._run, jobs, (results, sources)))
+        save_rims = Copies(saved)
+
+        def run() -> None:
+            save_rims()
+            CORES.run(runs, threads)
+
+        return run
+
+    def _run(self, jobs: Sequence[array.array[int]], arrays: object) -> None:
+        """Jobs hold raw addresses. `arrays` is here to keep what they point to."""
+        address, size = scratch()
+        for job in jobs:
+            call = (job.buffer_info()[0], self._grid.packed, self._scalars)
+            while (needed := self._built.advance(*call, address, size)) > size:
+                address, size = scratch(needed)
+
+
+def _native(piece: Piece) -> Piece:
+    if not isinstance(piece.data, np.ndarray):
+        raise BadTypeError(
+            f"The chunk at {piece.box.start} is a {type(piece.data).__name__}, but its Dask array "
+            "says NumPy. Correct the meta= of the call that made it."
+        )
+    return Piece(piece.box, piece.data.astype(piece.data.dtype.name, copy=False))

@@ -1,0 +1,1 @@
+"""The staged strategy on a device: any operations, a launch for each."""

@@ -1,0 +1,174 @@
+"""One block's buffers on a device: gathering into them, their boundaries, and launches on them."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hpcarrays.backends.gpu.arrays import DeviceArray, allocate, c_strides, upload
+from hpcarrays.backends.gpu.device import Device
+from hpcarrays.backends.gpu.sweep.shapes import LaunchShape
+from hpcarrays.backends.gpu.sweep.source import field_starts, write_source
+from hpcarrays.backends.kernel import Problem
+from hpcarrays.backends.kernel_axes import reach_of
+from hpcarrays.backends.pieces import Copies, Piece, unrolled
+from hpcarrays.grid.boundary import Constant, Rule, Word, source_cell
+from hpcarrays.grid.box import Box, Span
+from hpcarrays.ir.formula import Formula
+from hpcarrays.passes.lowering import lower
+from hpcarrays.passes.multiply_adds import fuse, slot_values
+from hpcarrays.passes.regrouping import regroup
+
+T = TypeVar("T")
+
+_ALIGNMENT = 32  # cells
+_ENDLESS = 2**60
+_GROUPS_PER_UNIT = 32
+_LONGEST_SEGMENT = 4096
+
+
+@functools.lru_cache(maxsize=256)
+def prepared(formula: Formula) -> Formula:
+    return fuse(regroup(lower(formula)), has_fma=True)
+
+
+@functools.lru_cache(maxsize=512)
+def compiled(device: Device, formula: Formula, shape: LaunchShape) -> Any:
+    return device.compile(write_source(formula, shape, device.dialect), "advance")
+
+
+class Setup:
+    """What all blocks of a problem share on a device."""
+
+    def __init__(self, problem: Problem, device: Device) -> None:
+        self.problem, self.device = problem, device
+        self.formula = prepared(problem.update.formula)
+        self.reach = reach_of(self.formula)
+        domain, axes = problem.domain, problem.axes
+        self.order = [*(axis for axis in range(len(domain.shape)) if axis not in axes), *axes]
+        self._axes = (*axes[:-1], *[None] * (3 - len(axes)), axes[-1])
+
+        endless = Box((-_ENDLESS,) * len(domain.shape), (_ENDLESS,) * len(domain.shape))
+        frees = [domain.free(field, endless) for field in range(len(self.formula.outputs))]
+        bounds = [(*self.on_axes(box.start, 0), *self.on_axes(box.stop, 1)) for box in frees]
+        scalars = np.frombuffer(slot_values(self.formula, problem.update.scalars), np.int64)
+        words = [min(max(word, -_ENDLESS), _ENDLESS) for word in itertools.chain(*bounds)]
+        self.table = upload(device, np.concatenate([words, scalars]))
+        self.constants = {
+            (field, axis, side): upload(device, np.full((1,) * len(edges), rule.value, dtype))
+            for field, (edges, dtype) in enumerate(
+                zip(domain.edges, self.formula.dtypes, strict=True)
+            )
+            for axis, side in itertools.product(axes, (0, 1))
+            if isinstance(rule := edges[axis][side], Constant)
+        }
+
+    def on_axes(self, values: Sequence[T], missing: T) -> tuple[T, ...]:
+        """One value each for planes, rows and cells, from one per axis of the arrays."""
+        return tuple([missing if axis is None else values[axis] for axis in self._axes])
+
+
+class Block:
+    """The old and the next step of the updated fields, and the other fields, all on `box`."""
+
+    def __init__(self, setup: Setup, fields: Sequence[Sequence[Piece]], box: Box) -> None:
+        self._setup = setup
+        formula, last = setup.formula, setup.problem.axes[-1]
+        stop = box.stop[last] + -box.shape[last] % _ALIGNMENT
+        self.box = box.with_span(last, (box.start[last], stop))
+        updated = len(formula.outputs)
+        self.old, self.next = (self._allocate(range(updated)) for _ in range(2))
+        self.unchanged = self._allocate(range(updated, len(formula.fields)))
+        self._window = box
+        self.gathering(fields)()
+
+    def gathering(self, fields: Sequence[Sequence[Piece]], held: bool = False) -> Copies:
+        """The copies that fill the first fields. If `held`, their first pieces are in place."""
+        window, domain = self._window, self._setup.problem.domain
+        return Copies(
+            (piece, target.view(window))
+            for pieces, target in zip(fields, self.old + self.unchanged, strict=False)
+            for piece in unrolled(pieces, window, domain)
+            if not (held and piece is pieces[0])
+        )
+
+    def swap(self) -> None:
+        self.old, self.next = self.next, self.old
+
+    def fill(self, field: int, window: Box, wrapped: Sequence[int]) -> None:
+        """Set a field's cells of `window` beyond the grid. Periodic ones only along `wrapped`."""
+        domain, data = self._setup.problem.domain, (self.old + self.unchanged)[field].data
+        for axis in self._setup.problem.axes:
+            size, (low, high) = domain.shape[axis], window.spans[axis]
+            for side, span in enumerate([(low, min(high, 0)), (max(low, size), high)]):
+                rule = domain.edges[field][axis][side]
+                if isinstance(rule, Constant) and span[0] < span[1]:
+                    data[self._slab(axis, range(*span))] = self._setup.constants[field, axis, side]
+                elif rule is not Word.PERIODIC or axis in wrapped:
+                    for cells, sources in _runs(rule, span, size):
+                        data[self._slab(axis, cells)] = data[self._slab(axis, sources)]
+
+    def launch(self, shape: LaunchShape, target: Box) -> None:
+        """Queue the steps from `old` to `next`, on `target` and a few cells beside it."""
+        setup, device = self._setup, self._setup.device
+        origin, size = setup.on_axes(self.box.start, 0), setup.on_axes(self.box.shape, 1)
+        within = target.shift([-start for start in self.box.start])
+        (z, y, x), stop = setup.on_axes(within.start, 0), setup.on_axes(within.stop, 1)
+        x -= x % shape.width
+        rows, cells = shape.owned(setup.reach)
+        tiles = -(-(stop[1] - y) // rows), -(-(stop[2] - x) // cells)
+        across = self.box.size // math.prod(size) * math.prod(tiles)
+        # Segments are many enough to fill the device evenly, and long against their overlap.
+        segment = -(-(stop[0] - z) * across // (_GROUPS_PER_UNIT * device.units))
+        segment = min(max(segment, 4 * shape.steps * sum(setup.reach[0])), _LONGEST_SEGMENT)
+        segments = -(-(stop[0] - z) // segment)
+        words = (self.box.size, *size, *origin, z, y, x, *stop, segments, *tiles, segment)
+        buffers = (self.old, self.next, self.unchanged or self.old)
+        args = [
+            *(fields[0].data.memory for fields in buffers),
+            setup.table.memory,
+            *map(np.int64, words),
+        ]
+        device.launch(
+            compiled(device, setup.formula, shape), across * segments, shape.threads, args
+        )
+
+    def _allocate(self, fields: range) -> list[Piece]:
+        """Batch axes come first in memory, wherever the arrays have them."""
+        setup, shape = self._setup, self.box.shape
+        dtypes = [np.dtype(setup.formula.dtypes[field]) for field in fields]
+        memory = allocate(setup.device, self.box.size * sum(dtype.itemsize for dtype in dtypes))
+        pieces = []
+        for field, dtype in zip(fields, dtypes, strict=True):
+            steps = c_strides([shape[axis] for axis in setup.order], dtype.itemsize)
+            strides = tuple(steps[setup.order.index(axis)] for axis in range(len(shape)))
+            offset = field_starts(setup.formula)[field] * self.box.size
+            pieces.append(
+                Piece(self.box, DeviceArray(setup.device, memory, offset, shape, strides, dtype))
+            )
+        return pieces
+
+    def _slab(self, axis: int, cells: range) -> tuple[slice, ...]:
+        start, stop = (cell - self.box.start[axis] for cell in (cells.start, cells.stop))
+        along = slice(start, stop if stop >= 0 else None, cells.step)
+        return tuple(along if i == axis else slice(None) for i in range(len(self.box.start)))
+
+
+def _runs(rule: Rule, span: Span, size: int) -> Iterator[tuple[range, range]]:
+    """Cells beyond an edge, in runs that are each one strided copy, with their sources."""
+    cell = span[0]
+    while cell < span[1]:
+        first = source_cell(rule, cell, size)
+        step, count = source_cell(rule, cell + 1, size) - first, 1
+        while (
+            cell + count < span[1] and source_cell(rule, cell + count, size) == first + count * step
+        ):
+            count += 1
+        sources = range(first, first + count * step, step) if step else range(first, first + 1)
+        yield range(cell, cell + count), sources
+        cell += count

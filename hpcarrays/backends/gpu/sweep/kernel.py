@@ -1,0 +1,207 @@
+"""Advancing a block on a device: which launches, in which order."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from hpcarrays.backends.gpu.device import open_device
+from hpcarrays.backends.gpu.sweep.buffers import Block, Setup, compiled, prepared
+from hpcarrays.backends.gpu.sweep.search import fastest
+from hpcarrays.backends.gpu.sweep.shapes import LaunchShape, launch_shapes
+from hpcarrays.backends.kernel import Problem, check_type
+from hpcarrays.backends.pieces import Copies, Piece, paste
+from hpcarrays.errors import UnavailableError
+from hpcarrays.grid.box import Box, hull
+from hpcarrays.progress import working
+
+_LARGE_BLOCK = 2**24
+"""Cells. Below this a launch takes no longer than Python needs to queue it."""
+
+_WORTH_A_SEARCH = 2**34  # cells times steps
+_MOST_IN_A_ROUND = 256
+
+
+class GpuKernel:
+    def __init__(self, problem: Problem, backend: str) -> None:
+        self.name = backend
+        self._device = device = open_device(backend)
+        self._problem, domain = problem, problem.domain
+        formula = prepared(problem.update.formula)
+        if not device.has_float64 and "float64" in {
+            *formula.dtypes,
+            *(n.dtype for n in formula.nodes),
+        }:
+            raise UnavailableError(
+                f"{formula.name} needs float64, which {device.name} lacks. Convert the fields to "
+                "float32, or choose another device or backend='cpu'."
+            )
+        self._setup = Setup(problem, device)
+        self._shapes = launch_shapes(formula, device.group_threads, device.shared_bytes)
+        compiled(device, formula, self._shapes[-1])
+
+        # At these sides a step reads cells that the host must fill. At the others it meets a frame.
+        self._filled = [
+            [reach[side] * bool(overhang[side]) for side in (0, 1)]
+            for reach, overhang in zip(domain.reach, domain.overhang, strict=True)
+        ]
+
+    def advance(
+        self, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box, threads: int
+    ) -> list[Any]:
+        """Call this inside one of the device's lanes."""
+        device = self._device
+        fields = [
+            [Piece(p.box, device.from_chunk(check_type(p, dtype).data)) for p in pieces]
+            for pieces, dtype in zip(fields, self._problem.update.formula.dtypes, strict=True)
+        ]
+        with working(self.name, box.size * steps):
+            results = self._run(fields, box, steps, room, self._choose_shape(fields, box, steps))
+            device.finish()
+        return [device.to_chunk(result.data) for result in results]
+
+    def round_steps(self, shape: tuple[int, ...]) -> tuple[int, int]:
+        return 2 * max(each.steps for each in self._shapes), _MOST_IN_A_ROUND
+
+    def hold(self, fields: Sequence[Sequence[Piece]], box: Box, steps: int) -> list[Piece]:
+        domain = self._problem.domain
+        self._held_shape = shape = self._choose_shape(fields, box, _WORTH_A_SEARCH)
+        # Fewer steps, or a smaller box, may leave a period open that these steps would close.
+        reached = [box, domain.needs(box, steps), *domain.targets(box, [steps - 1])]
+        window = domain.needs(hull(reached), shape.steps).grow(domain.reach, shape.steps)
+        self._held = Block(self._setup, fields, window)
+        return [piece.view(box) for piece in self._held.old + self._held.unchanged]
+
+    def prepare(
+        self,
+        fields: Sequence[Sequence[Piece]],
+        box: Box,
+        steps: int,
+        results: Sequence[Piece],
+        threads: int,
+    ) -> Callable[[], None]:
+        in_place = fields[0][0].data is results[0].data
+        shape = self._held_shape if in_place else self._choose_shape(fields, box, steps)
+        shapes, targets, window = self._plan(box, steps, box, shape)
+        block = self._held if in_place else Block(self._setup, fields, window)
+        gather = block.gathering(fields[: len(results)], in_place)
+        first = block.old
+        last = block.next if len(shapes) % 2 else first
+        moved = [] if in_place and last is first else zip(last, results, strict=True)
+        scatter = Copies((piece.view(box), result) for piece, result in moved)
+
+        def run() -> None:
+            gather()
+            self._queue(block, fields, shapes, targets)
+            scatter()
+            if block.old is not first:
+                block.swap()
+
+        return run
+
+    def _choose_shape(self, fields: Sequence[Sequence[Piece]], box: Box, steps: int) -> LaunchShape:
+        domain = self._problem.domain
+        if domain.single_step or (box.size < _LARGE_BLOCK and self._core(box, 1) != box):
+            return self._shapes[-1]
+        if box.size < _LARGE_BLOCK or box.size * steps < _WORTH_A_SEARCH:
+            return self._shapes[0]
+        window = box.grow(domain.reach, max(shape.steps for shape in self._shapes))
+        return fastest(self._setup, self._shapes, box, lambda: Block(self._setup, fields, window))
+
+    def _run(
+        self, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box, shape: LaunchShape
+    ) -> list[Piece]:
+        shapes, targets, window = self._plan(box, steps, room, shape)
+        block = Block(self._setup, fields, window)
+        self._queue(block, fields, shapes, targets)
+        return [piece.view(room) for piece in block.old]
+
+    def _plan(
+        self, box: Box, steps: int, room: Box, shape: LaunchShape
+    ) -> tuple[list[LaunchShape], list[Box], Box]:
+        """Each pass's shape and target, and the cells that their buffers span."""
+        domain = self._problem.domain
+        whole, rest = divmod(steps, shape.steps)
+        shapes = [shape] * whole + [self._shapes[-1]] * rest
+        left = (steps - taken for taken in itertools.accumulate(s.steps for s in shapes))
+        targets = list(domain.targets(box, left))
+        window = hull([room, domain.needs(targets[0], shapes[0].steps), targets[0], box])
+        return shapes, targets, window.grow(domain.reach, shapes[0].steps)
+
+    def _queue(
+        self,
+        block: Block,
+        fields: Sequence[Sequence[Piece]],
+        shapes: Sequence[LaunchShape],
+        targets: Sequence[Box],
+    ) -> None:
+        for field in range(len(block.old), len(fields)):
+            block.fill(field, self._read_by(targets[0], 1), ())
+
+        # A pass is its shape, the cells that it starts from (all, at first), and those it computes.
+        passes = zip(shapes, [None, *targets], targets, strict=False)
+        for (each, valid, target), same in itertools.groupby(passes):
+            count = len(list(same))
+            one = functools.partial(self._pass, block, fields, each, valid, target)
+            if count > 2 and (each.steps == 1 or self._core(target, each.steps) == target):
+                self._queue_alike(one, count)
+            else:
+                for _ in range(count):
+                    one()
+
+    def _queue_alike(self, one: Callable[[], None], count: int) -> None:
+        """Two passes bring the buffers back to where they were, so a pair can be replayed."""
+
+        def pair() -> None:
+            one()
+            one()
+
+        one()  # Whatever is still to be compiled is compiled here, outside any recording.
+        self._device.repeat(pair, (count - 1) // 2)
+        if not count % 2:
+            one()
+
+    def _pass(
+        self,
+        block: Block,
+        fields: Sequence[Sequence[Piece]],
+        shape: LaunchShape,
+        valid: Box | None,
+        target: Box,
+    ) -> None:
+        domain = self._problem.domain
+        wrapped = [a for a in domain.wrapping if valid and valid.spans[a] == (0, domain.shape[a])]
+        for field in range(len(block.old)):
+            block.fill(field, self._read_by(target, shape.steps), wrapped)
+        core = target if shape.steps == 1 else self._core(target, shape.steps)
+        if core.size:
+            block.launch(shape, core)
+        # Boundary rules apply between steps, so the cells near them take one step at a time.
+        for slab in target.minus(core):
+            now = [[old.view(valid)] for old in block.old] if valid else fields[: len(block.old)]
+            now = [*now, *fields[len(now) :]]
+            results = self._run(now, slab, shape.steps, slab, self._shapes[-1])
+            for result, next_ in zip(results, block.next, strict=True):
+                paste([result], next_)
+        block.swap()
+
+    def _read_by(self, target: Box, steps: int) -> Box:
+        """The cells around `target` that a pass needs filled."""
+        periodic = self._problem.domain.periodic
+        return target.grow(
+            tuple(
+                (before * steps, after * steps) if axis in periodic else (before, after)
+                for axis, (before, after) in enumerate(self._filled)
+            )
+        )
+
+    def _core(self, target: Box, steps: int) -> Box:
+        """The cells of `target` whose `steps` steps meet no rule but frames and periods."""
+        domain = self._problem.domain
+        for axis, (before, after) in enumerate(self._filled):
+            if axis not in domain.periodic:
+                clear = steps * before, domain.shape[axis] - steps * after
+                target &= target.with_span(axis, clear)
+        return target

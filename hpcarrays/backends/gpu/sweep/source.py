@@ -1,0 +1,154 @@
+"""Writing a formula's kernel: its names and statements here, its structure in `templates/`."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.backends import printer
+from hpcarrays.backends.gpu.sweep.shapes import LaunchShape, plan_queues
+from hpcarrays.backends.kernel_axes import on_three_axes, reach_of
+from hpcarrays.backends.printer import identifier, signed, type_name
+from hpcarrays.backends.templates import templates_of
+from hpcarrays.ir.formula import Apply, Builder, Formula, Literal, Read, Scalar, renumbered
+
+CUDA_OPTIONS = ("--fmad=false",)
+"""Fused multiply-adds are written out by `codegen.fusing`."""
+
+COPY_AXES = 4
+COPY_CELLS = 8
+
+_TEMPLATES = templates_of("hpcarrays.backends.gpu")
+_WRAPPING = ("add", "subtract", "multiply", "negative", "left_shift")
+
+
+def copy_source(dialect: str, itemsize: int, threads: int) -> str:
+    template = _TEMPLATES.get_template("copy.c")
+    return template.render(
+        dialect=dialect, type=f"u{8 * itemsize}", threads=threads, cells=COPY_CELLS
+    )
+
+
+def write_source(formula: Formula, shape: LaunchShape, dialect: str) -> str:
+    """The kernel `advance`, for a lowered and fused formula."""
+    reach, updated = reach_of(formula), len(formula.outputs)
+    fields = [_field(formula, field, shape, dialect) for field in range(len(formula.fields))]
+
+    # One copy of the formula for each of a thread's cells. They share what they have in common.
+    cells = Builder()
+    outputs = []
+    for cell in range(shape.width):
+        moved: list[int] = []
+        for node in formula.nodes:
+            if isinstance(node, Read):
+                z, y, x = on_three_axes(node.offset)
+                node = dataclasses.replace(node, offset=(z, y, x + cell))
+            moved.append(cells.add(renumbered(node, moved)))
+        outputs.append([moved[output] for output in formula.outputs])
+
+    names: list[str] = []
+    constants, body = [], []
+    for position, node in enumerate(cells.nodes):
+        name = f"t{position}"
+        start = f"const {type_name(node.dtype)} {name} ="
+        if isinstance(node, Literal):
+            constants.append(f"{start} {printer.literal(node)};")
+        elif isinstance(node, Scalar):
+            stored = "u8" if node.dtype == "bool" else type_name(node.dtype)
+            constants.append(
+                f"{start} *(GLOBAL const {stored} *)&table[{6 * updated + node.slot}];"
+            )
+        elif isinstance(node, Apply):
+            body.append(
+                f"{start} {cell_operation(node, [names[arg] for arg in node.args], dialect)};"
+            )
+        elif shape.tiled:
+            name = f"{_register(fields[node.field]['name'], *node.offset)}[step]"
+        else:
+            index = "at + {} * plane + {} * size_x + {}".format(*node.offset)
+            body.append(f"{start} {fields[node.field]['name']}[{index}];")
+        names.append(name)
+    for field in range(updated):
+        fields[field]["results"] = [names[of_cell[field]] for of_cell in outputs]
+
+    return _TEMPLATES.get_template("kernel.c").render(
+        name=identifier(formula.name),
+        dialect=dialect,
+        shape=shape,
+        reach=reach,
+        margins=[before for before, _ in shape.halo(reach)],
+        owned=shape.owned(reach),
+        pad=shape.padding(reach),
+        fields=fields,
+        members=[".x", ".y", ".z", ".w"] if shape.width > 1 else [""],
+        constants=constants,
+        body=body,
+    )
+
+
+def field_starts(formula: Formula) -> list[int]:
+    """Where each field starts in its buffer, in bytes per cell."""
+    sizes, updated = [np.dtype(dtype).itemsize for dtype in formula.dtypes], len(formula.outputs)
+    return [sum(sizes[updated * (field >= updated) : field]) for field in range(len(sizes))]
+
+
+def _field(formula: Formula, field: int, shape: LaunchShape, dialect: str) -> dict[str, Any]:
+    name, dtype = f"f{field}_{identifier(formula.fields[field])}", formula.dtypes[field]
+    described: dict[str, Any] = {
+        "name": name,
+        "type": type_name(dtype),
+        "vector": _vector(np.dtype(dtype), shape.width, dialect),
+        "updated": field < len(formula.outputs),
+        "start": field_starts(formula)[field],
+    }
+    if not shape.tiled:
+        return described
+    planes, shared = plan_queues(formula, field, shape.width)
+    own = [(0, cell) for cell in range(shape.width) if planes]
+    others = sorted(planes.keys() - own)
+    top = planes[0, 0][-1] if planes else 0
+    return described | {
+        "top": top,
+        "registers": [_register(name, z, *place) for place in planes for z in planes[place]],
+        "moves": [
+            (_register(name, z, *place), _register(name, z + 1, *place))
+            for place in planes
+            for z in planes[place][:-1]
+        ],
+        "arriving": [_register(name, top, *place) for place in own],
+        "centres": [_register(name, 0, *place) for place in own],
+        "published": [
+            (cell, _register(name, shared or 0, 0, cell))
+            for cell in sorted({x % shape.width for _, x in others})
+        ],
+        "received": [
+            (
+                _register(name, shared or 0, y, x),
+                x % shape.width,
+                y * shape.across + x // shape.width,
+            )
+            for y, x in others
+        ],
+    }
+
+
+def _vector(dtype: np.dtype[Any], width: int, dialect: str) -> str:
+    if width == 1:
+        return type_name(dtype.name)
+    if dtype.kind == "f":
+        return f"{'float' if dtype.itemsize == 4 else 'double'}{width}"
+    names = {1: "char", 2: "short", 4: "int", 8: "longlong" if dialect == "cuda" else "long"}
+    return f"{'u' * (dtype.kind == 'u')}{names[dtype.itemsize]}{width}"
+
+
+def _register(field: str, z: int, y: int, x: int) -> str:
+    return f"{field}_z{signed(z)}_y{signed(y)}_x{signed(x)}"
+
+
+def cell_operation(node: Apply, args: list[str], dialect: str) -> str:
+    if "int" in node.dtype and node.op in _WRAPPING:
+        # Neither dialect has -fwrapv, and only unsigned arithmetic is sure to wrap.
+        args = [f"(u{64 if '64' in node.dtype else 32}){arg}" for arg in args]
+    return printer.expression(node, args, "{name}{suffix}" if dialect == "cuda" else "{name}")

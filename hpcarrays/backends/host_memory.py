@@ -1,0 +1,76 @@
+"""Memory for results and for tiles."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import math
+import mmap
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.backends.spare_pages import Spares
+from hpcarrays.tracing.recording import span
+
+_HUGE_PAGE = 2**21
+_local = threading.local()
+_SPARES = Spares()
+
+
+def new_array(shape: Sequence[int], dtype: str) -> Any:
+    """Like `np.empty`, but a large array goes back to the system as soon as it is dropped.
+
+    malloc keeps freed chunks of up to 32 MiB for each thread, which adds a field to the peak.
+    """
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < 2 * _HUGE_PAGE:
+        return np.empty(shape, dtype)
+    return pages(size)[:size].view(dtype).reshape(shape)
+
+
+def scratch(size: int = 0) -> tuple[int, int]:
+    """The address and size of this thread's scratch memory. Keeping it saves page faults."""
+    if not hasattr(_local, "memory") or len(_local.memory) < size:
+        _local.memory = pages(max(size, 2 * _HUGE_PAGE))
+        _local.place = _local.memory.ctypes.data, len(_local.memory)
+    place: tuple[int, int] = _local.place
+    return place
+
+
+def working_pages(size: int, cleared: bool = True) -> Any:
+    """As `pages`, for fields that the next solve or shot is likely to need again."""
+    memory = _SPARES.take(size)
+    if memory is None:
+        memory = _mapped(size)
+    elif cleared:
+        _aligned(memory)[:size] = 0
+    # Every view keeps this object alive, as it would not keep a slice.
+    lent = (ctypes.c_char * size).from_buffer(_aligned(memory))
+    weakref.finalize(lent, _SPARES.keep, size, memory).atexit = False
+    return np.frombuffer(memoryview(lent), np.uint8)
+
+
+def pages(size: int) -> Any:
+    """Zeros, in huge pages if possible: those fault less, and let a tile fill the cache evenly."""
+    return _aligned(_mapped(size))
+
+
+def _mapped(size: int) -> mmap.mmap:
+    _SPARES.drop()
+    try:
+        with span("allocate", "host", size):
+            memory = mmap.mmap(-1, size + _HUGE_PAGE, mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError(f"Unable to allocate {size:,} bytes.") from error
+    with contextlib.suppress(OSError, AttributeError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory
+
+
+def _aligned(memory: mmap.mmap) -> Any:
+    data = np.frombuffer(memory, np.uint8)
+    return data[-data.ctypes.data % _HUGE_PAGE :]

@@ -1,0 +1,1 @@
+"""The geometry of grids: boxes, boundary rules and partitions, as pure values."""

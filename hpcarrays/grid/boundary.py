@@ -1,0 +1,141 @@
+"""Boundary rules, and the parsing of what users write for them."""
+
+from __future__ import annotations
+
+import enum
+import numbers
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.grid.axes import find_axis, whole_number
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """A boundary rule: the outermost `width` cells keep their values.
+
+    The width must be no less than the reach of the field's own expression.
+    """
+
+    width: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "width", whole_number(self.width, "The width of a fixed frame"))
+
+
+class OwnReach(Fixed):
+    """The frame that "fixed" stands for: as wide as the field's own expression reads."""
+
+
+@dataclass(frozen=True)
+class Constant:
+    """Every cell outside the array holds `value`."""
+
+    value: Any
+
+    def __hash__(self) -> int:
+        return hash(repr(self.value))  # A record has no hash of its own.
+
+
+class Word(enum.Enum):
+    """The rules that need no parameter."""
+
+    FIXED = "fixed"
+    PERIODIC = "periodic"
+    NEAREST = "nearest"
+    REFLECT = "reflect"
+    MIRROR = "mirror"
+
+
+Rule = Word | Fixed | Constant
+Edges = tuple[tuple[Rule, Rule], ...]
+"""One field's rules: before and after, per array axis."""
+
+STENCIL_WORDS = {word.value: word for word in Word}
+OVERLAP_WORDS = {"none": Word.FIXED} | {w.value: w for w in Word if w is not Word.FIXED}
+"""With "none", as with "fixed", nothing is read beyond the array."""
+
+FOLDING = (Word.REFLECT, Word.MIRROR)
+"""The rules under which looking one way past an edge reads cells that lie the other way."""
+
+
+def source_cell(rule: Rule, cell: int, size: int) -> int:
+    """The cell of an axis whose value `cell`, outside it, takes. Not for `Constant`."""
+    if rule is Word.PERIODIC:
+        return cell % size
+    if rule is Word.REFLECT:
+        cell %= 2 * size
+        return min(cell, 2 * size - 1 - cell)
+    if rule is Word.MIRROR and size > 1:
+        cell %= 2 * size - 2
+        return min(cell, 2 * size - 2 - cell)
+    return min(max(cell, 0), size - 1)
+
+
+def parse_rule(
+    rule: object, dtype: np.dtype[Any], words: Mapping[str, Word] = STENCIL_WORDS
+) -> Rule:
+    """One side's rule, for a field of `dtype`."""
+    if isinstance(rule, Fixed) and "fixed" in words:
+        return rule
+    if isinstance(rule, numbers.Number | np.bool_ | np.datetime64):
+        return Constant(_representable(rule, dtype))
+    if isinstance(rule, str) and rule.lower() in words:
+        return words[rule.lower()]
+    error = BadValueError if isinstance(rule, str) else BadTypeError
+    raise error(
+        f"Unknown boundary {rule!r}. Use one of {', '.join(map(repr, words))}, a number, "
+        "or a dict from an axis to one of these or to a (before, after) pair."
+    )
+
+
+def parse_sides(
+    rules: object, dtype: np.dtype[Any], words: Mapping[str, Word] = STENCIL_WORDS
+) -> tuple[Rule, Rule]:
+    """One axis's rules: the same on both sides, or a pair."""
+    if not isinstance(rules, tuple | list):
+        rules = (rules, rules)
+    if len(rules) != 2:
+        raise BadValueError(f"An axis has two sides, but its boundary is {rules!r}. Give a pair.")
+    return parse_rule(rules[0], dtype, words), parse_rule(rules[1], dtype, words)
+
+
+def parse_rules(
+    boundary: object, names: Sequence[Hashable], axes: Sequence[int], dtype: np.dtype[Any]
+) -> dict[int, tuple[Rule, Rule]]:
+    """One field's rules by axis, from a rule or a dict. Only `axes` may have one."""
+    if not isinstance(boundary, Mapping):
+        rule = parse_rule(boundary, dtype)
+        return dict.fromkeys(axes, (rule, rule))
+    given: dict[int, tuple[Rule, Rule]] = {}
+    for key, rules in boundary.items():
+        axis = find_axis(key, names, "boundary")
+        if axis in given:
+            raise BadValueError(f"boundary names axis {key!r} twice. Give it once.")
+        if axis not in axes:
+            raise BadValueError(
+                f"boundary names {key!r}, but the stencil runs over "
+                f"{[names[axis] for axis in axes]}. Leave it out, or set dims."
+            )
+        given[axis] = parse_sides(rules, dtype)
+    return given
+
+
+def _representable(value: Any, dtype: np.dtype[Any]) -> Any:
+    """`value` in `dtype`, which may round a float but must hold an integer exactly."""
+    try:
+        with np.errstate(over="raise", invalid="raise"):
+            if np.iscomplexobj(value) <= (dtype.kind in "cO"):
+                cast = np.array(value).astype(dtype)[()]
+                if dtype.kind not in "biu" or cast == value:
+                    return cast
+    except (ArithmeticError, ValueError, TypeError):
+        pass
+    raise BadValueError(
+        f"The boundary value {value!r} does not fit in {dtype}. "
+        "Use a value that does, or convert the array with astype."
+    )

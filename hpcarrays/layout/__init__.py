@@ -1,1 +1,0 @@
-"""Where data lives: boxes, boundaries, partitions and halo plans, all as pure values."""

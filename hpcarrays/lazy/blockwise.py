@@ -1,0 +1,188 @@
+"""One call of any function on padded blocks. Dask's `map_blocks` reads the function's options."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.utils import funcname, has_keyword
+
+from hpcarrays.backends.function import check_result, padded_block, window_of
+from hpcarrays.backends.pieces import Piece
+from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.grid.box import Box
+from hpcarrays.grid.footprint import Footprint
+from hpcarrays.grid.partition import Partition
+from hpcarrays.lazy.arrays import as_array
+from hpcarrays.lazy.memory import check_memory
+from hpcarrays.lazy.overlap_arguments import Overlapped
+from hpcarrays.lazy.run import run_lazily
+from hpcarrays.plan.domain import Domain
+from hpcarrays.workers import Workers
+
+BLOCK_OPTIONS = (
+    "name",
+    "token",
+    "dtype",
+    "chunks",
+    "drop_axis",
+    "new_axis",
+    "enforce_ndim",
+    "meta",
+)
+"""The keywords that `map_blocks` keeps for itself."""
+
+_Pads = tuple[tuple[int, int], ...]
+"""Along one axis, the cells added before and after each block."""
+
+
+def map_padded(
+    func: Callable[..., Any],
+    inputs: Sequence[Overlapped],
+    trim: bool,
+    options: dict[str, Any],
+    workers: Workers,
+) -> tuple[da.Array, list[int | None]]:
+    """The result, and for each of its axes the axis of the grid that it is, if it is not new."""
+    pads = [_pads(item) for item in inputs]
+    padded = [_pad(item, added, workers) for item, added in zip(inputs, pads, strict=True)]
+    grid, grid_pads = max(zip(inputs, pads, strict=True), key=lambda pair: pair[0].array.ndim)
+    axes = _result_axes(grid.array.ndim, options)
+    declared = options.get("chunks") is not None
+    if not trim and not declared:
+        chunks = [(1,) if axis is None else grid.array.chunks[axis] for axis in axes]
+        options = {**options, "chunks": tuple(chunks)}
+    try:
+        result = da.map_blocks(func, *padded, **options)
+    except (ValueError, TypeError) as error:
+        if "inference failed" not in str(error) or _takes_position(func):
+            kind = BadValueError if isinstance(error, ValueError) else BadTypeError
+            raise kind(f"map_blocks refuses these arguments: {error}") from error
+        result = None
+    if result is None:
+        # Dask tries a single cell, which is less than the depth promises, and hides the exception.
+        sample = as_array(_sample(func, inputs, options), "The function's result")
+        result = da.map_blocks(func, *padded, **options, meta=sample)
+    if not trim:
+        return result, axes
+
+    cuts, chunks, expected = [], [], []
+    lengths = None if declared or None not in axes else _new_lengths(func, inputs, options)
+    for i, (axis, sizes) in enumerate(zip(axes, result.chunks, strict=True)):
+        added: _Pads = ((0, 0),) * len(sizes)
+        if axis is None and lengths and len(lengths) == len(axes):
+            sizes = (lengths[i],)
+        elif axis is not None and len(grid_pads[axis]) == len(sizes):
+            added = grid_pads[axis]
+            if sizes == grid.array.chunks[axis]:  # Given as they will be once trimmed.
+                sizes = tuple(size + sum(pad) for size, pad in zip(sizes, added, strict=True))
+        known = (axis is not None or declared) and not np.isnan(sizes).any()
+        cuts.append(added)
+        expected.append(sizes if known else (None,) * len(sizes))
+        chunks.append(tuple(size - sum(pad) for size, pad in zip(sizes, added, strict=True)))
+    # A meta is often given only for its array type, and says nothing of the dtype.
+    typed = options.get("dtype") is not None or options.get("meta") is None
+    cut = _Trim(funcname(func), tuple(cuts), tuple(expected), result.dtype if typed else None)
+    return da.map_blocks(cut, result, chunks=tuple(chunks), meta=result._meta, token="trim"), axes
+
+
+@dataclass(frozen=True)
+class _Pad:
+    domain: Domain
+    label = None
+
+    def __call__(
+        self, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box
+    ) -> list[Any]:
+        return [padded_block(fields[0], box, self.domain, 0).data]
+
+
+@dataclass(frozen=True)
+class _Trim:
+    function: str
+    pads: tuple[_Pads, ...]
+    sizes: tuple[tuple[int | None, ...], ...]
+    dtype: Any
+
+    def __call__(self, block: Any, block_id: Any = None) -> Any:
+        shape = tuple(sizes[i] for sizes, i in zip(self.sizes, block_id, strict=True))
+        check_result(self.function, block, shape, self.dtype, _ADVICE)
+        pads = [pads[i] for pads, i in zip(self.pads, block_id, strict=True)]
+        return block[tuple(slice(before, -after or None) for before, after in pads)]
+
+
+_ADVICE = (
+    "Return a block of that shape, or say what it returns with chunks=, new_axis=, drop_axis= or "
+    "trim=False.",
+    "Convert the result, or pass the dtype that it has as dtype=.",
+)
+
+
+def _domain(item: Overlapped) -> Domain:
+    return Domain(item.array.shape, (item.edges,), (Footprint.of_reach(item.depth),))
+
+
+def _pads(item: Overlapped) -> list[_Pads]:
+    domain, partition = _domain(item), Partition(item.array.chunks)
+
+    def around(axis: int, position: int) -> tuple[int, int]:
+        start, stop = span = partition.span(axis, position)
+        low, high = window_of(domain.box.with_span(axis, span), domain, 0).spans[axis]
+        return start - low, high - stop
+
+    return [tuple(around(axis, i) for i in range(n)) for axis, n in enumerate(partition.counts)]
+
+
+def _pad(item: Overlapped, pads: Sequence[_Pads], workers: Workers) -> da.Array:
+    if not any(map(any, item.depth)):
+        return item.array
+    chunks = tuple(
+        tuple(size + sum(pad) for size, pad in zip(sizes, added, strict=True))
+        for sizes, added in zip(item.array.chunks, pads, strict=True)
+    )
+    domain, largest = _domain(item), tuple(map(max, chunks))
+    alone = Domain(largest, domain.edges, domain.footprints)
+    check_memory(alone, Partition.whole(largest), 1, item.array.dtype.itemsize, workers)
+    return run_lazily("overlap", _Pad(domain), [item.array], domain, (1,), workers, chunks=chunks)[
+        0
+    ]
+
+
+def _result_axes(ndim: int, options: dict[str, Any]) -> list[int | None]:
+    dropped, new = (np.ravel(options.get(name, ())).tolist() for name in ("drop_axis", "new_axis"))
+    axes: list[int | None] = [
+        a for a in range(ndim) if a not in dropped and a - ndim not in dropped
+    ]
+    if options.get("new_axis") is None:
+        new = range(len(options.get("chunks") or ()) - len(axes))
+    for position in sorted(new):
+        axes.insert(position, None)
+    return axes
+
+
+def _takes_position(func: Callable[..., Any]) -> bool:
+    return any(has_keyword(func, name) for name in ("block_info", "block_id"))
+
+
+def _sample(func: Callable[..., Any], inputs: Sequence[Overlapped], options: dict[str, Any]) -> Any:
+    """The function's result on small blocks of ones."""
+    blocks = []
+    for item in inputs:
+        sizes = zip(item.array.chunksize, item.depth, strict=True)
+        shape = [int(min(size, 8)) + sum(depth) for size, depth in sizes]
+        blocks.append(np.ones_like(item.array._meta, shape=shape))
+    with np.errstate(all="ignore"):
+        return func(*blocks, **{k: v for k, v in options.items() if k not in BLOCK_OPTIONS})
+
+
+def _new_lengths(
+    func: Callable[..., Any], inputs: Sequence[Overlapped], options: dict[str, Any]
+) -> tuple[int, ...] | None:
+    """Without `chunks`, Dask takes a new axis to have length 1. A sample knows better."""
+    try:
+        return tuple(_sample(func, inputs, options).shape)
+    except Exception:  # The function need not work on made-up data.
+        return None

@@ -1,0 +1,98 @@
+"""Holding an array to the values that it has at a call, for a run that reads it later.
+
+A loop often fills one buffer again and again, and builds a result from it each time. A small array
+is copied. To copy a large one would double the memory and the time of a short run, so it gets a
+checksum instead, and a change is an error.
+"""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.task_spec import DataNode, GraphNode, Task
+from dask.typing import Key
+from dask.utils import format_bytes
+from numpy.typing import NDArray
+
+from hpcarrays.errors import BadValueError
+from hpcarrays.grid.box import Box
+
+LARGEST_COPY = 2**25  # bytes
+
+_SLAB = 2**18  # cells that are hashed at once
+
+
+class HeldInput:
+    """An array in memory, whose parts go into a task graph."""
+
+    def __init__(self, array: Any) -> None:
+        plain = type(array) in (np.ndarray, np.memmap) and not array.dtype.hasobject
+        large = plain and _unrepeated(array).nbytes > LARGEST_COPY
+        self._checked = large and not _is_file(array)
+        self._array = array if large else private_copy(array)
+
+    def node(self, key: Key | None, index: tuple[slice, ...]) -> GraphNode:
+        """What gives the part at `index`, as it is now."""
+        part = self._array[index]
+        if not self._checked:
+            return DataNode(key, part)
+        # The order of memory is the fastest to read, and is not kept on the way to a worker.
+        order = sorted(range(part.ndim), key=lambda axis: -abs(part.strides[axis]))
+        cells = _unrepeated(part).shape
+        return Task(key, _unchanged, DataNode(None, part), cells, order, _hash(part, cells, order))
+
+
+def private_copy(array: Any) -> Any:
+    """The same values, in an array that nobody else can change. What is broadcast stays small."""
+    if isinstance(array, da.Array):
+        return array.copy()  # Assigning to a Dask array replaces its graph.
+    if _is_file(array):
+        return array
+    if type(array) is np.ndarray and (small := _unrepeated(array)).shape != array.shape:
+        return np.broadcast_to(small.copy(), array.shape)
+    return copy.copy(array)
+
+
+def is_private(copied: object) -> bool:
+    """Whether a result of `private_copy` holds its cells, and does not read them from elsewhere."""
+    return not isinstance(copied, da.Array) and not _is_file(copied)
+
+
+def _is_file(array: object) -> bool:
+    """Like a Zarr store, a file that is mapped for reading may be larger than memory."""
+    return isinstance(array, np.memmap) and array.mode == "r"
+
+
+def _unrepeated(array: NDArray[np.generic]) -> NDArray[np.generic]:
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+
+
+def _hash(array: NDArray[np.generic], shape: tuple[int, ...], order: list[int]) -> int:
+    """Of the array's first cells, up to `shape`."""
+    import xxhash
+
+    cells = array[tuple(map(slice, shape))].transpose(order)
+    slab: list[int] = []
+    left = _SLAB
+    for size in reversed(cells.shape):
+        slab.insert(0, max(min(size, left), 1))
+        left //= slab[0]
+    state, whole = xxhash.xxh3_64(), Box.of_shape(cells.shape)
+    for box in whole.tiles(slab):
+        state.update(np.ascontiguousarray(cells[box.within(whole)]).view(np.uint8).data)
+    return state.intdigest()
+
+
+def _unchanged(
+    part: NDArray[np.generic], shape: tuple[int, ...], order: list[int], expected: int
+) -> NDArray[np.generic]:
+    if _hash(part, shape, order) != expected:
+        raise BadValueError(
+            "An input has changed since the call that made this result. An array of more than "
+            f"{format_bytes(LARGEST_COPY)} is not copied: compute the result before you change "
+            "it, or pass a copy."
+        )
+    return part

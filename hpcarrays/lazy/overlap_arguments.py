@@ -1,0 +1,182 @@
+"""Reading the arrays, depths and boundaries of `map_overlap`, in Dask's forms and beyond."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.array.core import normalize_chunks
+
+from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.grid.axes import find_axis, whole_number
+from hpcarrays.grid.boundary import OVERLAP_WORDS, Edges, Word, parse_sides
+from hpcarrays.grid.box import Reach
+from hpcarrays.grid.partition import Partition, cheapest_counts
+from hpcarrays.io.labels import axis_names, is_labelled, unlabelled
+from hpcarrays.lazy.arrays import as_array, chunked
+from hpcarrays.workers import Workers, thread_count
+
+MAX_DEPTH = 10_000_000
+
+
+@dataclass(frozen=True)
+class Overlapped:
+    """An array, and how its blocks are to be padded."""
+
+    array: da.Array
+    depth: Reach
+    edges: Edges
+
+
+def parse_overlaps(
+    values: Sequence[Any], depth: Any, boundary: Any, align: bool, local: bool, workers: Workers
+) -> tuple[list[Overlapped], Any]:
+    """The arrays, and the first of those with the most axes, as it was given."""
+    if not values or not all(hasattr(value, "shape") for value in values):
+        raise BadTypeError(
+            "map_overlap takes a function and then arrays, not "
+            f"{[type(value).__name__ for value in values]}. Give other arguments by keyword."
+        )
+    grid = max(values, key=lambda value: len(value.shape))
+    labels = [f"array {i + 1}" for i in range(len(values))]
+    arrays = [
+        as_array(unlabelled(value, label, grid, "the grid"), label, keeps_units=True)
+        for value, label in zip(values, labels, strict=True)
+    ]
+    shape = _common_shape(arrays) if align else None
+    names = axis_names(grid, len(grid.shape))
+
+    depths, edges, stated = [], [], []
+    given = _each(depth, arrays, "depth"), _each(boundary, arrays, "boundary")
+    for value, array, cells, rules in zip(values, arrays, *given, strict=True):
+        # Dask pads an axis of size 1 like any other, after which it no longer broadcasts.
+        broadcasts = local or is_labelled(value)
+        reach = list(parse_depth(cells, array.ndim, names))
+        for axis in range(-array.ndim, 0):
+            if broadcasts and shape and array.shape[axis] < shape[axis]:
+                reach[axis] = (0, 0)
+            elif not array.shape[axis] and any(reach[axis]):
+                raise BadValueError(f"An array of shape {array.shape} has no cells to overlap.")
+        depths.append(tuple(reach))
+        edges.append(parse_boundary(rules, array.ndim, names, array.dtype))
+        stated.append(_per_axis(rules, None, array.ndim, names, "boundary"))
+        if local:
+            _require_boundary(reach, stated[-1], names)
+
+    in_memory = [not isinstance(array, da.Array) for array in arrays]
+    if all(in_memory):
+        first = [array.ndim for array in arrays].index(len(names))
+        split = _split(arrays[first], depths[first], edges[first], local, workers)
+        arrays[first] = chunked(arrays[first], split)
+    lazy = [a if isinstance(a, da.Array) else chunked(a, Partition.whole(a.shape)) for a in arrays]
+    for i, sides in enumerate(depths):
+        if in_memory[i] and not any(map(any, sides)):
+            # Padding makes a copy. Without it, a function could change the user's array.
+            lazy[i] = lazy[i].map_blocks(copy.copy, meta=lazy[i]._meta)
+    if align and len(lazy) > 1:
+        pairs = (part for array in lazy for part in (array, range(array.ndim - 1, -1, -1)))
+        lazy = da.unify_chunks(*pairs, warn=False)[1]
+    return list(map(Overlapped, lazy, depths, edges)), grid
+
+
+def _require_boundary(
+    reach: Sequence[tuple[int, int]], rules: Sequence[object], names: Sequence[Hashable]
+) -> None:
+    for name, cells, rule in zip(names[len(names) - len(reach) :], reach, rules, strict=True):
+        if any(cells) and rule is None:
+            raise BadValueError(
+                f"steps and border_first need a boundary along axis {name!r}. With none, a block "
+                "at the edge has no halo there, and np.roll would wrap around the block. Give "
+                "'periodic', 'nearest', 'reflect', 'mirror' or a number; or 'none' if the function "
+                "sees to the array's edges itself."
+            )
+
+
+def _split(array: Any, depth: Reach, edges: Edges, local: bool, workers: Workers) -> Partition:
+    """A block for each core, cut only where the result cannot depend on the cuts.
+
+    That is anywhere for a local function, and otherwise across axes with a halo on every block.
+    Without such an axis the chunks are Dask's default, which is the same on every machine.
+    """
+    free = [
+        local or (any(cells) and Word.FIXED not in rules)
+        for cells, rules in zip(depth, edges, strict=True)
+    ]
+    if not any(free):
+        whole = array.dtype.hasobject or not array.size
+        return Partition(normalize_chunks(-1 if whole else "auto", array.shape, dtype=array.dtype))
+    sizes = tuple(max(size, 1) for size in array.shape)
+    limits = tuple(size if cut else 1 for size, cut in zip(sizes, free, strict=True))
+    cores, costs = workers.threads or thread_count(), tuple(map(sum, depth))
+    return Partition.even(array.shape, cheapest_counts(sizes, limits, cores, costs))
+
+
+def parse_depth(depth: Any, ndim: int, names: Sequence[Hashable]) -> Reach:
+    return tuple(map(_sides, _per_axis(depth, 0, ndim, names, "depth")))
+
+
+def parse_boundary(boundary: Any, ndim: int, names: Sequence[Hashable], dtype: Any) -> Edges:
+    rules = _per_axis(boundary, "none", ndim, names, "boundary")
+    return tuple(parse_sides(rule, dtype, OVERLAP_WORDS) for rule in rules)
+
+
+def _common_shape(arrays: Sequence[Any]) -> tuple[int, ...]:
+    shapes = [array.shape for array in arrays]
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise BadValueError(
+            f"Arrays of shapes {shapes} do not broadcast. If their blocks pair up all the same, "
+            "pass align_arrays=False."
+        ) from None
+
+
+def _each(value: Any, arrays: Sequence[Any], what: str) -> list[Any]:
+    if not isinstance(value, list):
+        return [value] * len(arrays)
+    if len(value) != len(arrays):
+        raise BadValueError(
+            f"{what} is the list {value!r}, which must have one entry per array ({len(arrays)}). "
+            "Use a tuple or a dict for a value per axis."
+        )
+    return value
+
+
+def _per_axis(
+    value: Any, default: Any, ndim: int, names: Sequence[Hashable], what: str
+) -> list[Any]:
+    """As in Dask, an array with fewer axes than the others counts its own from 0."""
+    if isinstance(value, tuple):
+        if what == "boundary" and any(extra != value[0] for extra in value[len(names) :]):
+            raise BadValueError(
+                f"boundary {value!r} has more entries than the array has axes. For a rule per "
+                "side, write {axis: (before, after)}."
+            )
+        value = dict(enumerate(value[: len(names)]))
+    if not isinstance(value, Mapping):
+        return [default if value is None else value] * ndim
+    found: dict[int, Any] = {}
+    for key, entry in value.items():
+        axis = find_axis(key, names, what)
+        axis -= 0 if key == axis else len(names) - ndim
+        if axis in found:
+            raise BadValueError(f"{what} names axis {key!r} twice. Give it once.")
+        found[axis] = entry
+    return [default if found.get(axis) is None else found[axis] for axis in range(ndim)]
+
+
+def _sides(depth: Any) -> tuple[int, int]:
+    pair = depth if isinstance(depth, tuple | list) else (depth, depth)
+    if len(pair) != 2:
+        raise BadValueError(f"An axis has two sides, but its depth is {depth!r}. Give a pair.")
+    before, after = (
+        whole_number(int(d) if isinstance(d, float) and d.is_integer() else d, "depth")
+        for d in pair
+    )
+    if max(before, after) > MAX_DEPTH:
+        raise BadValueError(f"A depth of {depth} is past the limit of {MAX_DEPTH:,} cells.")
+    return before, after

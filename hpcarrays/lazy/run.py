@@ -1,0 +1,76 @@
+"""From arrays and some work to lazy results: the path that `iterate` and `map_overlap` share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import dask.array as da
+from dask.array.core import finalize
+from dask.core import flatten
+from dask.tokenize import tokenize
+
+from hpcarrays.grid.partition import Chunks, Partition
+from hpcarrays.lazy.arrays import from_layer
+from hpcarrays.lazy.halos import HaloLayer, Input, Schedule, build_layer, pick_layer
+from hpcarrays.lazy.tasks import Lane, Work
+from hpcarrays.plan.domain import Domain
+from hpcarrays.workers import Workers, current_worker
+
+
+def run_lazily(
+    label: str,
+    work: Work,
+    arrays: Sequence[da.Array],
+    domain: Domain,
+    rounds: tuple[int, ...],
+    workers: Workers,
+    *,
+    updated: int = 1,
+    border_first: bool | None = False,
+    chunks: Chunks | None = None,
+    note: str = "",
+    lane: Lane = nullcontext,
+) -> list[da.Array]:
+    """The first `updated` arrays after `rounds`. All have one shape and the same chunks."""
+    partition = Partition(arrays[0].chunks)
+    resident = 2 * sum(array.nbytes for array in arrays[:updated])
+    homes = workers.homes(arrays[0].dask, partition, domain.cut_costs, resident)
+    schedule = Schedule(domain, partition, updated, rounds, homes, border_first, lane)
+    names = [array.name for array in arrays]
+    token = tokenize(
+        work, label, names, repr((domain.edges, domain.reach, rounds, homes, border_first))
+    )
+
+    before = arrays[0].dask.layers.get(names[0])
+    follows = isinstance(before, HaloLayer) and updated == 1
+    title, label = label + note, "_".join(re.findall(r"[^\W_]+", label)) or "stencil"
+    inputs = [Input(array.name, array.dtype.itemsize) for array in arrays]
+    layer = build_layer(label, token, schedule, work, inputs, before.underway if follows else {})
+    layer.title = title
+
+    chunks = chunks or partition.chunks
+    together = from_layer(layer, layer.name, arrays, chunks, arrays[0]._meta)
+    if updated == 1:
+        return [together]
+    # Each block of `together` is then a tuple.
+    results = []
+    for field, array in enumerate(arrays[:updated]):
+        name = f"{label}-field-{tokenize(token, field)}"
+        picks = pick_layer(layer, name, field)
+        results.append(from_layer(picks, name, [together], chunks, array._meta))
+    return results
+
+
+def uncopied(array: da.Array) -> da.Array:
+    """`array`, whose tasks make new chunks. If there is just one, `compute` won't copy it again."""
+    vars(array)["__dask_postcompute__"] = lambda: (_finalize_new, ())
+    return array
+
+
+def _finalize_new(chunks: Any) -> Any:
+    """A worker may keep the chunk for another result, so there it is copied as ever."""
+    only, *others = flatten(chunks)
+    return finalize(chunks) if others or current_worker() or not only.flags.c_contiguous else only

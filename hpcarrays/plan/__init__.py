@@ -1,0 +1,1 @@
+"""Plans, as pure values: dependences, halos, skewed tiles, and what things cost."""

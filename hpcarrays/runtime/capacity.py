@@ -1,0 +1,68 @@
+"""Choosing a resident run's blocks, and refusing those that cannot fit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from dask.utils import format_bytes
+
+from hpcarrays.backends.choice import is_on_device
+from hpcarrays.errors import BadValueError, TooLargeError
+from hpcarrays.grid.partition import Partition
+from hpcarrays.lazy.arrays import parse_chunks
+from hpcarrays.workers import Workers
+
+MOST_ON_A_WORKER = 64
+
+
+def parse_blocks(chunks: Any, grid: Any, names: Sequence[Hashable]) -> Partition | None:
+    if not grid.size:
+        raise BadValueError(f"The grid has shape {grid.shape}, and so no cells to run on.")
+    if chunks is None:
+        return None
+    sizes = parse_chunks(chunks, grid, names).chunks
+    return Partition(tuple(tuple(filter(None, along)) for along in sizes))
+
+
+def check_room(
+    partition: Partition, cell_bytes: int, workers: Workers, device: tuple[str, int] | None = None
+) -> None:
+    """Unlike a lazy run's chunks, blocks can neither stream nor spill."""
+    sharing = -(-len(partition) // max(len(workers.memory), 1))
+    if sharing > MOST_ON_A_WORKER and not (workers.local and sharing <= 1024):
+        raise BadValueError(
+            f"chunks makes {len(partition):,} blocks, each of which takes a thread. The limit is "
+            f"{MOST_ON_A_WORKER} on a worker, and 1,024 with no client. Leave chunks out."
+        )
+    cells = min(sharing * math.prod(map(max, partition.chunks)), math.prod(partition.shape))
+    needed = cells * cell_bytes
+    if device:
+        owner, limit = device[0], float(device[1])
+    elif not workers.local:
+        owner, limit = "the smallest worker", min(workers.memory.values())
+    elif needed < 2**28:
+        return
+    else:
+        from distributed.system import MEMORY_LIMIT
+
+        owner, limit = "this machine", MEMORY_LIMIT
+    if needed > limit:
+        raise TooLargeError(
+            f"A grid of shape {partition.shape}, in {len(partition):,} resident blocks, needs "
+            f"{format_bytes(needed)} on {owner}, which has {format_bytes(int(limit))}. Use more "
+            "workers, or a smaller grid."
+        )
+
+
+def smallest_device(workers: Workers, backend: str) -> Any:
+    """The name and the memory of the smallest, or None if the back end is the processor."""
+    if not is_on_device(backend):
+        return None
+    from hpcarrays.lazy.devices import device_memory
+
+    if workers.local:
+        return device_memory(backend)
+    found = workers.cluster.run(device_memory, backend, workers=list(workers.memory))
+    return min(found.values(), key=lambda device: device[1])

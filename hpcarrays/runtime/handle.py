@@ -1,0 +1,179 @@
+"""`Block`: what a user's block program is handed."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.backends.space import Space
+from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.grid.boundary import Edges, Word
+from hpcarrays.grid.partition import Partition
+from hpcarrays.plan.domain import Domain
+from hpcarrays.plan.halos import HaloPlan, interior
+from hpcarrays.plan.padding import Slices, padding_constants, padding_copies
+from hpcarrays.runtime.exchange import Exchange
+from hpcarrays.runtime.teams.team import RankContext
+from hpcarrays.tracing.recording import span
+
+_OPERATIONS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
+_MOST_REDUCED = 2**20  # bytes
+
+
+class Block:
+    """One block's handle on its run. `run_blocks` makes it.
+
+    A block's arrays are padded: they have `depth` cells of halo around its own. All blocks must
+    make the same exchanges and reductions, in the same order.
+
+    Attributes
+    ----------
+    rank, count
+        This block's number, from 0, and how many there are.
+    shape
+        Of the whole grid.
+    cells
+        The slices of the grid that this block owns.
+    own
+        The slices of a padded array that hold those cells.
+    interior, border
+        Lists of windows: slices of a padded array, each a region with `depth` cells around it.
+        The regions cover the block once. The interior's window has no halo cell in it, and no
+        exchange reads its region.
+    """
+
+    def __init__(
+        self,
+        context: RankContext,
+        space: Space,
+        domain: Domain,
+        partition: Partition,
+        edges_for: Callable[[np.dtype[Any]], Edges],
+    ) -> None:
+        self.rank: int = context.link.rank
+        self.count: int = context.link.size
+        self.shape: tuple[int, ...] = domain.shape
+        index = partition.index(self.rank)
+        self._box = box = partition.box(index)
+        window = box.grow(domain.reach)
+        self.cells: Slices = box.within(domain.box)
+        self.own: Slices = box.within(window)
+
+        self._plan = HaloPlan(domain, partition, 1)
+        sent = [halo.box for halos in self._plan.given(index, 0).values() for halo in halos]
+        # A mirror's source lies one cell further in.
+        mirrors = [Word.MIRROR in rules for rules in domain.edges[0]]
+        rim = [max(r) + (m and any(r)) for r, m in zip(domain.reach, mirrors, strict=True)]
+        inner = interior(box.grow(tuple((-cells, -cells) for cells in rim)), sent)
+        self.interior: list[Slices] = [inner.grow(domain.reach).within(window)] * bool(inner.size)
+        self.border: list[Slices] = [s.grow(domain.reach).within(window) for s in box.minus(inner)]
+
+        self._context, self._space, self._edges_for = context, space, edges_for
+        self._padded = window.shape
+        self._routes: dict[tuple[Any, ...], _Route] = {}
+        self._under_way: tuple[_Route, tuple[Any, ...]] | None = None
+
+    def start_exchange(self, *arrays: Any) -> None:
+        """Send the padded arrays' borders, and return at once.
+
+        Until `finish_exchange`, change no cell of their borders, and read none of their halos.
+        """
+        if self._under_way:
+            raise BadValueError(
+                "An exchange is under way. Call finish_exchange first, or start one for all arrays."
+            )
+        for array in arrays:
+            if getattr(array, "shape", None) != self._padded:
+                raise BadValueError(
+                    f"start_exchange takes padded arrays, of shape {self._padded} on this block, "
+                    f"not {getattr(array, 'shape', array)!r}. Make one with np.zeros_like."
+                )
+        dtypes = tuple([array.dtype for array in arrays])
+        if (route := self._routes.get(dtypes)) is None:
+            route = self._routes[dtypes] = self._route(dtypes)
+        with span("pack", "pack"):
+            for field, index, view in route.pack:
+                view[...] = arrays[field][index]
+        route.exchange.start()
+        self._under_way = route, arrays
+
+    def finish_exchange(self) -> None:
+        """Wait for the halos, and fill them in. Beyond the grid, the boundary rules fill them."""
+        if not self._under_way:
+            raise BadValueError("No exchange is under way. Call start_exchange first.")
+        (route, arrays), self._under_way = self._under_way, None
+        route.exchange.finish()
+        with span("pack", "unpack"):
+            for array in arrays:
+                own = array[self.own]
+                for target, source in route.images:
+                    array[target] = own[source]
+            for field, index, values in route.unpack:
+                arrays[field][index] = values
+
+    def all_reduce(self, value: Any, op: str = "sum") -> Any:
+        """The "sum", "max" or "min" over the blocks of a number, or of each entry of an array.
+
+        The values are combined in block order, so every block gets the same bits, as NumPy's.
+        """
+        if not isinstance(op, str) or op not in _OPERATIONS:
+            raise BadValueError(f"Unknown op {op!r}. Use 'sum', 'max' or 'min'.")
+        value = np.asarray(value.get() if hasattr(value, "__cuda_array_interface__") else value)
+        if value.dtype.kind not in "biufc":
+            raise BadTypeError(f"all_reduce takes numbers, not {value.dtype}.")
+        if not 0 < value.nbytes <= _MOST_REDUCED:
+            raise BadValueError(f"all_reduce takes 1 byte to 1 MiB, not {value.nbytes:,} bytes.")
+        return self._context.collectives.all_reduce(value, _OPERATIONS[op])
+
+    def _route(self, dtypes: tuple[Any, ...]) -> _Route:
+        domain, box, space = self._plan.domain, self._box, self._space
+        if any(dtype.hasobject for dtype in dtypes):
+            raise BadTypeError("An array of Python objects cannot be exchanged. Use numbers.")
+        edges = tuple(map(self._edges_for, dtypes))
+        all_ = Domain(domain.shape, edges or domain.edges, domain.footprints * max(len(edges), 1))
+        plan = dataclasses.replace(self._plan, domain=all_)
+        exchange = Exchange(self._context.link, space, plan, dict(enumerate(dtypes)))
+        window = box.grow(domain.reach)
+        pack = [(i, p.box.within(window), space.to_chunk(p.data)) for i, p in exchange.outgoing]
+        unpack = [
+            (field, target, space.to_chunk(piece.data)[source])
+            for field, piece in exchange.incoming
+            for target, source in padding_copies(domain, box, piece.box)
+        ]
+        for field, rules in enumerate(edges):
+            one = dataclasses.replace(domain, edges=(rules,))
+            unpack += [(field, *constant) for constant in padding_constants(one, box)]
+        return _Route(exchange, pack, list(padding_copies(domain, box, box)), unpack)
+
+
+@dataclasses.dataclass
+class _Route:
+    """An exchange for arrays of some types. `images` are the halos that a block fills itself."""
+
+    exchange: Exchange
+    pack: list[tuple[int, Slices, Any]]
+    images: list[tuple[Slices, Slices]]
+    unpack: list[tuple[int, Slices, Any]]
+
+
+def padded(block: Block, chunk: Any) -> Any:
+    """A new padded array that holds `chunk`, with zeros around it."""
+    array = np.zeros(block._padded, chunk.dtype.newbyteorder("="), like=chunk)
+    array[block.own] = chunk
+    return array
+
+
+def own_part(block: Block, value: Any) -> Any | None:
+    """The block's cells of a result, if it is an array with or without padding."""
+    shape = getattr(value, "shape", None)
+    if shape == block._padded:
+        return value[block.own]
+    return value if shape == block._box.shape else None
+
+
+def check_finished(block: Block) -> None:
+    if block._under_way:
+        raise BadValueError("The program returned with an exchange under way. Finish it first.")

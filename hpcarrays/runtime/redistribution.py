@@ -1,0 +1,80 @@
+"""Copying a field from the blocks that have its cells to those that want them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hpcarrays.backends.pieces import Copies, Piece
+from hpcarrays.backends.space import Space
+from hpcarrays.grid.box import Box
+from hpcarrays.grid.partition import Index, Partition
+from hpcarrays.plan.dependences import images
+from hpcarrays.plan.halos import Halo, outermost
+from hpcarrays.runtime.exchange import Exchange
+from hpcarrays.runtime.teams.team import RankContext
+
+
+class Regrouping:
+    """All blocks make it, and call it. `source` is a block's own cells, and either may be None."""
+
+    def __init__(
+        self,
+        context: RankContext,
+        space: Space,
+        source: Piece | None,
+        target: Piece | None,
+        shape: tuple[int, ...],
+        periodic: Collection[int],
+        dtype: str,
+    ) -> None:
+        nothing = Box.of_shape((0,) * len(shape))
+        mine = np.array([piece.box if piece else nothing for piece in (source, target)], np.int64)
+        boxes = context.collectives.all_gather(mine, "boxes").tolist()
+        had, wanted = ([Box(*map(tuple, both[side])) for both in boxes] for side in (0, 1))
+        with space.lane(True):
+            plan = _Plan(Partition(((1,) * len(boxes),)), had, wanted, shape, periodic)
+            self._exchange = exchange = Exchange(context.link, space, plan, {0: np.dtype(dtype)})
+
+        def pasted(pieces: Sequence[Piece]) -> Copies:
+            return Copies(
+                (Piece(piece.box.shift(shift), piece.data), target)
+                for piece in pieces
+                if target
+                for shift in images(piece.box, target.box, shape, periodic)
+            )
+
+        self._space, self._kept = space, pasted([source] if source else [])
+        self._pack = Copies(((source, piece) for _, piece in exchange.outgoing if source), "pack")
+        self._unpack = pasted([piece for _, piece in exchange.incoming])
+
+    def __call__(self) -> None:
+        with self._space.lane(True):
+            self._pack()
+            self._exchange.start()
+            self._kept()
+            self._exchange.finish()
+            self._unpack()
+
+
+@dataclass(frozen=True)
+class _Plan:
+    partition: Partition
+    had: list[Box]
+    wanted: list[Box]
+    shape: tuple[int, ...]
+    periodic: Collection[int]
+
+    def halos(self, index: Index, field: int) -> list[Halo]:
+        return [halo for owner in range(len(self.had)) for halo in self._between(owner, index[0])]
+
+    def given(self, owner: Index, field: int) -> dict[Index, list[Halo]]:
+        found = {(reader,): self._between(owner[0], reader) for reader in range(len(self.had))}
+        return {reader: halos for reader, halos in found.items() if halos}
+
+    def _between(self, owner: int, reader: int) -> list[Halo]:
+        had, wanted = self.had[owner], self.wanted[reader]
+        shifts = images(wanted, had, self.shape, self.periodic) if owner != reader else ()
+        return outermost(Halo((owner,), 0, had & wanted.shift(shift)) for shift in shifts)

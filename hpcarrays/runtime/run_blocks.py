@@ -1,0 +1,169 @@
+"""`run_blocks`: the user's own function, run once on each block, all at the same time."""
+
+from __future__ import annotations
+
+import functools
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.backends.choice import check_backend
+from hpcarrays.backends.gpu.device import open_device
+from hpcarrays.backends.space import open_space
+from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.frontend.arguments import on_grid
+from hpcarrays.grid.boundary import Edges
+from hpcarrays.grid.footprint import Footprint
+from hpcarrays.grid.partition import Partition
+from hpcarrays.io.labels import axis_names, relabelled, unlabelled
+from hpcarrays.lazy.arrays import as_array, require_graphs
+from hpcarrays.lazy.overlap_arguments import parse_boundary, parse_depth
+from hpcarrays.plan.domain import Domain
+from hpcarrays.runtime.capacity import check_room, parse_blocks
+from hpcarrays.runtime.handle import Block, check_finished, own_part, padded
+from hpcarrays.runtime.load_balance import blocks_for
+from hpcarrays.runtime.teams.recovery import persevere
+from hpcarrays.runtime.teams.team import Job, Outline, RankContext, Result, Team
+from hpcarrays.tracing.recording import span
+from hpcarrays.workers import thread_count
+
+
+def run_blocks(
+    program: Callable[..., Any],
+    /,
+    *args: Any,
+    depth: Any = 1,
+    boundary: Any = "none",
+    chunks: Any = None,
+    **kwargs: Any,
+) -> Any:
+    """Run `program(block, *args, **kwargs)` now, on every block of a grid.
+
+    Parameters
+    ----------
+    program
+        It gets a `Block`, and in place of each array its own padded copy, with the halos filled.
+        If a worker is lost, it is run again from the start.
+    *args
+        The first is the grid. Other NumPy, CuPy or Dask arrays and DataArrays broadcast to it.
+        Everything else, and all of `kwargs`, reaches each block whole.
+    depth, boundary
+        As in `map_overlap`, for all arrays. With "none", halos beyond the grid start as zeros, and
+        are the program's to set.
+    chunks
+        The blocks. By default there is one for each worker, or for each core with no client.
+
+    Returns
+    -------
+    Any
+        What the program returns, or a tuple if it does. An array of a block's shape, padded or not,
+        comes as a Dask array of the whole grid, with the grid's labels. Anything else is block 0's.
+
+    Examples
+    --------
+    >>> def share(block, u):
+    ...     return u / block.all_reduce(u[block.own].sum())
+    >>> run_blocks(share, np.array([1.0, 1, 2, 4]), chunks=2).compute()
+    array([0.125, 0.125, 0.25 , 0.5  ])
+    """
+    require_graphs()
+    if not callable(program) or not args or not _is_array(args[0]):
+        raise BadTypeError(
+            "run_blocks takes a function and then an array, not "
+            f"{[type(value).__name__ for value in (program, *args[:1])]}."
+        )
+    grid, slots = args[0], [slot for slot, value in enumerate(args) if _is_array(value)]
+    arrays: list[Any] = []
+    for slot in slots:
+        name = f"argument {slot + 1}"
+        array = as_array(unlabelled(args[slot], name, grid, "the grid"), name)
+        arrays.append(on_grid(array, (arrays or [array])[0].shape, name, "the grid", False))
+    shape = arrays[0].shape
+    names, metas = axis_names(grid, len(shape)), [getattr(a, "_meta", a) for a in arrays]
+    if any(isinstance(meta, np.ma.MaskedArray) for meta in metas):
+        raise BadTypeError("A mask would not be exchanged. Fill it first, as with np.ma.filled.")
+    edges_for = functools.partial(parse_boundary, boundary, len(shape), names)
+    edges = [edges_for(array.dtype) for array in arrays]
+    footprint = Footprint.of_reach(parse_depth(depth, len(shape), names))
+    domain, blocks = (
+        Domain(shape, (edges[0],), (footprint,)),
+        parse_blocks(chunks, arrays[0], names),
+    )
+    backend = check_backend("auto", metas, lambda: False)
+    others = [None if slot in slots else value for slot, value in enumerate(args)]
+
+    def attempt(team: Team) -> tuple[list[Any], Any]:
+        count = len(team.workers.memory) or (1 if backend == "cuda" else thread_count())
+        partition = blocks or blocks_for(team.workers, shape, count, domain.cut_costs, backend)
+        wide = tuple(n + sum(r) for n, r in zip(shape, domain.reach, strict=True))
+        cell_bytes = 2 * sum(a.dtype.itemsize for a in arrays) * np.prod(np.divide(wide, shape))
+        check_room(partition, int(cell_bytes) * (backend != "cuda"), team.workers)
+        each = _EachBlock(program, others, slots, kwargs, backend, domain, partition, edges_for)
+        job = Job(each, partition, backend, outline=Outline(_name_of(program)))
+        return team.run(job, team.place(arrays, partition))
+
+    placed, (values, where, is_tuple) = persevere(attempt)
+    for position, array in zip(where, placed, strict=True):
+        values[position] = relabelled(array.lazy(), grid, grid)
+    return tuple(values) if is_tuple else values[0]
+
+
+@dataclass(frozen=True)
+class _EachBlock:
+    program: Callable[..., Any]
+    args: list[Any]
+    slots: list[int]
+    kwargs: dict[str, Any]
+    backend: str
+    domain: Domain
+    partition: Partition
+    edges_for: Callable[[np.dtype[Any]], Edges]
+
+    def __call__(self, context: RankContext, chunks: Sequence[Any]) -> Result:
+        try:
+            return self._run(context, chunks)
+        finally:
+            if self.backend == "cuda":
+                # The program runs in no lane, so nothing else waits for its halos' copies.
+                open_device("cuda").finish()
+
+    def _run(self, context: RankContext, chunks: Sequence[Any]) -> Result:
+        space = open_space(self.backend)
+        block = Block(context, space, self.domain, self.partition, self.edges_for)
+        args = list(self.args)
+        for slot, chunk in zip(self.slots, chunks, strict=True):
+            args[slot] = padded(block, _on_gpu(chunk) if self.backend == "cuda" else chunk)
+        block.start_exchange(*(args[slot] for slot in self.slots))
+        block.finish_exchange()
+        with span("task", _name_of(self.program)):
+            returned = self.program(block, *args, **self.kwargs)
+        check_finished(block)
+
+        is_tuple = isinstance(returned, tuple)
+        values = list(returned) if is_tuple else [returned]
+        parts = {i: p for i, v in enumerate(values) if (p := own_part(block, v)) is not None}
+        kinds = repr([(position, part.dtype) for position, part in parts.items()])
+        if len(set(context.collectives.all_gather(zlib.crc32(kinds.encode()), "results"))) > 1:
+            raise BadValueError(
+                "The blocks return arrays in different places or of different types. Return the "
+                "same from each, and a history as a list."
+            )
+        values = [None if position in parts else v for position, v in enumerate(values)]
+        return Result(list(parts.values()), (values, list(parts), is_tuple))
+
+
+def _name_of(program: object) -> str:
+    return str(getattr(program, "__name__", "blocks"))
+
+
+def _is_array(value: Any) -> bool:
+    return bool(getattr(value, "shape", None)) or hasattr(value, "data_vars")
+
+
+def _on_gpu(chunk: Any) -> Any:
+    import cupy
+
+    return cupy.asarray(chunk)

@@ -1,0 +1,290 @@
+"""Checkpoints. `docs/simulations.md` gives the format.
+
+Each is written to a new group, and counts once the root's record names it. One rename does that.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.backends.pieces import Piece
+from hpcarrays.errors import BadValueError, ExistingFileError, StorageError, UnavailableError
+from hpcarrays.grid.axes import whole_number
+from hpcarrays.grid.box import Box
+from hpcarrays.grid.partition import Partition
+from hpcarrays.runtime.storage.digest import digest_of, digest_of_block
+from hpcarrays.runtime.storage.folder import (
+    LOCK,
+    OWNER,
+    Claim,
+    claimed,
+    flush,
+    parse_path,
+    writing,
+)
+from hpcarrays.runtime.storage.identity import Identity, difference
+from hpcarrays.runtime.storage.parallel import Writer, chunk_shape
+from hpcarrays.runtime.teams.team import RankContext
+from hpcarrays.tracing.recording import span
+
+FORMAT = 1
+
+_KEY = "hpcarrays_checkpoint"
+_ROOT, _NEXT_ROOT = "zarr.json", ".next.json"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Where a `Simulation` keeps its last step, so that a later one can go on from there.
+
+    It is written at each multiple of `every` steps, at the end of each `run_to`, and on SIGTERM or
+    SIGUSR1. The client and the workers must all see `path`.
+    """
+
+    path: str | os.PathLike[str]
+    every: int | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", parse_path(self.path, "a checkpoint"))
+        if self.every is not None:
+            object.__setattr__(self, "every", whole_number(self.every, "every", 1))
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A whole checkpoint: its group, and the name and the digest of each array there."""
+
+    step: int
+    change: float | None
+    group: str
+    arrays: list[str]
+    digests: list[str]
+
+
+def last_saved(path: Path, identity: Identity, names: tuple[str, ...]) -> Saved | None:
+    """It refuses a folder that holds anything but this simulation's checkpoint."""
+    record = _read_record(path)
+    if not record or not record["last"]:
+        return None
+    if other := difference(record["identity"], identity, names):
+        raise BadValueError(
+            f"The checkpoint {path} was made with {other}. Give the same arguments, or another "
+            "path, or delete it to start anew."
+        )
+    return Saved(**record["last"])
+
+
+@contextlib.contextmanager
+def open_checkpoint(
+    checkpoint: Checkpoint, identity: Identity, names: tuple[str, ...]
+) -> Iterator[Saving]:
+    """Hold the checkpoint for one attempt at a run."""
+    path = Path(checkpoint.path)
+    last_saved(path, identity, names)
+    with writing(path):
+        path.mkdir(parents=True, exist_ok=True)
+    with claimed(path, path) as claim:
+        last = last_saved(path, identity, names)
+        if not last:
+            with writing(path):
+                _write_record(path, identity, None)
+        _prune(claim)
+        try:
+            yield Saving(claim, identity, names, checkpoint.every, last)
+        finally:
+            with contextlib.suppress(OSError):
+                _prune(claim)
+
+
+@dataclass(frozen=True)
+class Saving:
+    """What the blocks need to read and write a checkpoint. All of them call each method."""
+
+    claim: Claim
+    identity: Identity
+    names: tuple[str, ...]
+    every: int | None
+    last: Saved | None
+
+    def is_due(self, step: int) -> bool:
+        return self.every is not None and not step % self.every
+
+    def save(
+        self,
+        writer: Writer,
+        own: Mapping[str, Piece],
+        step: int,
+        change: float | None = None,
+        extents: Mapping[str, Box] | None = None,
+        tables: Mapping[str, Any] | None = None,
+    ) -> Saving:
+        """A field that has `extents` is zero outside them. Only block 0's `tables` count."""
+        if self.last and self.last.step == step:
+            return self
+        path, group = self.claim.path, f"step-{step}-{self.claim.token[:8]}"
+        collectives, tables = writer.context.collectives, tables or {}
+        with writing(path), span("checkpoint", "save"):
+            if writer.leads:
+                _create(path / group, own, extents or {}, tables, writer.partition)
+            collectives.barrier()
+            mine = [writer.write(path / group / name, piece) for name, piece in own.items()]
+            mine += [digest_of(table) if writer.leads else 0 for table in tables.values()]
+            digests = collectives.all_reduce(np.array(mine, np.uint64), np.add).tolist()
+            change = change if change is not None and np.isfinite(change) else None
+            last = Saved(step, change, group, [*own, *tables], [f"{d:016x}" for d in digests])
+            if writer.leads:
+                for folder, _, files in os.walk(path / group):
+                    # The blocks have seen to their own chunks.
+                    mine_too = not tables.keys().isdisjoint(Path(folder).relative_to(path).parts)
+                    for name in [*(files if mine_too else {_ROOT} & set(files)), ""]:
+                        flush(Path(folder, name))
+                self.claim.verify()
+                _write_record(path, self.identity, last)
+                _prune(self.claim)
+        return dataclasses.replace(self, last=last)
+
+    def restore(
+        self, context: RankContext, shape: tuple[int, ...], wanted: Sequence[tuple[Box, str]]
+    ) -> Iterator[tuple[int, Piece]]:
+        """The first arrays, each on a box and of a type, bit by bit. Take all: the end checks them.
+
+        A missing chunk reads as zeros, so only the digests can tell.
+        """
+        assert self.last
+        mine, grid = [0] * len(wanted), Box.of_shape(shape)
+        for field, (box, dtype) in enumerate(wanted):
+            with _reading(self.claim.path, self.last, field) as array:
+                if (array.shape, array.dtype.name) != (shape, dtype):
+                    raise ValueError(f"it is {array.dtype} of shape {array.shape}")
+            for tile in box.tiles(array.chunks) if box.size else ():
+                with (
+                    _reading(self.claim.path, self.last, field, array),
+                    span("checkpoint", "restore"),
+                ):
+                    data = array[tile.within(grid)]
+                mine[field] = (mine[field] + digest_of_block(data, tile)) % 2**64
+                yield field, Piece(tile, data)
+        found = context.collectives.all_reduce(np.array(mine, np.uint64), np.add)
+        for field, digest in enumerate(found.tolist()):
+            _check_digest(self.claim.path, self.last, field, digest)
+
+
+def read_table(path: Path, last: Saved, name: str) -> Any:
+    with _reading(path, last, field := last.arrays.index(name)) as array:
+        table = array[...]
+    _check_digest(path, last, field, digest_of(table))
+    return table
+
+
+@contextlib.contextmanager
+def _reading(path: Path, last: Saved, field: int, array: Any = None) -> Iterator[Any]:
+    import zarr
+
+    name = last.arrays[field]
+    try:
+        yield zarr.open_array(path / last.group / name, mode="r") if array is None else array
+    except (OSError, ValueError, TypeError, KeyError, AttributeError, RuntimeError) as error:
+        raise _damaged(path, f"{name} cannot be read: {error}") from None
+
+
+def _check_digest(path: Path, last: Saved, field: int, digest: int) -> None:
+    if f"{digest:016x}" != last.digests[field]:
+        raise _damaged(path, f"{last.arrays[field]} is not what was written")
+
+
+def _create(
+    folder: Path,
+    own: Mapping[str, Piece],
+    extents: Mapping[str, Box],
+    tables: Mapping[str, Any],
+    partition: Partition,
+) -> None:
+    import zarr
+
+    group = zarr.create_group(folder, zarr_format=3)
+    for name, piece in own.items():
+        dtype = piece.data.dtype
+        cells = partition.clipped(extents[name]) if name in extents else partition
+        group.create_array(
+            name,
+            shape=partition.shape,
+            dtype=dtype,
+            chunks=chunk_shape(cells, dtype.itemsize),
+            compressors=None,
+            dimension_names=[f"axis_{axis}" for axis in range(len(partition.shape))],
+        )
+    for name, table in tables.items():
+        chunks = chunk_shape(Partition.whole(table.shape), table.itemsize)
+        group.create_array(name, data=table, chunks=chunks, compressors=None)
+
+
+def _read_record(path: Path) -> dict[str, Any] | None:
+    foreign = ExistingFileError(f"{path} exists, and is not a checkpoint. Choose another path.")
+    try:
+        names = {entry.name for entry in path.iterdir()} - {LOCK, OWNER, _NEXT_ROOT}
+        if not names:
+            return None
+        ours = (path / LOCK).exists() or any(name.startswith("step-") for name in names)
+        if _ROOT not in names:
+            raise _damaged(path, f"it has no {_ROOT}") if ours else foreign
+        text = (path / _ROOT).read_bytes()
+    except FileNotFoundError:
+        return None
+    except NotADirectoryError:
+        raise foreign from None
+    except PermissionError as error:
+        raise StorageError(f"The checkpoint {path} cannot be read: {error.strerror}.") from None
+    try:
+        record: dict[str, Any] = json.loads(text)["attributes"][_KEY]
+        if record["format"] > FORMAT:
+            raise UnavailableError(
+                f"The checkpoint {path} has format {record['format']}, and this release reads up "
+                f"to {FORMAT}. Upgrade hpcarrays."
+            )
+        if record.pop("sha256") != _sha256(record):
+            raise ValueError
+    except (ValueError, KeyError, TypeError):
+        raise _damaged(path, f"its {_ROOT} is not what was written") if ours else foreign from None
+    return record
+
+
+def _write_record(path: Path, identity: Identity, last: Saved | None) -> None:
+    record = {"format": FORMAT, "identity": identity, "last": last and dataclasses.asdict(last)}
+    attributes = {_KEY: record | {"sha256": _sha256(record)}}
+    root = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+    (path / _NEXT_ROOT).write_text(json.dumps(root, indent=1))
+    flush(path / _NEXT_ROOT)
+    (path / _NEXT_ROOT).replace(path / _ROOT)
+    flush(path)
+
+
+def _prune(claim: Claim) -> None:
+    """Remove the checkpoint before the last, and what was never finished."""
+    groups = list(claim.path.glob("step-*-" + "[0-9a-f]" * 8))
+    claim.verify()
+    record = _read_record(claim.path)
+    for group in groups:
+        if record and group.name != (record["last"] or {}).get("group"):
+            shutil.rmtree(group, ignore_errors=True)
+
+
+def _sha256(record: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()
+
+
+def _damaged(path: Path, how: str) -> StorageError:
+    return StorageError(
+        f"The checkpoint {path} is damaged: {how}. Restore it from a copy, or delete it to start "
+        "anew."
+    )

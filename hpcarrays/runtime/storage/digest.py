@@ -1,0 +1,51 @@
+"""A digest of an array that does not depend on its chunks. It is part of the stored formats.
+
+Each cell's bits are multiplied by an odd number for each of its indices, and all are summed modulo
+2**64. So the digests of any blocks add up to the array's. It finds accidents, and not forgeries.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.base import compute
+from dask.delayed import delayed
+
+from hpcarrays.backends.pieces import host_chunk
+from hpcarrays.grid.box import Box, tile_shape
+from hpcarrays.grid.partition import Partition
+
+_TILE = 2**17  # cells
+
+
+def digest_of_block(data: Any, box: Box) -> int:
+    total = 0
+    for tile in box.tiles(tile_shape(box.shape, _TILE)):
+        part = data[tile.within(box)]
+        part = np.asarray(host_chunk(part), part.dtype.name)
+        bits = part.view(f"u{part.itemsize}").astype(np.uint64)
+        if part.itemsize == 8:
+            bits ^= bits >> 32  # Or two changes of sign would cancel.
+        for axis in reversed(range(len(tile.start))):
+            bits = bits @ _factors(axis, *tile.spans[axis])
+        total += int(bits)
+    return total % 2**64
+
+
+def digest_of(array: Any) -> int:
+    """A Dask array is computed where it lives."""
+    if not isinstance(array, da.Array):
+        return digest_of_block(array, Box.of_shape(array.shape))
+    partition = Partition(array.chunks)
+    blocks = zip(array.to_delayed().flat, map(partition.box, partition), strict=True)
+    return int(sum(compute(*(delayed(digest_of_block)(*block) for block in blocks))) % 2**64)
+
+
+def _factors(axis: int, start: int, stop: int) -> Any:
+    """SplitMix64's outputs, made odd."""
+    x = (np.arange(start + 1, stop + 1, dtype=np.uint64) + (axis << 48)) * 0x9E3779B97F4A7C15
+    x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9
+    x = (x ^ (x >> 27)) * 0x94D049BB133111EB
+    return (x ^ (x >> 31)) | 1

@@ -1,0 +1,126 @@
+"""What makes two simulations the same one. It is part of the stored formats.
+
+It holds what the user gave, and nothing that a back end, a partition or a name decides.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import replace
+from typing import Any
+
+from hpcarrays.frontend.arguments import Arguments
+from hpcarrays.frontend.boundaries import inherited
+from hpcarrays.grid.boundary import Constant, Edges, Fixed, OwnReach, Rule
+from hpcarrays.ir.formula import Apply, Formula, Literal, Read
+from hpcarrays.runtime.storage.digest import digest_of
+
+Identity = dict[str, Any]
+
+_RULES = {
+    "axes": "the stencil along the axes",
+    "boundary": "the boundary",
+    "read_boundary": "the boundary of the fields that are only read as",
+}
+
+
+def identify(given: Arguments) -> Identity:
+    formula, domain, arrays = given.recorded, given.problem.domain, iter(given.arrays)
+    updated = len(formula.outputs)
+
+    def texts(edges: Edges) -> list[list[str]]:
+        return [list(map(_rule, edges[axis])) for axis in given.order]
+
+    identity = {
+        "stencil": _fingerprint(formula),
+        "axes": list(given.order),
+        "boundary": list(map(texts, domain.edges[:updated])),
+        "arguments": [
+            _number(given.scalars[slot]) if slot in given.scalars else identify_array(next(arrays))
+            for slot in range(len(formula.fields))
+        ],
+    }
+    followed = tuple((inherited(before), inherited(after)) for before, after in domain.edges[0])
+    if any(edges != followed for edges in domain.edges[updated:]):
+        identity["read_boundary"] = list(map(texts, domain.edges[updated:]))
+    return identity
+
+
+def with_one_frame(given: Arguments) -> Arguments:
+    """The same run with each "fixed" frame as wide as the whole stencil reads.
+
+    A store may hold a run that began so, and that must not change its frames half way.
+    """
+    domain = given.problem.domain
+
+    def widened(rule: Rule, cells: int) -> Rule:
+        return OwnReach(cells) if isinstance(rule, OwnReach) else rule
+
+    edges = tuple(
+        tuple(
+            (widened(low, before), widened(high, after))
+            for (low, high), (before, after) in zip(rules, domain.reach, strict=True)
+        )
+        for rules in domain.edges
+    )
+    return replace(given, problem=replace(given.problem, domain=replace(domain, edges=edges)))
+
+
+def difference(stored: Identity, now: Identity, names: tuple[str, ...]) -> str | None:
+    """The first way in which `stored` is of another simulation, as the end of a sentence."""
+    if stored["stencil"] != now["stencil"] or len(stored["arguments"]) != len(names):
+        return "another stencil"
+    for name, old, new in zip(names, stored["arguments"], now["arguments"], strict=True):
+        if old != new:
+            if _described(old) == _described(new):
+                return f"other values in the input {name}"
+            return f"{name} = {_described(old)}, and here it is {_described(new)}"
+    for key, what in _RULES.items():
+        if stored.get(key) != now.get(key):
+            old, new = (each.get(key, "the first field's") for each in (stored, now))
+            return f"{what} {old}, and here it is {new}"
+    return None
+
+
+def _fingerprint(formula: Formula) -> str:
+    """A hash of the expression's tree, whatever the order of its nodes."""
+    hashes: list[str] = []
+    for node in formula.nodes:
+        words: list[object]
+        if isinstance(node, Apply):
+            words = [node.op, node.dtype * (node.op == "cast"), *(hashes[arg] for arg in node.args)]
+        elif isinstance(node, Read):
+            words = ["read", node.field, *node.offset]
+        elif isinstance(node, Literal):
+            words = ["literal", _number(node.value)]
+        else:
+            words = ["scalar", node.slot]
+        hashes.append(_hash(words))
+    return _hash([hashes[output] for output in formula.outputs])
+
+
+def _hash(words: list[Any]) -> str:
+    return hashlib.sha256(" ".join(map(str, words)).encode()).hexdigest()
+
+
+def _number(value: Any) -> str:
+    """1 and 1.0 are one number."""
+    exact = isinstance(value, float) or abs(int(value)) <= 2**53
+    return repr(float(value) if exact else int(value))
+
+
+def _rule(rule: Rule) -> str:
+    if isinstance(rule, Constant):
+        return _number(rule.value.item())
+    return f"fixed:{rule.width}" if isinstance(rule, Fixed) else rule.value
+
+
+def identify_array(array: Any) -> dict[str, Any]:
+    digest = f"{digest_of(array):016x}"
+    return {"shape": list(array.shape), "dtype": array.dtype.name, "digest": digest}
+
+
+def _described(argument: Any) -> str:
+    if isinstance(argument, str):
+        return argument
+    return f"an array of {argument['dtype']} and shape {tuple(argument['shape'])}"

@@ -1,0 +1,81 @@
+"""All blocks writing one Zarr array, whose regular chunks need not line up with them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hpcarrays.backends.pieces import Piece
+from hpcarrays.backends.space import Space
+from hpcarrays.grid.box import Box, tile_shape
+from hpcarrays.grid.partition import Partition
+from hpcarrays.runtime.storage.digest import digest_of_block
+from hpcarrays.runtime.storage.folder import flush
+from hpcarrays.runtime.teams.team import RankContext
+from hpcarrays.tracing.recording import span
+
+_CHUNK_BYTES = 2**23
+
+
+def chunk_shape(partition: Partition, itemsize: int) -> tuple[int, ...]:
+    return tile_shape(tuple(map(max, partition.chunks)), _CHUNK_BYTES // itemsize)
+
+
+class Writer:
+    def __init__(self, context: RankContext, partition: Partition, space: Space) -> None:
+        self.context, self.partition, self._space = context, partition, space
+        self.leads = not context.link.rank
+
+    def on(self, box: Box) -> Writer:
+        """For an array that holds only `box`."""
+        return Writer(self.context, self.partition.clipped(box), self._space)
+
+    def write(self, folder: Path, piece: Piece, before: tuple[int, ...] = ()) -> int:
+        """Write to the array in `folder`, at the leading indices `before`. Returns a digest.
+
+        A chunk that several blocks share is read, changed and written by each in turn. Blocks are
+        coloured so that those of one colour share none, and each colour has a turn.
+        """
+        import zarr
+
+        array: Any = zarr.open_array(folder, mode="r+").with_config({"write_empty_chunks": True})
+        chunk = array.chunks[len(before) :]
+        grid, digest = Box.of_shape(self.partition.shape), 0
+
+        def put(parts: Sequence[Box]) -> None:
+            nonlocal digest
+            for part in parts:
+                self.context.link.check()
+                data = self._space.to_host(piece.view(part).data)
+                key = array.metadata.encode_chunk_key((*before, *_number(part, chunk)))
+                with span("checkpoint", "write", data.nbytes):
+                    array[(*before, *part.within(grid))] = data
+                    flush(folder / key)
+                digest += digest_of_block(data, part)
+
+        parts = list(piece.box.tiles(chunk)) if piece.box.size else []
+        alone = {part for part in parts if part == _whole(part, chunk) & grid}
+        put(sorted(alone))
+        periods = [self._most_sharing(axis, size) for axis, size in enumerate(chunk)]
+        index = self.partition.index(self.context.link.rank)
+        for colour in itertools.product(*map(range, periods)):
+            if colour == tuple(i % n for i, n in zip(index, periods, strict=True)):
+                put([part for part in parts if part not in alone])
+            self.context.collectives.barrier()
+        return digest % 2**64
+
+    def _most_sharing(self, axis: int, size: int) -> int:
+        starts = {cut - cut % size for cut in self.partition.cuts[axis][:-1]}
+        return max(len(list(self.partition.owners(axis, (at, at + size)))) for at in starts)
+
+
+def _number(part: Box, chunk: Sequence[int]) -> Any:
+    return [start // size for start, size in zip(part.start, chunk, strict=True)]
+
+
+def _whole(part: Box, chunk: Sequence[int]) -> Box:
+    return Box.of_shape(chunk).shift(
+        [i * n for i, n in zip(_number(part, chunk), chunk, strict=True)]
+    )

@@ -1,0 +1,133 @@
+"""A `Simulation`'s snapshots: the option that asks for them, and which steps a store gets."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hpcarrays.backends.pieces import Piece
+from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.grid.axes import whole_number
+from hpcarrays.grid.partition import Partition
+from hpcarrays.io.snapshot_files import OF_SIMULATION, SnapshotFiles, damaged
+from hpcarrays.runtime.storage.checkpoint import Checkpoint
+from hpcarrays.runtime.storage.folder import parse_path
+from hpcarrays.runtime.storage.identity import Identity, difference
+from hpcarrays.runtime.storage.parallel import Writer, chunk_shape
+from hpcarrays.runtime.storage.snapshot_store import (
+    SnapshotStore,
+    create_store,
+    find_store,
+    hold_store,
+)
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_STEPS_A_CHUNK = 4096
+
+
+@dataclass(frozen=True)
+class Snapshots:
+    """A Zarr store that gets a `Simulation`'s fields at each multiple of `every` steps, 0 too.
+
+    Open it with `read_snapshots` or `xarray.open_zarr`. The client and the workers must all see
+    `path`.
+    """
+
+    path: str | os.PathLike[str]
+    every: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", parse_path(self.path, "snapshots"))
+        object.__setattr__(self, "every", whole_number(self.every, "every", 1))
+
+
+@dataclass(frozen=True)
+class Recording(SnapshotStore):
+    """What the blocks need to append to a store, which has `count` snapshots up to step `last`."""
+
+    every: int
+    arrays: list[str]
+    dim: str
+    count: int
+    last: int
+
+    def append(self, writer: Writer, own: Sequence[Piece], step: int) -> Recording:
+        """All blocks call it. A run that takes its steps again finds their snapshots there."""
+        if step <= self.last:
+            return self
+        pieces = dict(zip(self.arrays, own, strict=True))
+        self._extend(writer, pieces, self.dim, self.count, step)
+        return dataclasses.replace(self, count=self.count + 1, last=step)
+
+
+def check_stores(checkpoint: object, snapshots: object) -> None:
+    for value, kind in ((checkpoint, Checkpoint), (snapshots, Snapshots)):
+        if not isinstance(value, kind | None):
+            name = kind.__name__
+            raise BadTypeError(f"{name.lower()} is {value!r}. Give a {name}(path, every=...).")
+    if isinstance(checkpoint, Checkpoint) and isinstance(snapshots, Snapshots):
+        first, second = Path(checkpoint.path), Path(snapshots.path)
+        if first.is_relative_to(second) or second.is_relative_to(first):
+            raise BadValueError(
+                f"The checkpoint {first} and the snapshots {second} need folders apart."
+            )
+
+
+def stored_steps(path: Path, identity: Identity, names: tuple[str, ...]) -> SnapshotFiles | None:
+    """The store that is there, if any. It refuses all but this simulation's snapshots."""
+    found = find_store(path, OF_SIMULATION)
+    if found and (other := difference(found.record["identity"], identity, names)):
+        raise BadValueError(
+            f"The snapshots {path} were made with {other}. Choose another path, or delete them."
+        )
+    return found
+
+
+@contextlib.contextmanager
+def open_snapshots(
+    snapshots: Snapshots,
+    identity: Identity,
+    names: tuple[str, ...],
+    partition: Partition,
+    template: Callable[[], xr.Dataset],
+) -> Iterator[Recording]:
+    """Hold the store for one attempt at a run. `template` has the labels of one snapshot."""
+    path = Path(snapshots.path)
+    if not stored_steps(path, identity, names):
+        _create(path, identity, partition, template())
+    found = stored_steps(path, identity, names)
+    assert found
+    arrays, dim = found.record["arrays"], found.record["dim"]
+    with hold_store(path, OF_SIMULATION, dim) as claim:
+        steps = _steps(path, dim)
+        yield Recording(claim, snapshots.every, arrays, dim, len(steps), max(steps, default=-1))
+
+
+def _steps(path: Path, dim: str) -> list[int]:
+    import zarr
+
+    array = zarr.open_consolidated(path, mode="r", zarr_format=2)[dim]
+    steps: list[int] = np.asarray(array).tolist()
+    # All that shows a changed step in a store without checksums.
+    if steps != sorted({abs(step) for step in steps}):
+        raise damaged(path, dim, "has steps that do not ascend")
+    return steps
+
+
+def _create(path: Path, identity: Identity, partition: Partition, one: xr.Dataset) -> None:
+    dim = "snapshot_step" if "step" in {*one.variables, *one.dims} else "step"
+    # Coordinates are loaded, since their chunks need not suit Zarr.
+    empty = one.drop_encoding().expand_dims({dim: np.zeros(0, np.int64)}).compute()
+    arrays = list(map(str, one.data_vars))
+    record = {"identity": identity, "arrays": arrays, "dim": dim}
+    chunks = {name: (1, *chunk_shape(partition, one[name].dtype.itemsize)) for name in arrays}
+    create_store(path, OF_SIMULATION, record, empty, {**chunks, dim: (_STEPS_A_CHUNK,)})

@@ -1,0 +1,242 @@
+"""The client's side of a run on a cluster: placing inputs, starting the blocks, and watching."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+import uuid
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import dask
+import dask.array as da
+from dask.array.utils import meta_from_array
+from dask.task_spec import Task, TaskRef
+from dask.typing import Key
+from dask.utils import parse_timedelta
+from distributed import Client, Future, KilledWorker, futures_of
+from distributed.core import clean_exception
+
+from hpcarrays.errors import DeadlineError, UnavailableError, WorkerLostError
+from hpcarrays.grid.box import Box
+from hpcarrays.grid.partition import Partition
+from hpcarrays.grid.placement import place
+from hpcarrays.lazy import pinning
+from hpcarrays.lazy.arrays import chunked, from_layer
+from hpcarrays.lazy.tasks import Call, receive
+from hpcarrays.runtime.teams import worker
+from hpcarrays.runtime.teams.team import Job, Placed
+from hpcarrays.runtime.teams.worker import Failure, Halted, Run
+from hpcarrays.runtime.transports.choice import wanted_transport
+from hpcarrays.workers import Workers, roll_call
+
+_ROLL_CALL = 1.0  # seconds between two looks at the list of workers
+_GRACE = 10.0  # seconds for blocks to stop, and for the cause of their stopping to show
+
+_prepared: weakref.WeakSet[Client] = weakref.WeakSet()
+_listeners: dict[str, Callable[[dict[str, Any]], None]] = {}
+
+
+def start_timeout() -> float:
+    return float(parse_timedelta(dask.config.get("hpcarrays.start-timeout", "120s")))
+
+
+class ClusterTeam:
+    """The workers that are there, and not paused, when it is made.
+
+    Attributes
+    ----------
+    transport
+        The name of the one that the blocks chose, once they have all started.
+    """
+
+    def __init__(self, client: Client) -> None:
+        if client.asynchronous:
+            raise UnavailableError("A resident run blocks, so it needs a synchronous Client.")
+        self._client, self.transport = client, ""
+        deadline = time.monotonic() + start_timeout()
+        while True:
+            roll = roll_call(client)
+            if found := {address: w for address, w in roll.items() if w["status"] == "running"}:
+                break
+            if time.monotonic() > deadline:
+                raise _late(f"a worker that is running; {len(roll)} are paused or closing")
+            time.sleep(0.1)
+        self.workers = Workers.of_client(client, found)
+        if client not in _prepared:
+            pinning.install(client)
+            client.register_plugin(worker.Hosting())
+            client.subscribe_topic(worker.TOPIC, _hear)
+            _prepared.add(client)
+
+    def holds(self, placed: Placed) -> bool:
+        return not placed.homes or (
+            set(placed.homes) <= roll_call(self._client).keys()
+            and all(
+                f.client is self._client and f.status == "finished" for f in placed.parts.values()
+            )
+        )
+
+    def place(self, arrays: Sequence[Any], partition: Partition) -> list[Placed]:
+        placed = [self._place(array, partition) for array in arrays]
+        self._wait([f for each in placed for f in each.parts.values()], self._homes(partition))
+        return placed
+
+    def run(self, job: Job, inputs: Sequence[Placed]) -> tuple[list[Placed], Any]:
+        homes, indices = self._homes(job.partition), list(job.partition)
+        name = f"resident-block-{uuid.uuid4().hex}"
+        transport = wanted_transport(job.backend)
+        run = Run(name, job.program, homes, transport, bool(job.trap), job.outline)
+        calls = {
+            run.key(rank): (
+                Call(worker.run_block, run, rank, worker=homes[rank]),
+                *(p.part(i) for p in inputs),
+            )
+            for rank, i in enumerate(indices)
+        }
+        deadline, passed = time.monotonic() + start_timeout(), False
+
+        def hear(report: dict[str, Any]) -> None:
+            self.transport = report["transport"]
+            if report["step"] is not None:
+                job.watcher(report["step"])
+
+        def tend() -> None:
+            nonlocal passed
+            if not self.transport and time.monotonic() > deadline:
+                raise _late("every worker to start its block. One may be busy with another task")
+            if self.transport and job.trap and job.trap.caught and not passed:
+                passed = True
+                self._tell(worker.pass_signal, name, job.trap.caught, workers=list(set(homes)))
+
+        _listeners[name], blocks = hear, []
+        try:
+            blocks += self._submit(calls)
+            self._wait(blocks, homes, tend)
+            return self._take(run, job.partition)
+        except BaseException:
+            if self._client.status == "running":
+                self._client.cancel(blocks)
+                # A block that is still writing would disturb the next attempt.
+                self._tell(worker.ended, name)
+            raise
+        finally:
+            del _listeners[name]
+
+    def _take(self, run: Run, partition: Partition) -> tuple[list[Placed], Any]:
+        def take(position: int | None, ranks: range) -> list[Future[Any]]:
+            name = f"resident-result-{uuid.uuid4().hex}"
+            calls = (Call(worker.take, run.key(r), position, worker=run.homes[r]) for r in ranks)
+            return self._submit({(name, rank): (call,) for rank, call in enumerate(calls)})
+
+        self._wait(first := take(None, range(1)), run.homes)
+        value, metas = first[0].result()
+        arrays = [take(position, range(len(partition))) for position in range(len(metas))]
+        self._wait([future for futures in arrays for future in futures], run.homes)
+        return [
+            Placed(partition, run.homes, dict(zip(partition, futures, strict=True)), meta)
+            for futures, meta in zip(arrays, metas, strict=True)
+        ], value
+
+    def _homes(self, partition: Partition) -> tuple[str, ...]:
+        homes = place(partition, list(self.workers.memory), [1] * len(partition.chunks))
+        return tuple(homes[index] for index in partition)
+
+    def _place(self, array: Any, grid: Partition) -> Placed:
+        homes = self._homes(grid)
+        if isinstance(array, Placed):
+            if (array.partition, array.homes) == (grid.narrowed(array.partition.shape), homes):
+                return array
+            array = array.lazy()
+        partition, meta = grid.narrowed(array.shape), meta_from_array(array)
+        at = {index: homes[grid.rank(index)] for index in partition}
+        if not isinstance(array, da.Array):
+            whole = Box.of_shape(array.shape)
+            parts = {i: self._scatter(array[partition.box(i).within(whole)], at[i]) for i in at}
+            return Placed(partition, homes, parts, meta)
+        array, name = chunked(array, partition), f"resident-input-{uuid.uuid4().hex}"
+        layer = {}
+        for index, home in at.items():
+            key, source = (name, *index), (array.name, *index)
+            layer[key] = Task(key, Call(receive, worker=home, homed=[source]), TaskRef(source))
+        kept = self._client.persist(from_layer(layer, name, [array], partition.chunks, meta))
+        return Placed(partition, homes, {f.key[1:]: f for f in futures_of(kept)}, meta)
+
+    def _scatter(self, block: Any, home: str) -> Any:
+        try:
+            return self._client.scatter([block], workers=[home], hash=False, timeout=2)[0]
+        except OSError as error:
+            raise WorkerLostError(f"The worker {home} did not take its block ({error}).") from None
+
+    def _submit(self, calls: dict[Key, tuple[Any, ...]]) -> list[Future[Any]]:
+        graph = {key: Task(key, *call) for key, call in calls.items()}
+        futures: list[Future[Any]] = self._client.get(graph, list(graph), sync=False)
+        return futures
+
+    def _wait(
+        self, futures: Sequence[Any], homes: Sequence[str], tend: Callable[[], None] = lambda: None
+    ) -> None:
+        """Until all are done. The first failure is raised, without waiting for the others."""
+        began = called = calm = awake = time.monotonic()
+        while True:
+            pending = [future for future in futures if not _is_done(future)]
+            now = time.monotonic()
+            if not any(future.type is Halted for future in futures):
+                calm = now
+            if calm < now and (not pending or now - calm > _GRACE):
+                raise WorkerLostError("The workers lost their connection to each other.")
+            if not pending:
+                return
+            if now - called > _ROLL_CALL:
+                called, roll = now, roll_call(self._client)
+                if gone := sorted(set(homes) - roll.keys()):
+                    raise WorkerLostError(f"The worker {gone[0]} has gone.")
+                paused = [home for home in homes if roll[home]["status"] == "paused"]
+                # A paused worker goes on with a block that has started, but starts nothing.
+                if not paused or (self.transport and futures[0].key[0] in _listeners):
+                    awake = now
+                elif now - awake > start_timeout():
+                    raise _late(f"the worker {paused[0]}, which is paused for lack of memory")
+            tend()
+            time.sleep(min((now - began) / 20 + 5e-4, 0.02))
+
+    def _tell(self, function: Callable[..., Any], *args: Any, **options: Any) -> None:
+        """Dask keeps trying to reach a worker that has only just died. This does not wait long."""
+
+        def tell() -> None:
+            with contextlib.suppress(Exception):
+                self._client.run(function, *args, on_error="ignore", **options)
+
+        thread = threading.Thread(target=tell, daemon=True)
+        thread.start()
+        thread.join(_GRACE)
+
+
+def _is_done(future: Future[Any]) -> bool:
+    status = future.status
+    if status in ("lost", "cancelled"):
+        raise WorkerLostError("A worker has gone, with a block that it held.")
+    if status == "error":
+        if isinstance(error := future.exception(), KilledWorker):
+            raise WorkerLostError(str(error))
+        raise error.with_traceback(future.traceback())
+    if status == "finished" and future.type is Failure:
+        failure = future.result()
+        _, error, traceback = clean_exception(failure.exception, failure.traceback)
+        assert error
+        raise error.with_traceback(traceback)
+    return bool(status == "finished")
+
+
+def _hear(event: tuple[float, dict[str, Any]]) -> None:
+    if listener := _listeners.get(event[1]["run"]):
+        listener(event[1])
+
+
+def _late(what: str) -> DeadlineError:
+    return DeadlineError(
+        f"Waited {start_timeout():g} s for {what}. Look at the workers' logs, or raise "
+        "hpcarrays.start-timeout."
+    )

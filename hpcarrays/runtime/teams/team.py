@@ -1,0 +1,138 @@
+"""What a block program is given, and what threads and clusters both offer it."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import dask.array as da
+from dask.array.utils import meta_from_array
+from dask.task_spec import DataNode, TaskRef
+
+from hpcarrays.grid.partition import Index, Partition
+from hpcarrays.lazy.arrays import from_layer
+from hpcarrays.runtime.signals import Trap
+from hpcarrays.runtime.transports.collectives import Collectives
+from hpcarrays.runtime.transports.link import Link
+from hpcarrays.tracing.recording import as_block, span
+from hpcarrays.workers import Workers
+
+
+class RankContext(NamedTuple):
+    """One block's place in a run.
+
+    Attributes
+    ----------
+    threads
+        How many cores the block may keep busy.
+    signal
+        The number of a signal that has reached the client or this process, or 0.
+    report
+        Tells the client the step, or a pair of that and the residual. Only block 0's is heard.
+    """
+
+    link: Link
+    collectives: Collectives
+    threads: int
+    signal: Callable[[], int]
+    report: Callable[[Any], None]
+
+
+@dataclass
+class Result:
+    """A block's part of each resulting array. Only block 0's `value` reaches the client."""
+
+    arrays: list[Any]
+    value: Any
+
+    def summary(self) -> tuple[Any, list[Any]]:
+        return self.value, [meta_from_array(array) for array in self.arrays]
+
+
+Program = Callable[[RankContext, Sequence[Any]], Result]
+"""It takes the block's part of each input, which it must not change."""
+
+
+class Outline(NamedTuple):
+    """A run, as those who watch it see it. A step does `cells`.
+
+    It goes from the step `first` to `last`, or until its residual is down to `tolerance`.
+    """
+
+    title: str = "run"
+    cells: int = 0
+    first: int = 0
+    last: int | None = None
+    tolerance: float | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """`trap` is the client's, if signals are to stop the program. `watcher` hears its reports."""
+
+    program: Program
+    partition: Partition
+    backend: str
+    trap: Trap | None = None
+    watcher: Callable[[Any], None] = lambda step: None
+    outline: Outline = Outline()  # noqa: RUF009
+
+
+@dataclass(frozen=True)
+class Placed:
+    """An array in blocks that exist: arrays of this process, or futures on the workers `homes`."""
+
+    partition: Partition
+    homes: tuple[str, ...]
+    parts: dict[Index, Any]
+    meta: Any
+
+    def part(self, index: Index) -> Any:
+        """For a block of the grid, to which this array may broadcast."""
+        return self.parts[
+            tuple(min(i, n - 1) for i, n in zip(index, self.partition.counts, strict=True))
+        ]
+
+    def fetch(self) -> list[Any]:
+        """The blocks, in this process."""
+        parts: list[Any] = list(self.parts.values())
+        return [part.result() for part in parts] if self.homes else parts
+
+    def lazy(self) -> da.Array:
+        name = f"resident-{uuid.uuid4().hex}"
+        layer = {
+            (name, *index): part if isinstance(part, TaskRef) else DataNode((name, *index), part)
+            for index, part in self.parts.items()
+        }
+        return from_layer(layer, name, [], self.partition.chunks, self.meta)
+
+
+class Team(Protocol):
+    """Those who run one attempt at a job."""
+
+    workers: Workers
+
+    def holds(self, placed: Placed) -> bool:
+        """Whether the team can still reach all of the array."""
+        ...
+
+    def place(self, arrays: Sequence[Any], partition: Partition) -> list[Placed]:
+        """Bring each array, which may be `Placed` already, to where its blocks will run."""
+        ...
+
+    def run(self, job: Job, inputs: Sequence[Placed]) -> tuple[list[Placed], Any]:
+        """The resulting arrays, and block 0's value. If it raises, the blocks have stopped."""
+        ...
+
+
+def play(
+    program: Program, context: RankContext, chunks: Sequence[Any], title: str, alone: bool
+) -> Result:
+    """`alone` says whether it is the only block of its worker."""
+    with as_block(None if alone else context.link.rank), span("run", title):
+        result = program(context, chunks)
+        # No message is left under way, and a block that still expects one finds out.
+        context.collectives.barrier()
+    return result

@@ -1,0 +1,111 @@
+"""A run in this process: a thread for each block."""
+
+from __future__ import annotations
+
+import threading
+import uuid
+from collections.abc import Sequence
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from typing import Any
+
+import dask.array as da
+from dask.array.utils import meta_from_array
+from dask.base import compute
+
+from hpcarrays.grid.box import Box
+from hpcarrays.grid.partition import Partition
+from hpcarrays.lazy.arrays import chunked
+from hpcarrays.runtime.teams.team import Job, Placed, RankContext, Result, play
+from hpcarrays.runtime.transports.collectives import Collectives
+from hpcarrays.runtime.transports.link import PATIENCE, Stopped
+from hpcarrays.runtime.transports.mail import Mailbox, ThreadLink
+from hpcarrays.runtime.transports.traced import traced
+from hpcarrays.workers import Workers, thread_count
+
+_GRACE = 10.0  # seconds for the blocks to stop
+
+
+class ThreadTeam:
+    def __init__(self, workers: Workers) -> None:
+        self.workers = workers
+
+    def holds(self, placed: Placed) -> bool:
+        return not placed.homes
+
+    def place(self, arrays: Sequence[Any], partition: Partition) -> list[Placed]:
+        return [_place(array, partition) for array in arrays]
+
+    def run(self, job: Job, inputs: Sequence[Placed]) -> tuple[list[Placed], Any]:
+        indices = list(job.partition)
+        mailboxes, cancelled = [Mailbox() for _ in indices], threading.Event()
+        threads, name = max(thread_count() // len(indices), 1), uuid.uuid4().hex
+
+        def signal() -> int:
+            return job.trap.caught if job.trap else 0
+
+        def run_block(rank: int) -> Result:
+            link = traced(ThreadLink(rank, mailboxes, lambda: not cancelled.is_set()), name)
+            report = (lambda step: None) if rank else job.watcher
+            context = RankContext(link, Collectives(link), threads, signal, report)
+            try:
+                chunks = [placed.part(indices[rank]) for placed in inputs]
+                return play(job.program, context, chunks, job.outline.title, len(indices) == 1)
+            finally:
+                link.close(True)
+
+        pool = ThreadPoolExecutor(len(indices), "hpcarrays-block")
+        futures: list[Future[Result]] = []
+        try:
+            futures += (pool.submit(run_block, rank) for rank in range(len(indices)))
+            # With no timeout, a signal that another thread took would not wake this one.
+            while not any(future.done() for future in futures):
+                wait(futures, PATIENCE, FIRST_EXCEPTION)
+            wait(futures, return_when=FIRST_EXCEPTION)
+        finally:
+            cancelled.set()
+            pool.shutdown(wait=False)
+            wait(futures, _GRACE)
+        errors = [error for f in futures if f.done() and (error := f.exception())]
+        if errors:
+            raise min(errors, key=lambda error: isinstance(error, Stopped))
+        results = [future.result() for future in futures]
+        value, metas = results[0].summary()
+        return [
+            Placed(
+                job.partition,
+                (),
+                {i: r.arrays[n] for i, r in zip(indices, results, strict=True)},
+                meta,
+            )
+            for n, meta in enumerate(metas)
+        ], value
+
+
+def lone_context() -> RankContext:
+    """For the calling thread, outside any run."""
+    link = ThreadLink(0, [Mailbox()], lambda: True)
+    return RankContext(link, Collectives(link), thread_count(), lambda: 0, lambda step: None)
+
+
+def alone(context: RankContext) -> RankContext:
+    """A context in a run of one block, which stops when the run of `context` does."""
+
+    def wanted() -> bool:
+        context.link.check()
+        return True
+
+    link = ThreadLink(0, [Mailbox()], wanted)
+    return context._replace(link=link, collectives=Collectives(link))
+
+
+def _place(array: Any, partition: Partition) -> Placed:
+    if isinstance(array, Placed):
+        if array.partition == partition.narrowed(array.partition.shape):
+            return array
+        array = array.lazy()
+    partition, whole = partition.narrowed(array.shape), Box.of_shape(array.shape)
+    if isinstance(array, da.Array):
+        parts = compute(*chunked(array, partition).to_delayed().flat)
+    else:
+        parts = [array[partition.box(index).within(whole)] for index in partition]
+    return Placed(partition, (), dict(zip(partition, parts, strict=True)), meta_from_array(array))

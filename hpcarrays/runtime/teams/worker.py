@@ -1,0 +1,171 @@
+"""A worker's side of a run: the long task, and handing its results to Dask.
+
+This is the one file that reads a worker's task states and its data.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import signal
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+from dask.typing import Key
+from distributed import Status, Worker, WorkerPlugin, get_worker, secede
+from distributed.core import error_message
+from distributed.utils import sync
+
+from hpcarrays.errors import WorkerLostError
+from hpcarrays.runtime.signals import Trap
+from hpcarrays.runtime.teams.gauges import METRIC, Gauge, GaugedLink, Panel
+from hpcarrays.runtime.teams.team import Outline, Program, RankContext, Result, play
+from hpcarrays.runtime.transports.choice import agree_on_link
+from hpcarrays.runtime.transports.collectives import Collectives
+from hpcarrays.runtime.transports.comms import CommLink, accept_messages
+from hpcarrays.runtime.transports.link import Link, Stopped
+from hpcarrays.runtime.transports.traced import traced
+
+TOPIC = "hpcarrays-runs"
+
+_ALIVE = (Status.running, Status.paused, Status.closing_gracefully)
+_running: dict[tuple[str, int], Trap] = {}
+
+
+@dataclass(frozen=True)
+class Run:
+    """One attempt at a job. Its `name` is new, so no message of another can reach it."""
+
+    name: str
+    program: Program
+    homes: tuple[str, ...]
+    transport: str
+    traps_signals: bool
+    outline: Outline
+
+    def key(self, rank: int) -> Key:
+        return self.name, rank
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Returned and not raised, or each worker would log it. Both parts are pickled."""
+
+    exception: bytes
+    traceback: bytes | None
+
+
+class Halted:
+    """What a block returns when the cause lies elsewhere."""
+
+
+class Hosting(WorkerPlugin):
+    name = "hpcarrays-hosting"
+    idempotent = True
+
+    def setup(self, worker: Worker) -> None:
+        accept_messages(worker)
+        if METRIC not in worker.metrics:
+            worker.metrics[METRIC] = Panel()
+        if worker.nanny and threading.current_thread() is threading.main_thread():
+            # Ctrl-C reaches every process of a local cluster. Its nanny still ends this one.
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            # So does Slurm's warning, which is for the script to answer.
+            if signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL:
+                signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+
+    def teardown(self, worker: Worker) -> None:
+        if isinstance(panel := worker.metrics.pop(METRIC, None), Panel):
+            panel.close()
+
+
+def panel_of(worker: Worker) -> Panel:
+    panel = worker.metrics[METRIC]
+    assert isinstance(panel, Panel)
+    return panel
+
+
+def run_block(run: Run, rank: int, *chunks: Any) -> Result | Failure | Halted:
+    worker, trap = get_worker(), Trap()
+    # Leaving the thread pool lets other runs start, so that two cannot each wait for the other.
+    secede()
+    _running[run.name, rank] = trap
+    if run.traps_signals:
+        worker.loop.add_callback(trap.arm)
+    try:
+        return _run(worker, run, rank, trap, chunks)
+    except Stopped:
+        return Halted()
+    except BaseException as error:
+        message = error_message(error)
+        return Failure(message["exception"].data, getattr(message["traceback"], "data", None))
+    finally:
+        if run.traps_signals:
+            worker.loop.add_callback(trap.disarm)
+        del _running[run.name, rank]
+
+
+def _run(worker: Worker, run: Run, rank: int, trap: Trap, chunks: tuple[Any, ...]) -> Result:
+    if (worker.contact_address or worker.address) != run.homes[rank]:
+        raise WorkerLostError(f"The worker {run.homes[rank]} has gone.")
+    task = worker.state.tasks[run.key(rank)]
+
+    def wanted() -> bool:
+        """Dask does not stop a task that is cancelled, or whose client has gone. It marks it."""
+        return task.state in ("executing", "long-running") and worker.status in _ALIVE
+
+    def report(step: Any) -> None:
+        if gauge:
+            gauge.hear(step)
+        if not rank:
+            worker.log_event(TOPIC, {"run": run.name, "transport": link.name, "step": step})
+
+    link: Link = CommLink(worker, run.name, rank, run.homes, wanted)
+    gauge, state = None, "failed"
+    try:
+        link = agree_on_link(link, run.transport)
+        report(None)
+        panel_of(worker).show(gauge := Gauge(run.name, rank, run.outline, link.name))
+        link, blocks = traced(GaugedLink(link, gauge), run.name), run.homes.count(run.homes[rank])
+        threads = max(worker.state.nthreads // blocks, 1)
+        context = RankContext(link, Collectives(link), threads, lambda: trap.caught, report)
+        result = play(run.program, context, chunks, run.outline.title, blocks == 1)
+        state = "finished"
+        return result
+    except Stopped:
+        state = "stopped"
+        raise
+    finally:
+        if gauge:
+            gauge.end(state)
+        link.close(state == "finished")
+
+
+def take(key: Key, position: int | None) -> Any:
+    """One array of a block's result, or its summary.
+
+    It reads the result without depending on it. So Dask keeps no lineage from run to run, and
+    never runs a block again alone.
+    """
+    worker = get_worker()
+
+    async def read() -> Any:
+        return worker.data.get(key)
+
+    if (result := sync(worker.loop, read)) is None:
+        raise WorkerLostError(
+            "The worker that held a block of this result has gone. Run it again: for a "
+            "Simulation, call run_to."
+        )
+    return result.summary() if position is None else result.arrays[position]
+
+
+def pass_signal(name: str, number: int) -> None:
+    for (run, _), trap in tuple(_running.items()):
+        if run == name:
+            trap.caught = number
+
+
+async def ended(name: str) -> None:
+    while any(run == name for run, _ in tuple(_running)):
+        await asyncio.sleep(0.005)

@@ -1,0 +1,90 @@
+"""Gathering a value from every block on every block, over any link.
+
+A reduction is such a gathering, folded in block order by each block. So all get the same bits, on
+every transport.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.backends.space import Message
+from hpcarrays.runtime.transports.link import Link, out_of_step
+
+_RADIX = 8
+_MARK = 16  # bytes before each value, which say what kind of call it belongs to
+
+
+class Gathering:
+    """Bruck's method: at each stage, a block gets all that seven others have so far.
+
+    Up to 8 blocks need one stage, which travels between `start` and `finish`; 4096 need four.
+    """
+
+    def __init__(self, link: Link, size: int) -> None:
+        rank, count = link.rank, link.size
+        self._rank = rank
+        # Row i is from the block i places after this one.
+        self._rows = np.zeros((count, _MARK + size), np.uint8)
+        self._own, self._marks = self._rows[0].data, self._rows[:, :_MARK]
+        self._values = self._rows[:, _MARK:]
+        self._order = (np.arange(count) - rank) % count
+        self._stages = []
+        have = 1
+        while have < count:
+            sends, receives = {}, {}
+            for first in range(have, min(have * _RADIX, count), have):
+                rows = min(have, count - first)
+                sends[(rank - first) % count] = self._message(0, rows)
+                receives[(rank + first) % count] = self._message(first, rows)
+            self._stages.append(link.channel(sends, receives))
+            have *= _RADIX
+
+    def start(self, value: Any, purpose: str) -> None:
+        self._dtype = value.dtype
+        self._mark = f"{purpose:8.8}{value.dtype.str:8.8}".encode()
+        self._own[:] = self._mark + value.tobytes()
+        for stage in self._stages[:1]:
+            stage.start()
+
+    def finish(self) -> Any:
+        """A row for each block, in order."""
+        for number, stage in enumerate(self._stages):
+            if number:
+                stage.start()
+            stage.finish()
+        if self._marks.tobytes() != self._mark * len(self._rows):
+            other = [mark.tobytes() != self._mark for mark in self._marks].index(True)
+            raise out_of_step(self._rank, (self._rank + other) % len(self._rows))
+        return self._values.take(self._order, 0).view(self._dtype)
+
+    def _message(self, first: int, rows: int) -> Message:
+        message = Message(0)
+        message.host = self._rows[first : first + rows].reshape(-1)
+        return message
+
+
+class Collectives:
+    """Blocking calls, whose buffers are kept for each size."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._gatherings: dict[int, Gathering] = {}
+
+    def all_gather(self, value: Any, purpose: str = "gather") -> Any:
+        """Each block's array, along a new first axis."""
+        value = np.asarray(value)
+        if (gathering := self._gatherings.get(value.nbytes)) is None:
+            gathering = self._gatherings[value.nbytes] = Gathering(self._link, value.nbytes)
+        gathering.start(value, purpose)
+        return gathering.finish().reshape(self._link.size, *value.shape)
+
+    def all_reduce(self, value: Any, operation: np.ufunc) -> Any:
+        # Unlike `reduce`, this never regroups.
+        return operation.accumulate(self.all_gather(value, operation.__name__))[-1]
+
+    def barrier(self) -> None:
+        # No halo has this size, so a block that expects one can tell.
+        self.all_gather(np.uint8(0), "barrier")

@@ -1,0 +1,121 @@
+"""Messages over Dask's own comms: one is kept open from each block to each of its peers.
+
+They go as the workers' other traffic does, with its protocol and credentials. This is the one
+file that uses a worker's handlers and its comms' streams.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import weakref
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from distributed import Worker
+from distributed.comm import Comm, connect
+from distributed.protocol import Serialize, to_serialize
+
+from hpcarrays.runtime.transports.mail import Mailbox, MailLink
+
+_OPERATION = "hpcarrays_deliver"
+_SMALL = 2**15  # bytes, below which a copy is cheaper than a frame of its own
+
+_mailboxes: weakref.WeakValueDictionary[tuple[str, int], Mailbox] = weakref.WeakValueDictionary()
+"""By run and rank. Each lives while its block runs, or a peer that came earlier is connected."""
+
+
+def accept_messages(worker: Worker) -> None:
+    worker.handlers[_OPERATION] = _deliver
+
+
+async def _deliver(comm: Comm, run: str, sender: int, receiver: int) -> None:
+    mailbox = _mailbox(run, receiver)
+    arrivals = mailbox.of(sender)
+    try:
+        with contextlib.suppress(OSError):
+            while (data := await comm.read()) is not None:
+                # Within one process, it comes as it was written.
+                arrivals.put(data.data if isinstance(data, Serialize) else data)
+    finally:
+        arrivals.put(None)
+        comm.abort()
+
+
+def _mailbox(run: str, rank: int) -> Mailbox:
+    """Call this on the event loop."""
+    return _mailboxes.setdefault((run, rank), Mailbox())
+
+
+class CommLink(MailLink):
+    name = "dask"
+
+    def __init__(
+        self,
+        worker: Worker,
+        run: str,
+        rank: int,
+        addresses: Sequence[str],
+        wanted: Callable[[], bool],
+    ) -> None:
+        async def open_mailbox() -> Mailbox:
+            return _mailbox(run, rank)
+
+        self._loop: asyncio.AbstractEventLoop = worker.loop.asyncio_loop  # type: ignore[attr-defined]
+        mailbox = asyncio.run_coroutine_threadsafe(open_mailbox(), self._loop).result()
+        super().__init__(rank, len(addresses), mailbox, lambda: wanted() and not self._broken)
+        self._worker, self._run, self._addresses = worker, run, addresses
+        self._outboxes: dict[int, asyncio.Queue[tuple[Any, Future[None] | None]]] = {}
+        self._writers: list[asyncio.Task[None]] = []
+        self._broken = False
+
+    def send(self, peer: int, data: Any) -> Future[None] | None:
+        letter = (data.tobytes(), None) if len(data) < _SMALL else (data, Future[None]())
+        self._loop.call_soon_threadsafe(self._post, peer, letter)
+        return letter[1]
+
+    def close(self, clean: bool) -> None:
+        async def close_all() -> None:
+            for peer in self._outboxes if clean else ():
+                self._post(peer, (None, None))
+            for writer in () if clean else self._writers:
+                writer.cancel()
+            await asyncio.gather(*self._writers, return_exceptions=True)
+
+        with contextlib.suppress(RuntimeError, TimeoutError):  # The worker may be closing.
+            asyncio.run_coroutine_threadsafe(close_all(), self._loop).result(10)
+
+    def _post(self, peer: int, letter: tuple[Any, Future[None] | None]) -> None:
+        if peer not in self._outboxes:
+            self._outboxes[peer] = asyncio.Queue()
+            self._writers.append(self._loop.create_task(self._write(peer)))
+        self._outboxes[peer].put_nowait(letter)
+
+    async def _write(self, peer: int) -> None:
+        comm, outbox = None, self._outboxes[peer]
+        try:
+            comm = await connect(self._addresses[peer], **self._worker.connection_args)
+            names = {"run": self._run, "sender": self.rank, "receiver": peer}
+            await comm.write({"op": _OPERATION, "reply": False, **names})
+            while (letter := await outbox.get())[0] is not None:
+                await _write_letter(comm, *letter)
+            await comm.write(None)
+            await comm.close()  # Unlike `abort`, it lets the last message out.
+        except OSError:
+            self._broken = True
+        finally:
+            if comm:
+                comm.abort()
+
+
+async def _write_letter(comm: Comm, data: Any, left: Future[None] | None) -> None:
+    if left is None:
+        await comm.write(data)
+        return
+    # `write` returns before the bytes have left, and the buffer is about to be used again.
+    stream = getattr(comm, "stream", None)
+    await comm.write(to_serialize(data if stream else data.copy()))
+    if stream:
+        await stream.write(b"")
+    left.set_result(None)

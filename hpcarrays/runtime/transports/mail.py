@@ -1,0 +1,111 @@
+"""Messages that are dropped in the receiver's mailbox, by another thread or by a Dask comm."""
+
+from __future__ import annotations
+
+import abc
+import queue
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.backends.space import Space
+from hpcarrays.runtime.transports.link import (
+    PATIENCE,
+    Channel,
+    Messages,
+    Staged,
+    Stopped,
+    out_of_step,
+)
+
+
+class Mailbox:
+    """A queue for each sender. None in a queue says that the sender has gone."""
+
+    def __init__(self) -> None:
+        self._queues: dict[int, queue.SimpleQueue[Any]] = {}
+
+    def of(self, sender: int) -> queue.SimpleQueue[Any]:
+        return self._queues.get(sender) or self._queues.setdefault(sender, queue.SimpleQueue())
+
+
+class MailLink(abc.ABC):
+    name: str
+
+    def __init__(self, rank: int, size: int, mailbox: Mailbox, wanted: Callable[[], bool]) -> None:
+        self.rank, self.size = rank, size
+        self._mailbox, self._wanted = mailbox, wanted
+        self._expected: defaultdict[int, deque[Any]] = defaultdict(deque)
+
+    @abc.abstractmethod
+    def send(self, peer: int, data: Any) -> Future[None] | None:
+        """If it returns a future, `data` is in use until that is done."""
+
+    @abc.abstractmethod
+    def close(self, clean: bool) -> None: ...
+
+    def channel(self, sends: Messages, receives: Messages) -> Channel:
+        return _MailChannel(self, sends, receives)
+
+    def halo_channel(self, sends: Messages, receives: Messages, space: Space) -> Channel:
+        return Staged(self, sends, receives, space)
+
+    def check(self) -> None:
+        if not self._wanted():
+            raise Stopped
+
+    def expect(self, peer: int, buffer: Any) -> None:
+        self._expected[peer].append(buffer)
+
+    def collect(self, peer: int, buffer: Any) -> None:
+        """Fill `buffer`, and before it those that were expected earlier."""
+        expected, arrivals = self._expected[peer], self._mailbox.of(peer)
+        while any(each is buffer for each in expected):
+            try:
+                data = arrivals.get(timeout=PATIENCE)
+            except queue.Empty:
+                self.check()
+                continue
+            if data is None:
+                raise Stopped
+            if len(data) != len(expected[0]):
+                raise out_of_step(self.rank, peer)
+            expected.popleft()[:] = np.frombuffer(data, np.uint8)
+
+
+class _MailChannel:
+    def __init__(self, link: MailLink, sends: Messages, receives: Messages) -> None:
+        self._link = link
+        self._sends = [(peer, message.host) for peer, message in sends.items()]
+        self._receives = [(peer, message.host) for peer, message in receives.items()]
+        self._leaving: list[Future[None]] = []
+
+    def start(self) -> None:
+        self._link.check()
+        for peer, buffer in self._receives:
+            self._link.expect(peer, buffer)
+        self._leaving = [f for peer, data in self._sends if (f := self._link.send(peer, data))]
+
+    def finish(self) -> None:
+        for peer, buffer in self._receives:
+            self._link.collect(peer, buffer)
+        while self._leaving and wait(self._leaving, PATIENCE).not_done:
+            self._link.check()
+
+
+class ThreadLink(MailLink):
+    name = "threads"
+
+    def __init__(self, rank: int, mailboxes: Sequence[Mailbox], wanted: Callable[[], bool]) -> None:
+        super().__init__(rank, len(mailboxes), mailboxes[rank], wanted)
+        self._mailboxes = mailboxes
+
+    def send(self, peer: int, data: Any) -> None:
+        self._mailboxes[peer].of(self.rank).put(data.copy())
+
+    def close(self, clean: bool) -> None:
+        for mailbox in self._mailboxes:
+            mailbox.of(self.rank).put(None)

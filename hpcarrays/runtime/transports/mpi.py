@@ -1,0 +1,142 @@
+"""Messages over MPI, between workers that are ranks of one job.
+
+No communicator is made, as that would block where nothing can cancel it. Instead each block takes
+a tag that no other run in its process has, and its peers send to it under that tag.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import threading
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from mpi4py import MPI
+
+from hpcarrays.backends.space import Space
+from hpcarrays.errors import BadValueError
+from hpcarrays.runtime.transports.collectives import Collectives
+from hpcarrays.runtime.transports.link import Channel, Link, Messages, Staged, out_of_step
+from hpcarrays.runtime.transports.mpi_strays import adopt
+
+_FIRST_TAG = 10_000
+_SPIN = 2e-3  # seconds; a longer wait sleeps between its looks, and leaves the core to others
+_NAP = 1e-4
+_EAGER = 2**13  # bytes; a larger message moves only while MPI is being called
+_PUSH_EVERY = 1e-3
+
+_new_tags = itertools.count(_FIRST_TAG)
+_free_tags: list[int] = []
+
+
+def _take_tag() -> int:
+    try:
+        return _free_tags.pop()
+    except IndexError:
+        return next(_new_tags)
+
+
+class MpiLink:
+    name = "mpi"
+
+    def __init__(self, control: Link) -> None:
+        """All blocks make theirs together. `places` has each one's rank in the job, and its tag."""
+        self.rank, self.size, self.check = control.rank, control.size, control.check
+        self._tag = _take_tag()
+        try:
+            self.places = Collectives(control).all_gather([MPI.COMM_WORLD.rank, self._tag]).tolist()
+        except BaseException:
+            adopt(self._tag)
+            raise
+        self.pusher = ThreadPoolExecutor(1, thread_name_prefix="hpcarrays-mpi")
+        self._control = control
+        self._channels: list[_MpiChannel] = []
+
+    def channel(self, sends: Messages, receives: Messages) -> Channel:
+        self._channels.append(_MpiChannel(self, sends, receives))
+        return self._channels[-1]
+
+    def halo_channel(self, sends: Messages, receives: Messages, space: Space) -> Channel:
+        return Staged(self, sends, receives, space)
+
+    def close(self, clean: bool) -> None:
+        requests = [request for channel in self._channels for request in channel.release()]
+        self.pusher.shutdown()
+        if clean:
+            for request in requests:
+                request.Free()
+            _free_tags.append(self._tag)
+        else:
+            adopt(self._tag, requests)
+        self._channels = []
+        self._control.close(clean)
+
+
+class _MpiChannel:
+    def __init__(self, link: MpiLink, sends: Messages, receives: Messages) -> None:
+        world, places, tag = MPI.COMM_WORLD, link.places, link.places[link.rank][1]
+        self._link = link
+        self._requests = [
+            *(world.Recv_init(m.host, places[peer][0], tag) for peer, m in receives.items()),
+            *(world.Send_init(m.host, *places[peer]) for peer, m in sends.items()),
+        ]
+        self._statuses = [MPI.Status() for _ in self._requests]
+        self._sizes = [(peer, message.host.size) for peer, message in receives.items()]
+        self._large = any(m.host.size > _EAGER for m in (*sends.values(), *receives.values()))
+        self._pushing: Future[bool] | None = None
+        self._awaited = threading.Event()
+        self._under_way = False
+
+    def start(self) -> None:
+        self._link.check()
+        self._under_way = True
+        MPI.Prequest.Startall(self._requests)
+        if self._large:
+            self._awaited.clear()
+            self._pushing = self._link.pusher.submit(self._push)
+
+    def finish(self) -> None:
+        if not (self._take_over() or self._test()):
+            began = time.perf_counter()
+            while not self._test():
+                if time.perf_counter() - began > _SPIN:
+                    self._link.check()
+                    time.sleep(_NAP)
+        self._under_way = False
+        for (peer, size), status in zip(self._sizes, self._statuses, strict=False):
+            if status.Get_count() != size:
+                raise out_of_step(self._link.rank, peer)
+
+    def release(self) -> list[MPI.Prequest]:
+        """Its requests, which keep their buffers. None of them waits for a new message."""
+        with contextlib.suppress(BadValueError, MPI.Exception):  # The run has failed already.
+            if not self._take_over() and self._under_way:
+                for request in self._requests[: len(self._sizes)]:
+                    if request and not request.Test():
+                        request.Cancel()
+        return [request for request in self._requests if request]
+
+    def _test(self) -> bool:
+        try:
+            return MPI.Request.Testall(self._requests, self._statuses)
+        except MPI.Exception as error:
+            self._under_way = False
+            for (peer, _), status in zip(self._sizes, self._statuses, strict=False):
+                if status.error and MPI.Get_error_class(status.error) == MPI.ERR_TRUNCATE:
+                    raise out_of_step(self._link.rank, peer) from error
+            raise
+
+    def _push(self) -> bool:
+        """Keep the messages moving while the block computes. Returns whether they have arrived."""
+        while not self._awaited.wait(_PUSH_EVERY):
+            if self._test():
+                return True
+        return False
+
+    def _take_over(self) -> bool:
+        pushing, self._pushing = self._pushing, None
+        if pushing is None:
+            return False
+        self._awaited.set()
+        return pushing.result()

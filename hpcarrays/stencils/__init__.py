@@ -1,1 +1,0 @@
-"""What to compute: stencils, their expressions and their types."""

@@ -1,0 +1,175 @@
+"""Who will run a graph, as far as that is known while it is built."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import sys
+import weakref
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import dask
+from dask.base import get_scheduler
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.system import CPU_COUNT
+from dask.task_spec import TaskRef
+
+from hpcarrays.errors import UnavailableError
+from hpcarrays.grid.partition import Index, Partition
+from hpcarrays.grid.placement import place
+from hpcarrays.lazy.halos import HaloLayer
+from hpcarrays.plan.domain import Domain
+from hpcarrays.tracing.recording import meet
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+GPU_MARK = "hpcarrays-gpu"
+"""The name of a plugin that says that its worker has a GPU."""
+
+_is_gpu_worker: weakref.WeakKeyDictionary[Any, dict[str, bool]] = weakref.WeakKeyDictionary()
+"""Per client, what each of its workers has answered."""
+
+
+@dataclass(frozen=True)
+class Workers:
+    """This process's threads, or a cluster's workers.
+
+    Attributes
+    ----------
+    cluster
+        The default client; or the scheduler, in its own process; or None for threads.
+    memory, threads
+        Each worker's limit in bytes, by address, and the threads of all. Workers may have yet
+        to arrive.
+    """
+
+    cluster: Any
+    memory: dict[str, float]
+    threads: int
+
+    @classmethod
+    def current(cls) -> Workers:
+        client: Any = getattr(get_scheduler(), "__self__", None)
+        if not hasattr(client, "scheduler_info"):
+            return cls(None, {}, 0)
+        found = {} if client.asynchronous else client.scheduler_info(n_workers=-1)["workers"]
+        return cls.of_client(client, found)
+
+    @classmethod
+    def of_client(cls, client: Any, found: dict[str, Any]) -> Workers:
+        """Those of the workers in `scheduler_info` that are `found`."""
+        meet(client)
+        limits = {a: (w["memory_limit"], w["nthreads"]) for a, w in found.items()}
+        return cls._of(client, limits)
+
+    @classmethod
+    def in_hook(cls) -> Workers:
+        """With a client, Dask calls its optimisation hook in the scheduler."""
+        if "distributed" in sys.modules:
+            from hpcarrays.lazy.pinning import running_scheduler, worker_limits
+
+            if scheduler := running_scheduler():
+                return cls._of(scheduler, worker_limits(scheduler))
+        return cls.current()
+
+    @classmethod
+    def _of(cls, cluster: Any, limits: dict[str, tuple[int, int]]) -> Workers:
+        memory = {address: limits[address][0] or math.inf for address in sorted(limits)}
+        return cls(cluster, memory, sum(threads for _, threads in limits.values()))
+
+    @property
+    def local(self) -> bool:
+        return self.cluster is None
+
+    def have_gpus(self) -> bool:
+        return bool(self.memory) and all(map(self.has_gpu, self.memory))
+
+    def has_gpu(self, worker: str) -> bool:
+        """Whether dask-cuda or `connect` gave it one. A GPU nearby is not enough."""
+        known = _is_gpu_worker.setdefault(self.cluster, {})
+        if worker not in known:
+            new = [address for address in self.memory if address not in known]
+            known.update(self.cluster.run(_has_gpu, workers=new, on_error="ignore"))
+        return known.get(worker, False)
+
+    def split(self, domain: Domain) -> Partition:
+        """A block per worker, for an array in memory. A kernel uses all cores on one block."""
+        return Partition.compact(domain.shape, max(len(self.memory), 1), domain.cut_costs)
+
+    def homes(
+        self, graph: HighLevelGraph, partition: Partition, costs: Sequence[float], resident: float
+    ) -> dict[Index, Hashable]:
+        """Where each block is to be, for a run that holds `resident` bytes if nothing streams."""
+        if self.local or len(self.memory) == 1:
+            return dict.fromkeys(partition)
+        if resident >= sum(self.memory.values()) / 2:
+            # Dask does not queue pinned tasks: it would read the whole input at once.
+            return {index: index for index in partition}
+        from hpcarrays.lazy.pinning import install
+
+        install(self.cluster)
+        even: dict[Index, Hashable] = place(partition, list(self.memory), costs)
+        for homes in self._earlier_homes(graph, partition):
+            present = homes.keys() == even.keys() and set(homes.values()) <= self.memory.keys()
+            if present and _busiest(homes) <= 1.25 * _busiest(even):
+                return homes
+        return even
+
+    def _earlier_homes(
+        self, graph: HighLevelGraph, partition: Partition
+    ) -> Iterator[dict[Index, Any]]:
+        """Where the arrays in `graph` have their blocks."""
+        layers = graph.layers.values()
+        for layer in layers:
+            if isinstance(layer, HaloLayer) and layer.schedule.partition == partition:
+                yield layer.schedule.homes
+        for layer in layers if hasattr(self.cluster, "who_has") else ():
+            fits = isinstance(layer, MaterializedLayer) and len(layer) == len(partition)
+            if fits and all(isinstance(future, TaskRef) for future in layer.values()):
+                held = self.cluster.who_has(list(layer.values()))
+                yield {key[1:]: min(addresses) for key, addresses in held.items() if addresses}
+
+
+def thread_count() -> int:
+    """How many cores the process that runs this task may keep busy."""
+    if worker := current_worker():
+        return int(worker.state.nthreads)
+    return int(dask.config.get("num_workers", None) or CPU_COUNT)
+
+
+def current_worker() -> Any:
+    """The one that runs this task, if any does."""
+    if "distributed" in sys.modules:
+        from distributed import get_worker
+
+        with contextlib.suppress(ValueError):
+            return get_worker()
+    return None
+
+
+def _has_gpu(dask_worker: Any) -> bool:
+    modules = (type(plugin).__module__ for plugin in dask_worker.plugins.values())
+    return GPU_MARK in dask_worker.plugins or any(name.startswith("dask_cuda") for name in modules)
+
+
+def _busiest(homes: dict[Index, Any]) -> int:
+    return max(Counter(homes.values()).values())
+
+
+def roll_call(client: Client) -> dict[str, dict[str, Any]]:
+    """Ask the scheduler what it knows of each worker, by address.
+
+    `Client.scheduler_info` will not do. In the Dask that dask-cuda pins, it returns a copy that a
+    timer also writes, with no workers in it. So now and then all would seem to have gone.
+    """
+    lost = "The client has closed, or has lost its scheduler."
+    if client.status != "running" or client.scheduler is None:
+        raise UnavailableError(lost)
+    try:
+        return dict(client.sync(client.scheduler.identity, n_workers=-1)["workers"])
+    except OSError:
+        raise UnavailableError(lost) from None
