@@ -13,6 +13,7 @@ import time
 
 import numpy as np
 import xarray as xr
+from hpcarrays.runtime.staging import StagedBlock
 from hpcarrays.solvers import acoustic
 from hpcarrays.solvers.acoustic.scheme import COURANT, PRESSURE, SOURCE, Grid
 from limits import Demand, scheme_operations
@@ -20,7 +21,6 @@ from timing import Comparison, header, row, side_by_side
 from wave_peers import DeepwaveShot, DevitoShot, DevitoUpdate
 
 from hpcarrays.grid.partition import Partition
-from hpcarrays.runtime.staging import StagedBlock
 from hpcarrays.runtime.teams.threads import lone_context
 
 H, VELOCITY, DT, WAVELET = 10.0, 2000.0, 0.002, acoustic.Ricker(10.0)

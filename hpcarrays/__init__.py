@@ -8,10 +8,11 @@ from hpcarrays.exports import on_first_use
 
 if TYPE_CHECKING:
     from hpcarrays.cluster.connect import connect
-    from hpcarrays.cluster.tracing import trace
+    from hpcarrays.cluster.traces import trace
     from hpcarrays.frontend.field import Field
     from hpcarrays.frontend.stencil import Stencil, stencil
     from hpcarrays.grid.boundary import Fixed
+    from hpcarrays.io.snapshot_reader import read_snapshots
     from hpcarrays.lazy.explain import explain
     from hpcarrays.lazy.iterate import iterate
     from hpcarrays.lazy.map_overlap import map_overlap
@@ -30,7 +31,8 @@ else:
         __name__,
         {
             "cluster.connect": ["connect"],
-            "cluster.tracing": ["trace"],
+            "cluster.traces": ["trace"],
+            "io.snapshot_reader": ["read_snapshots"],
             "lazy.explain": ["explain"],
             "lazy.iterate": ["iterate"],
             "lazy.map_overlap": ["map_overlap"],
@@ -68,6 +70,7 @@ __all__ = [
     "map_overlap",
     "optimize",
     "parallel_for",
+    "read_snapshots",
     "region",
     "run_blocks",
     "schedule",
@@ -76,6 +79,6 @@ __all__ = [
 ]
 
 if os.environ.get("HPCARRAYS_TRACE"):
-    from hpcarrays.cluster.tracing import trace_if_asked
+    from hpcarrays.cluster.traces import trace_if_asked
 
     trace_if_asked()

@@ -12,7 +12,7 @@ from typing import NamedTuple
 _SPANS_KEPT = 2**14  # more kernels than end while another one runs
 
 
-class Report(NamedTuple):
+class WorkDone(NamedTuple):
     backend: str
     cell_steps: int
     began: float
@@ -24,7 +24,7 @@ class Tally:
 
     >>> tally = Tally()
     >>> for began, ended in [(1, 2), (5, 6), (0, 10), (12, 13)]:
-    ...     tally.add(Report("cpu", 100, began, ended))
+    ...     tally.add(WorkDone("cpu", 100, began, ended))
     >>> tally.cell_steps, tally.seconds
     (400, 11.0)
     """
@@ -33,7 +33,7 @@ class Tally:
         self.cell_steps, self.seconds, self.backend = 0, 0.0, "no"
         self._spans: deque[tuple[float, float]] = deque(maxlen=_SPANS_KEPT)
 
-    def add(self, report: Report) -> None:
+    def add(self, report: WorkDone) -> None:
         began, ended, counted = report.began, report.ended, 0.0
         while self._spans and self._spans[-1][1] >= began:
             first, last = self._spans.pop()
@@ -44,7 +44,7 @@ class Tally:
         self.backend = report.backend
 
 
-Listener = Callable[[Report], None]
+Listener = Callable[[WorkDone], None]
 """It can stop the work by raising."""
 
 _listeners: list[Listener] = []
@@ -62,7 +62,7 @@ def working(backend: str, cell_steps: int) -> Iterator[None]:
     began = time.perf_counter()
     yield
     for listener in tuple(_listeners):
-        listener(Report(backend, cell_steps, began, time.perf_counter()))
+        listener(WorkDone(backend, cell_steps, began, time.perf_counter()))
 
 
 def _is_watched() -> bool:

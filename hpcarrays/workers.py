@@ -1,4 +1,4 @@
-"""Who will run a graph, as far as that is known while it is built."""
+"""Finding who will do the work: this process's threads, or a cluster's workers."""
 
 from __future__ import annotations
 
@@ -6,22 +6,14 @@ import contextlib
 import math
 import sys
 import weakref
-from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import dask
 from dask.base import get_scheduler
-from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.system import CPU_COUNT
-from dask.task_spec import TaskRef
 
 from hpcarrays.errors import UnavailableError
-from hpcarrays.grid.partition import Index, Partition
-from hpcarrays.grid.placement import place
-from hpcarrays.lazy.halos import HaloLayer
-from hpcarrays.plan.domain import Domain
 from hpcarrays.tracing.recording import meet
 
 if TYPE_CHECKING:
@@ -64,20 +56,11 @@ class Workers:
         """Those of the workers in `scheduler_info` that are `found`."""
         meet(client)
         limits = {a: (w["memory_limit"], w["nthreads"]) for a, w in found.items()}
-        return cls._of(client, limits)
+        return cls.of(client, limits)
 
     @classmethod
-    def in_hook(cls) -> Workers:
-        """With a client, Dask calls its optimisation hook in the scheduler."""
-        if "distributed" in sys.modules:
-            from hpcarrays.lazy.pinning import running_scheduler, worker_limits
-
-            if scheduler := running_scheduler():
-                return cls._of(scheduler, worker_limits(scheduler))
-        return cls.current()
-
-    @classmethod
-    def _of(cls, cluster: Any, limits: dict[str, tuple[int, int]]) -> Workers:
+    def of(cls, cluster: Any, limits: dict[str, tuple[int, int]]) -> Workers:
+        """From each worker's memory limit and threads, by address."""
         memory = {address: limits[address][0] or math.inf for address in sorted(limits)}
         return cls(cluster, memory, sum(threads for _, threads in limits.values()))
 
@@ -95,43 +78,6 @@ class Workers:
             new = [address for address in self.memory if address not in known]
             known.update(self.cluster.run(_has_gpu, workers=new, on_error="ignore"))
         return known.get(worker, False)
-
-    def split(self, domain: Domain) -> Partition:
-        """A block per worker, for an array in memory. A kernel uses all cores on one block."""
-        return Partition.compact(domain.shape, max(len(self.memory), 1), domain.cut_costs)
-
-    def homes(
-        self, graph: HighLevelGraph, partition: Partition, costs: Sequence[float], resident: float
-    ) -> dict[Index, Hashable]:
-        """Where each block is to be, for a run that holds `resident` bytes if nothing streams."""
-        if self.local or len(self.memory) == 1:
-            return dict.fromkeys(partition)
-        if resident >= sum(self.memory.values()) / 2:
-            # Dask does not queue pinned tasks: it would read the whole input at once.
-            return {index: index for index in partition}
-        from hpcarrays.lazy.pinning import install
-
-        install(self.cluster)
-        even: dict[Index, Hashable] = place(partition, list(self.memory), costs)
-        for homes in self._earlier_homes(graph, partition):
-            present = homes.keys() == even.keys() and set(homes.values()) <= self.memory.keys()
-            if present and _busiest(homes) <= 1.25 * _busiest(even):
-                return homes
-        return even
-
-    def _earlier_homes(
-        self, graph: HighLevelGraph, partition: Partition
-    ) -> Iterator[dict[Index, Any]]:
-        """Where the arrays in `graph` have their blocks."""
-        layers = graph.layers.values()
-        for layer in layers:
-            if isinstance(layer, HaloLayer) and layer.schedule.partition == partition:
-                yield layer.schedule.homes
-        for layer in layers if hasattr(self.cluster, "who_has") else ():
-            fits = isinstance(layer, MaterializedLayer) and len(layer) == len(partition)
-            if fits and all(isinstance(future, TaskRef) for future in layer.values()):
-                held = self.cluster.who_has(list(layer.values()))
-                yield {key[1:]: min(addresses) for key, addresses in held.items() if addresses}
 
 
 def thread_count() -> int:
@@ -154,10 +100,6 @@ def current_worker() -> Any:
 def _has_gpu(dask_worker: Any) -> bool:
     modules = (type(plugin).__module__ for plugin in dask_worker.plugins.values())
     return GPU_MARK in dask_worker.plugins or any(name.startswith("dask_cuda") for name in modules)
-
-
-def _busiest(homes: dict[Index, Any]) -> int:
-    return max(Counter(homes.values()).values())
 
 
 def roll_call(client: Client) -> dict[str, dict[str, Any]]:

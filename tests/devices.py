@@ -4,8 +4,8 @@ import host_cuda
 import pytest
 
 import hpcarrays as ha
-from hpcarrays.backends.choice import is_on_device
-from hpcarrays.backends.gpu.device import open_device
+from hpcarrays.backends.gpu.registry import open_device
+from hpcarrays.plan.cost import is_on_device
 
 
 def open_or_skip(backend):

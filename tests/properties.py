@@ -10,7 +10,6 @@ import samples
 
 import hpcarrays as ha
 from hpcarrays.ir.arithmetic import UFUNCS
-from hpcarrays.workers import Workers
 
 DTYPES = ["float32", "float64", "int32", "float32", "uint8", "float64", "int64", "int16"]
 LARGEST = {1: 300, 2: 70, 3: 22}
@@ -24,14 +23,15 @@ def compute(*args, **options):
 def pretend_workers(monkeypatch, rng):
     """Give blocks random homes, so that borders and halos go as they do on a cluster."""
 
-    def homes(self, array, partition, costs, resident):
+    def homes(workers, graph, partition, costs, resident):
         return {index: f"worker-{rng.integers(3)}" for index in partition}
 
-    monkeypatch.setattr(Workers, "homes", homes)
+    for module in ("lazy.run", "lazy.optimize", "sharing.lazy"):
+        monkeypatch.setattr(f"hpcarrays.{module}.choose_homes", homes)
 
 
 def check_random_stencil(seed, backends, monkeypatch):
-    """It agrees with plain NumPy, and gives the same bits however the work is cut."""
+    """It agrees with plain NumPy, and gives the same bits however the work is cut and run."""
     rng = np.random.default_rng(seed)
     ndim, dtype = seed % 3 + 1, np.dtype(DTYPES[seed % len(DTYPES)])
     function, count, updated = samples.stencil(rng, ndim, integer=dtype.kind != "f")
@@ -60,13 +60,18 @@ def check_random_stencil(seed, backends, monkeypatch):
         for backend in backends:
             args = stencil, *given, scalar
             options = {"steps": steps, "boundary": boundary, "dims": axes, "backend": backend}
-            whole = compute(*args, **options)
+            with dask.config.set({"hpcarrays.strategy": "sweep"}):
+                whole = compute(*args, **options)
             for got, wanted in zip(whole, expected, strict=True):
                 assert got.dtype == dtype
                 rtol = 40 * np.finfo(dtype).eps if dtype.kind == "f" else 0
                 np.testing.assert_allclose(got, wanted, rtol=rtol)
+            with dask.config.set({"hpcarrays.strategy": "staged"}):
+                staged = compute(*args, **options)
+            assert [part.tobytes() for part in staged] == [part.tobytes() for part in whole]
             for on_cluster in (False, True):
-                depth = {"hpcarrays.steps-per-exchange": int(rng.integers(2, 9))}
+                strategy = {"hpcarrays.strategy": ("sweep", "staged")[(case + on_cluster) % 2]}
+                depth = {"hpcarrays.steps-per-exchange": int(rng.integers(2, 9)), **strategy}
                 chunks = samples.chunks(
                     rng, shape, most=4 if len(shape) < 3 else 3 - len(shape) // 4
                 )
@@ -77,11 +82,14 @@ def check_random_stencil(seed, backends, monkeypatch):
                 assert [part.tobytes() for part in cut] == [part.tobytes() for part in whole]
 
             del options["steps"]
-            with dask.config.set(depth if case % 2 else {}):
-                simulation = ha.Simulation(*args, **options, chunks=chunks if case else None)
-                simulation.run_to(int(rng.integers(steps)))
-                resident = simulation.run_to(steps).values()
-            assert [part.values.tobytes() for part in resident] == [p.tobytes() for p in whole]
+            for strategy in ("sweep", "staged"):
+                with dask.config.set(
+                    (depth if case % 2 else {}) | {"hpcarrays.strategy": strategy}
+                ):
+                    simulation = ha.Simulation(*args, **options, chunks=chunks if case else None)
+                    simulation.run_to(int(rng.integers(steps)))
+                    resident = simulation.run_to(steps).values()
+                assert [p.values.tobytes() for p in resident] == [p.tobytes() for p in whole]
 
 
 FLOATS = [0.0, -0.0, 1, -1, 0.5, -2.5, 3, 7.25, 1e20, -1e-20, np.inf, -np.inf, np.nan]

@@ -3,23 +3,25 @@
 import itertools
 
 import numpy as np
-from scheme_oracle import Interpolate, Listen, Oracle, Restrict, Spread, Update, index
+from scheme_oracle import Interpolate, Listen, Oracle, Restrict, Spread, Swap, Update, index
 
 import hpcarrays as ha
-from hpcarrays.backends.staged.storage import Stored
+from hpcarrays.frontend.steps import StepBuilder
 from hpcarrays.grid.box import Box, hull
 from hpcarrays.grid.partition import Partition
-from hpcarrays.ir import scheme as schemes
-from hpcarrays.runtime.redistribution import Regrouping
+from hpcarrays.ir.operations import Total
+from hpcarrays.ir.points import AxisMap, Points
+from hpcarrays.ir.scheme import GridField, Scheme
+from hpcarrays.runtime.block import ResidentBlock
+from hpcarrays.runtime.redistribution import Redistribution
 from hpcarrays.runtime.series import Record
-from hpcarrays.runtime.staging import StagedBlock
-from hpcarrays.runtime.sweeping import Sweep, SweptBlock
 from hpcarrays.runtime.teams.team import Job, Result
 from hpcarrays.runtime.teams.threads import ThreadTeam
 from hpcarrays.workers import Workers
 
-STEPS, STATE = 7, "abcde"
-REACH = (28, 28, 112)  # more than two steps read, and so the images that a periodic axis needs
+STEPS, STATE, WEIGHT = 7, "abcde", 0.625
+TURN = 3  # the step from which a run with points takes its second kind of step
+REACH = (36, 36, 150)  # more than two steps read, and so the images that a periodic axis needs
 # Few, so that few kernels are built. They reach unevenly, and past a whole vector.
 OFFSETS = [
     [(0, 0, -1), (2, 0, 0), (0, -1, 1)],
@@ -36,6 +38,15 @@ def mixing(offsets):
         return 0.75 * first[here] + gains * around, 0.5 * (second[here] - first[here])
 
     return mix, None
+
+
+def smoothing(offsets):
+    """It reads around the cell that it updates, and so cannot work in place."""
+
+    def smooth(u, gain, weight=WEIGHT):
+        return (weight * u[offsets[0]] + gain[offsets[0]] * u[offsets[2]],)
+
+    return smooth, None
 
 
 def measuring(offsets):
@@ -91,9 +102,13 @@ class Case:
 
         self.stencils = {}
         self.steps = [self.step() for _ in range(rng.integers(1, 3))]
-        cycle = tuple(tuple(map(self.operation, step)) for step in self.steps)
+        steps = {str(number): self.built(step) for number, step in enumerate(self.steps)}
+        written = {field for step in steps.values() for field in step.results}
+        self.constant = [name for name in STATE if name not in written]
         fields = {name: self.field(name) for name in self.boxes}
-        self.scheme = schemes.Scheme(self.shape, self.dtype, fields, cycle, self.periodic)
+        self.scheme = Scheme(
+            self.shape, tuple(range(ndim)), fields, steps, {"weight": self.dtype}, self.periodic
+        )
 
     # Drawing
 
@@ -141,8 +156,12 @@ class Case:
             counts = self.correction.shape if kind is Restrict else self.shape
             weights = [self.taps(count, taps) for count in counts]
             operations.append(kind(name, self.box_in(self.boxes[name]), self.kept, weights))
+        if rng.integers(2):
+            name = str(rng.choice(list(STATE)))
+            operations.append(self.update(smoothing, [name], self.boxes[name]))
         operations += self.own_operations()
-        return [operations[i] for i in rng.permutation(len(operations))]
+        swaps = [Swap(*rng.permutation(list("abc"))[:2].tolist())] * int(rng.integers(2))
+        return [operations[i] for i in rng.permutation(len(operations))] + swaps
 
     # In the package's terms
 
@@ -157,33 +176,44 @@ class Case:
     def field(self, name):
         box, values = self.box(name), self.start[name]
         if name in STATE:
-            return schemes.Field(box)
+            return GridField(box, self.dtype, constant=name in self.constant)
         for axis in set(range(self.ndim)) - self.broadcast[name]:
             values = values.take(range(*box.spans[axis]), axis, mode="wrap")
-        return schemes.Field(box, values)
+        return GridField.of_values(box, self.dtype, values)
 
-    def operation(self, each):
+    def built(self, operations):
+        step = StepBuilder(self.dtype, ["weight"])
+        for each in operations:
+            if not isinstance(each, Swap):
+                self.add(step, each)
+        return step.build(*(each for each in operations if isinstance(each, Swap)))
+
+    def add(self, step, each):
         region = self.with_images(each.box)
         if isinstance(each, Update):
-            totals = [schemes.Total(name, name.startswith("top")) for name in each.totals]
-            names = ["dot", "top", "plain", "u"] if totals else ["first", "second", "other"]
-            args = dict(zip([*names, "gain"], [*totals, *each.fields], strict=True))
-            return schemes.Stage.of(self.stencils[each.function], args, region, self.dtype)
-        down = isinstance(each, Restrict)
-        maps = map(self.map_down if down else self.map_up, itertools.count(), each.weights)
-        other = "restricted" if down else "correction"
-        return schemes.Transfer(each.field, other, tuple(maps), region, down)
+            stencil = self.stencils[each.function]
+            totals = [Total(name, name.startswith("top")) for name in each.totals]
+            args = zip(
+                stencil.__signature__.parameters, [*totals, *each.fields, "weight"], strict=False
+            )
+            step.apply(stencil, dict(args), region)
+        elif isinstance(each, Restrict):
+            maps = list(map(self.map_down, itertools.count(), each.weights))
+            step.restrict(each.field, "restricted", maps, region)
+        else:
+            maps = list(map(self.map_up, itertools.count(), each.weights))
+            step.interpolate(each.field, "correction", maps, region)
 
     def map_down(self, axis, weights):
         kept = self.kept[axis]
-        return schemes.AxisMap(0, kept, kept[:, None] + [-1, 0, 1], weights)
+        return AxisMap(0, kept, kept[:, None] + [-1, 0, 1], weights)
 
     def map_up(self, axis, weights):
         kept, cells = self.kept[axis], np.arange(*self.with_images(self.grid).spans[axis])
         periods, places = np.divmod(cells, self.shape[axis])
         before = np.searchsorted(kept, places, "right") - 1 + periods * len(kept)
         sources = np.stack([before, before + ~np.isin(places, kept)], 1)
-        return schemes.AxisMap(int(cells[0]), cells, sources, weights[places])
+        return AxisMap(int(cells[0]), cells, sources, weights[places])
 
     # Running
 
@@ -209,23 +239,24 @@ class Case:
 
         return found | on_blocks(program, partition, backend, threads)
 
-    def load(self, block, rounds):
+    def load(self, block):
         """The fields' starts, and room for the part of the coarse grid that the block touches."""
         for name in STATE:
             box = block.own(name).box
             block.write(name, box, self.start[name][index(box.spans)])
-        block.share(*(name for name in STATE if name not in self.scheme.state()))
-        works = [work for operations in rounds for work in block.works(operations) if work.parts]
+        block.share(*self.constant)
+        block.set(weight=WEIGHT)
+        rounds = (block.staged.works(name, block.depth) for name in self.scheme.steps)
+        works = [work for works in rounds for work in works if work.parts]
         ups = [w for w in works if getattr(w.operation, "other", "") == "correction"]
         read = hull(w.operation.sources(w.box) for w in ups) if ups else None
-        for name, box in (
-            ("restricted", Box.of_shape(self.correction.shape)),
-            ("correction", read),
-        ):
+        for name, box in {
+            "restricted": Box.of_shape(self.correction.shape),
+            "correction": read,
+        }.items():
             if box:
-                form = schemes.Field(box), box, self.dtype, block.engine.alignment, 0
-                with block.space.lane(True):
-                    block.fields[name] = Stored.allocate(block.space, *form)
+                with block.space.stream(True):
+                    block.staged.buffers[name] = block.staged.new_buffer(box)
         if read:
             cells = (
                 np.arange(*s) % n for s, n in zip(read.spans, self.correction.shape, strict=True)
@@ -237,7 +268,7 @@ class Case:
             np.searchsorted(*pair).tolist() for pair in zip(self.kept, block.box.spans, strict=True)
         )
         box = Box.of_spans(spans)
-        return block.fields["restricted"].piece.view(box) if box.size else None
+        return block.staged.buffers["restricted"].piece.view(box) if box.size else None
 
 
 class SteppedCase(Case):
@@ -259,50 +290,55 @@ class SteppedCase(Case):
         scale = str(self.rng.choice(["c", "gain0", "gain1"]))
         return [Listen("a", *self.points["heard"]), Spread("b", scale, *self.points["said"])]
 
-    def operation(self, each):
+    def add(self, step, each):
         if isinstance(each, Listen):
-            return schemes.Sampling(each.field, "heard", schemes.Points(each.cells, each.weights))
+            return step.sample(each.field, "heard", Points(each.cells, each.weights))
         if not isinstance(each, Spread):
-            return super().operation(each)
+            return super().add(step, each)
         # Along a periodic axis, a source has its images too.
         periods = itertools.product(*(range(-most, most + 1) for most in self.periods))
         shifts = np.array(list(periods)) * self.shape
         cells = (shifts[:, None] + each.cells).reshape(-1, self.ndim)
         self.copies = len(shifts)
-        points = schemes.Points(cells, np.tile(each.weights, (self.copies, 1, 1)))
-        return schemes.Deposit(each.field, each.scale, "said", points)
+        points = Points(cells, np.tile(each.weights, (self.copies, 1, 1)))
+        return step.inject(each.field, each.scale, "said", points)
 
     def in_numpy(self):
         oracle = self.oracle()
-        for emitted, operations in zip(self.emitted, itertools.cycle(self.steps)):
-            for each in operations:
+        for step, emitted in enumerate(self.emitted):
+            for each in self.steps[0 if step < TURN else -1]:
                 oracle.do(each, emitted)
         return self.arrays_of(oracle) | {"heard": np.array(oracle.heard)}
 
     def run_block(self, context, backend, partition, depth):
         depth = min(depth, 2) if self.periodic else depth
-        block = StagedBlock(context, self.scheme, backend, partition, depth)
-        record = Record(
-            context, partition, schemes.Points(*self.points["heard"]), STEPS, self.dtype
-        )
-        self.load(block, [self.scheme.operations(first, depth) for first in range(2)])
-        for step in range(0, STEPS, depth):
-            emitted = np.tile(self.emitted[step : step + depth], self.copies)
-            for rows in block.advance(step, len(emitted), {"said": emitted}).values():
-                record.own[step : step + len(rows)] = rows
+        block = ResidentBlock(context, self.scheme, backend, partition, depth)
+        record = Record(context, partition, Points(*self.points["heard"]), STEPS, self.dtype)
+        self.load(block)
+        for kind, first, last in ((0, 0, TURN), (len(self.steps) - 1, TURN, STEPS)):
+            for step in range(first, last, depth):
+                count = min(depth, last - step)
+                block.feed(count, {"said": np.tile(self.emitted[step:][:count], self.copies)})
+                block.run(str(kind), count)
+                if record.own.size:
+                    record.own[step : step + count] = block.samples("heard", count)
         return block, {"heard": record.gather()}
 
 
-class _WatchedBlock(SweptBlock):
-    """It keeps the engine's parts of every total, also of one that the sweep takes again."""
+class _WatchedBlock(ResidentBlock):
+    """It keeps the parts of every total, also of one that a step takes again."""
 
-    def perform(self, route, halves):
-        results = super().perform(route, halves)
-        self.parts = np.vstack(results)
-        return results
+    def _new_round(self, step, count):
+        def watched(half):
+            return half and (lambda: self.parts.append(parts := half().copy()) or parts)
+
+        made = super()._new_round(step, count)
+        made = made._replace(interior=watched(made.interior), border=watched(made.border))
+        self._rounds[self._key(step, count)] = made
+        return made
 
 
-class SweptCase(Case):
+class ReducingCase(Case):
     """With totals, as Poisson is. After each sweep, what was restricted is the next correction.
 
     A run adds "totals", with every total that a stage took, and "combined", with each sweep's own.
@@ -329,22 +365,23 @@ class SweptCase(Case):
         return self.arrays_of(oracle) | {"totals": totals, "combined": totals[latest]}
 
     def run_block(self, context, backend, partition, depth):
-        exchanged = tuple(self.scheme.state())
-        sweeps = {str(i): Sweep(each, exchanged) for i, each in enumerate(self.scheme.cycle)}
-        block = _WatchedBlock(context, self.scheme, backend, partition, sweeps)
-        self.load(block, [[(0, each) for each in step] for step in self.scheme.cycle])
-        target = block.fields["correction"].piece if "correction" in block.fields else None
+        block = _WatchedBlock(context, self.scheme, backend, partition, 1)
+        self.load(block)
+        buffers, steps = block.staged.buffers, self.scheme.steps
+        target = buffers["correction"].piece if "correction" in buffers else None
         coarse = self.correction.shape, self.periodic, self.dtype
-        regroup = Regrouping(context, block.space, self.own_restricted(block), target, *coarse)
+        move = Redistribution(context, block.space, self.own_restricted(block), target, *coarse)
         totals, combined = [], []
-        for name in itertools.islice(itertools.cycle(sweeps), STEPS):
+        for name in itertools.islice(itertools.cycle(steps), STEPS):
+            block.parts = []
             combined += [value for _, value in sorted(block.combined(block.run(name)).items())]
             largest = [
-                t.largest for each in sweeps[name].operations for t in getattr(each, "totals", ())
+                t.largest for each in steps[name].operations for t in getattr(each, "totals", ())
             ]
+            mine = np.vstack(block.parts)
             parts = context.collectives.all_gather(
-                np.where(largest, block.parts.max(0, initial=0), block.parts.sum(0))
+                np.where(largest, mine.max(0, initial=0), mine.sum(0))
             )
             totals += np.where(largest, parts.max(0), parts.sum(0)).tolist()
-            regroup()
+            move(context.link)
         return block, {"totals": np.array(totals), "combined": np.array(combined)}

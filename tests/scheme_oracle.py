@@ -19,6 +19,11 @@ class Update(NamedTuple):
     totals: tuple = ()
 
 
+class Swap(NamedTuple):
+    first: str
+    second: str
+
+
 class Spread(NamedTuple):
     """Adds the step's values around the points, times the field `scale`."""
 
@@ -76,6 +81,8 @@ class Oracle:
                     self.totals.append((total, terms))
                 for name, result in zip(() if totals else names, results, strict=False):
                     self.fields[name][index(box)] = result
+            case Swap(first, second):
+                self.fields[first], self.fields[second] = self.fields[second], self.fields[first]
             case Spread(name, scale, cells, weights):
                 for share, value in zip(map(self._shares, cells, weights), emitted, strict=True):
                     self.fields[name] += self.fields[scale] * share * value

@@ -19,11 +19,11 @@ def host_bandwidth(threads: int, size: int = HOST_BYTES) -> float:
 
 def device_bandwidth(backend: str) -> float:
     from hpcarrays.backends.gpu.arrays import DeviceArray
-    from hpcarrays.backends.gpu.device import open_device
+    from hpcarrays.backends.gpu.registry import open_device
 
     device = open_device(backend)
     size = min(device.memory // 16, device.largest_array, 2**30 if backend == "cuda" else 2**28)
-    with device.lane(False):
+    with device.stream(False):
         source, target = (DeviceArray.empty(device, (size // 4,), "float32") for _ in range(2))
 
         def copy() -> None:

@@ -1,26 +1,30 @@
-"""Choosing a back end by name."""
+"""Choosing a back end by name, and its strategy by cost."""
 
 from __future__ import annotations
 
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
 
+import dask
 import numpy as np
 
-from hpcarrays.backends.kernel import Kernel, Problem
-from hpcarrays.backends.reference import NumpyKernel
+from hpcarrays.backends.oracle import NumpyExecutor
+from hpcarrays.backends.space import Space
+from hpcarrays.backends.staged.strategy import StagedStrategy
+from hpcarrays.backends.strategy import Strategy
+from hpcarrays.backends.sweep import SweepStrategy
 from hpcarrays.errors import BadTypeError, BadValueError, UnavailableError
-from hpcarrays.ir.arithmetic import TRANSCENDENTAL
-from hpcarrays.ir.formula import Apply, Formula
-
-T = TypeVar("T")
+from hpcarrays.ir.scheme import Scheme
+from hpcarrays.plan.cost import MOST_STEPS, is_on_device
 
 _NAMES = ("auto", "cpu", "cuda", "opencl", "numpy")
+_STRATEGIES = ("auto", "sweep", "staged")
 
 
-def check_backend(name: object, arrays: Sequence[Any], on_gpu_workers: Callable[[], bool]) -> str:
+def check_backend(
+    name: object, arrays: Sequence[object], on_gpu_workers: Callable[[], bool]
+) -> str:
     """The back end that `name` means for arrays of these types. "auto" stays so on processors."""
     word = name.lower() if isinstance(name, str) else ""
     if word not in _NAMES and not word.startswith("opencl:"):
@@ -44,47 +48,79 @@ def check_backend(name: object, arrays: Sequence[Any], on_gpu_workers: Callable[
     return word
 
 
-def is_on_device(backend: str) -> bool:
-    return backend.startswith(("cuda", "opencl"))
+def open_space(backend: str) -> Space:
+    """Where a back end keeps its arrays."""
+    if not is_on_device(backend):
+        return Space()
+    from hpcarrays.backends.gpu.space import DeviceSpace
+
+    return DeviceSpace(backend)
 
 
-def make_kernel(problem: Problem, backend: str) -> Kernel:
+def strategy_setting() -> str:
+    """The strategy that the user has set for stencils, or "auto"."""
+    name = dask.config.get("hpcarrays.strategy", "auto")
+    if (word := str(name).lower()) not in _STRATEGIES:
+        raise BadValueError(f"hpcarrays.strategy is {name!r}. Use one of {', '.join(_STRATEGIES)}.")
+    return word
+
+
+def open_strategy(
+    scheme: Scheme,
+    backend: str,
+    shape: tuple[int, ...] = (),
+    steps: int = MOST_STEPS,
+    wanted: str = "auto",
+) -> Strategy:
+    """A scheme on a back end, for blocks of about `shape` that take `steps` steps each.
+
+    On a processor, the back end "auto" does without a compiler if it must.
+    """
     if is_on_device(backend):
-        from hpcarrays.backends.gpu.sweep.kernel import GpuKernel
-
-        return GpuKernel(problem, backend)
-
-    def compiled() -> Kernel:
-        from hpcarrays.backends.cpu.sweep.kernel import CpuKernel
-
-        return CpuKernel(problem)
-
-    return with_fallback(backend, compiled, lambda: NumpyKernel(problem))
-
-
-def with_fallback(backend: str, compiled: Callable[[], T], plain: Callable[[], T]) -> T:
-    """On a processor, "auto" does without a compiler if it must."""
+        return _on_device(scheme, backend, wanted)
     if backend != "numpy":
         try:
-            return compiled()
+            from hpcarrays.backends.cpu.compiler import find_compiler
+
+            # A solver's scheme can hold large tables, and is not met again.
+            choose = _on_processor if scheme.stencil else _on_processor.__wrapped__
+            return choose(scheme, shape, steps, wanted, find_compiler())
         except UnavailableError as error:
             if backend != "auto":
                 raise
             _warn_once(f"Stencils run on the 'numpy' back end, which is far slower. {error}")
-    return plain()
+    return StagedStrategy(scheme, "numpy", Space(), NumpyExecutor)
 
 
-def rough_seconds(formula: Formula, backend: str) -> tuple[float, float]:
-    """For one step of one cell, and to make one byte of a new chunk, on one core or one GPU."""
-    operations = sum(
-        200 if node.op in TRANSCENDENTAL and backend != "numpy" else 1
-        for node in formula.nodes
-        if isinstance(node, Apply)
-    )
-    work = (operations + 6) * max(np.dtype(dtype).itemsize for dtype in formula.dtypes)
-    if is_on_device(backend):
-        return work * 5e-14, 2e-12
-    return work * (2e-10 if backend == "numpy" else 3e-12), 3e-10
+@functools.lru_cache(maxsize=64)
+def _on_processor(
+    scheme: Scheme, shape: tuple[int, ...], steps: int, wanted: str, compiler: object
+) -> Strategy:
+    """`compiler` is the one that is found now, for the cache's sake."""
+    from hpcarrays.backends.cpu.comparison import sweep_is_cheaper
+
+    if wanted == "auto" and scheme.stencil:
+        wanted = "sweep" if sweep_is_cheaper(scheme, shape or scheme.shape, steps) else "staged"
+    if wanted == "sweep" and scheme.stencil:
+        from hpcarrays.backends.cpu.sweep.kernel import CpuSweep
+
+        return SweepStrategy(scheme, "cpu", Space(), CpuSweep)
+    from hpcarrays.backends.cpu.skewed.executor import SkewedExecutor
+
+    return StagedStrategy(scheme, "cpu", Space(), SkewedExecutor)
+
+
+def _on_device(scheme: Scheme, backend: str, wanted: str) -> Strategy:
+    """A sweep's kernel shares its loads and takes several steps, so it runs whatever it can."""
+    if scheme.stencil and wanted != "staged":
+        from hpcarrays.backends.gpu.sweep.kernel import GpuSweep
+
+        kernel = functools.partial(GpuSweep, backend)
+        return SweepStrategy(scheme, backend, open_space(backend), kernel)
+    from hpcarrays.backends.gpu.stages.executor import GpuExecutor
+
+    executor = functools.partial(GpuExecutor, backend)
+    return StagedStrategy(scheme, backend, open_space(backend), executor)
 
 
 @functools.cache

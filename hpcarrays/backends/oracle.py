@@ -1,115 +1,180 @@
-"""Schemes on the `numpy` back end: one operation at a time, as written."""
+"""The `numpy` back end: one operation at a time, as it was written. It is the others' oracle."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcarrays.backends.reference import evaluate_update
+from hpcarrays.backends.staged.ghosts import ghost_copies
 from hpcarrays.backends.staged.points import shares_in
-from hpcarrays.backends.staged.storage import rows_of
-from hpcarrays.backends.staged.work import Holdings, Work, first_columns, totals_of
+from hpcarrays.backends.staged.storage import Buffer
+from hpcarrays.backends.staged.work import (
+    SCALAR_BYTES,
+    Preparer,
+    Tables,
+    Work,
+    first_columns,
+    rows_of,
+    totals_of,
+)
+from hpcarrays.backends.strategy import Job, Parts
 from hpcarrays.grid.box import Box
-from hpcarrays.ir.scheme import TAPS, TAPS_BEFORE, Deposit, Sampling, Scheme, Stage, Transfer
+from hpcarrays.ir.arithmetic import evaluate
+from hpcarrays.ir.formula import Apply, Literal, Read, Scalar, arguments, count_uses
+from hpcarrays.ir.operations import Fill, Inject, Map, Reduce, Sample, Transfer
+from hpcarrays.ir.points import TAPS, TAPS_BEFORE
+from hpcarrays.plan.rounds import Rounds
+
+_Cells = NDArray[np.floating]
+"""Or integers, in a stencil."""
 
 
-class NumpyEngine:
-    name = "numpy"
+class NumpyExecutor:
     alignment = 1
+    deepest = 2
 
-    def __init__(self, scheme: Scheme) -> None:
-        self._dtype = scheme.dtype
+    def __init__(self, rounds: Rounds) -> None:
+        self._scheme = rounds.scheme
 
-    def round_steps(self, shape: tuple[int, ...]) -> int:
-        return 2
+    def on_block(self, tables: Tables) -> Preparer:
+        return functools.partial(self._prepare, tables)
 
-    def prepare(self, held: Holdings, works: Sequence[Work], threads: int) -> Callable[[], Any]:
-        calls: list[Callable[[], None]] = []
+    def _prepare(self, tables: Tables, works: Sequence[Work], threads: int) -> Callable[[], Parts]:
         totals = np.zeros(len(totals_of(works)))
-        for (operation, step, _, parts), column in zip(works, first_columns(works), strict=True):
-            for box in parts:
-                if isinstance(operation, Stage):
-                    own = totals[column:]
-                    calls.append(functools.partial(_run_stage, held, operation, step, box, own))
-                elif isinstance(operation, Transfer):
-                    calls.append(functools.partial(_run_transfer, held, operation, box))
-                elif isinstance(operation, Deposit):
-                    calls.append(self._deposit(held, operation, step, box))
-                else:
-                    calls.append(self._sampling(held, operation, step, box))
+        jobs = [
+            self._job(tables, work, box, totals[column:])
+            for work, column in zip(works, first_columns(works), strict=True)
+            for box in work.parts
+        ]
 
-        def run() -> Any:
+        def run() -> Parts:
             totals[:] = 0
             with np.errstate(all="ignore"):
-                for call in calls:
-                    call()
+                for job in jobs:
+                    job()
             return totals
 
         return run
 
-    def _deposit(self, held: Holdings, deposit: Deposit, step: int, box: Box) -> Callable[[], None]:
-        cells, starts, points, weights = shares_in(deposit.points, box, self._dtype)
-        index = tuple((cells[:, :: 1 if len(box.start) == 3 else 2] - box.start).T)
-        owners = np.repeat(np.arange(len(cells)), np.diff(starts))
-        values = rows_of(held.series[deposit.series], self._dtype, len(deposit.points.cells))[step]
-        field, scale = (held.fields[name].view(box) for name in (deposit.field, deposit.scale))
+    def _job(self, tables: Tables, work: Work, box: Box, totals: Parts) -> Job:
+        match operation := work.operation:
+            case Map():
+                return functools.partial(self._map, operation, tables, work, box)
+            case Reduce():
+                return functools.partial(self._reduce, operation, tables, work, box, totals)
+            case Fill():
+                return functools.partial(_fill, operation, work.writes[0], box)
+            case Transfer():
+                return functools.partial(_transfer, operation, work, box)
+            case Inject():
+                return _injection(operation, tables, work, box)
+            case Sample():
+                return _sampling(operation, tables, work, box)
 
-        def run() -> None:
-            field[index] += scale[index] * np.bincount(owners, weights * values[points], len(cells))
+    def _map(self, operation: Map, tables: Tables, work: Work, box: Box) -> None:
+        copy, results = tables.ring[work.step], []
+        for value, new, written in zip(
+            self._evaluate(operation, tables, work, box),
+            operation.writes,
+            operation.written,
+            strict=True,
+        ):
+            # A result may be a view of a buffer that another replaces, so all are copied first.
+            results.append(_cells(work.reads[operation.reads.index(new.base)], box, copy).copy())
+            if (written & box).size:
+                inside = (written & box).within(box)
+                results[-1][inside] = np.broadcast_to(value, box.shape)[inside]
+        for buffer, result in zip(work.writes, results, strict=True):
+            _cells(buffer, box, copy)[...] = result
 
-        return run
-
-    def _sampling(
-        self, held: Holdings, sampling: Sampling, step: int, box: Box
-    ) -> Callable[[], None]:
-        points = sampling.points
-        mine, here = points.within(held.own), points.within(box)
-        if not len(here):
-            return lambda: None
-        values = rows_of(held.series[sampling.series], self._dtype, len(mine))[step]
-        window = box.grow(sampling.access.reads[sampling.field])
-        around = np.lib.stride_tricks.sliding_window_view(
-            held.fields[sampling.field].view(window), (TAPS,) * len(box.start)
-        )
-        index = tuple((points.cells[here] - TAPS_BEFORE - window.start).T)
-
-        def run() -> None:
-            sums = around[index]
-            for axis in reversed(range(len(box.start))):
-                weights = points.weights[here, axis].T
-                sums = functools.reduce(np.add, map(np.multiply, weights, sums.T)).T
-            values[np.searchsorted(mine, here)] = sums
-
-        return run
-
-
-def _run_stage(
-    held: Holdings, stage: Stage, step: int, box: Box, totals: NDArray[np.float64]
-) -> None:
-    fields = [held.fields[name] for name in stage.fields]
-    slot = held.slots[step]
-    results = evaluate_update(stage.update, lambda i, by: fields[i].view(box.shift(by), slot))
-    if stage.totals:
-        for column, (total, result) in enumerate(zip(stage.totals, results, strict=True)):
-            operation: np.ufunc = np.maximum if total.largest else np.add
+    def _reduce(
+        self, operation: Reduce, tables: Tables, work: Work, box: Box, totals: Parts
+    ) -> None:
+        results = self._evaluate(operation, tables, work, box)
+        for column, (total, result) in enumerate(zip(operation.totals, results, strict=True)):
+            fold: np.ufunc = np.maximum if total.largest else np.add
             cells = np.broadcast_to(result, box.shape)
-            totals[column] = operation.reduce(cells, None, np.float64, initial=totals[column])
-        return
-    # One result may be a view of a field that another replaces.
-    for field, result in zip(fields, list(map(np.array, results)), strict=False):
-        field.view(box, slot)[...] = result
+            totals[column] = fold.reduce(cells, None, np.float64, initial=totals[column])
+
+    def _evaluate(
+        self, operation: Map | Reduce, tables: Tables, work: Work, box: Box
+    ) -> list[_Cells]:
+        """The formula's outputs on `box`. Each value is let go after its last use."""
+        formula, scalars = operation.update.formula, operation.update.scalars
+        uses, values = count_uses(formula), dict[int, _Cells]()
+        for position, node in enumerate(formula.nodes):
+            if isinstance(node, Read):
+                cells = box.shift(self._scheme.on_all_axes(node.offset, 0))
+                values[position] = _cells(work.reads[node.field], cells, tables.ring[work.step])
+            elif isinstance(node, Apply):
+                values[position] = evaluate(node.op, [values[a] for a in node.args], node.dtype)
+            elif isinstance(node, Literal | Scalar):
+                number = node.value if isinstance(node, Literal) else scalars[node.slot]
+                values[position] = np.array(number, node.dtype)
+            else:
+                slot = tables.scalars.host[SCALAR_BYTES * node.slot :][:SCALAR_BYTES]
+                values[position] = slot.view(node.dtype)[0, ...]
+            for argument in arguments(node):
+                uses[argument] -= 1
+                if not uses[argument]:
+                    del values[argument]
+        return [values[output] for output in formula.outputs]
 
 
-def _run_transfer(held: Holdings, transfer: Transfer, box: Box) -> None:
+def _cells(buffer: Buffer, box: Box, copy: int = 0) -> _Cells:
+    return cast(_Cells, buffer.view(box, copy))
+
+
+def _fill(fill: Fill, buffer: Buffer, box: Box) -> None:
+    for array, index, values in ghost_copies(fill, buffer, box):
+        array[index] = values
+
+
+def _injection(inject: Inject, tables: Tables, work: Work, box: Box) -> Job:
+    field, scale = (_cells(buffer, box) for buffer in work.reads)
+    cells, starts, points, weights = shares_in(inject.points, box, field.dtype)
+    index = tuple((cells[:, :: 1 if len(box.start) == 3 else 2] - box.start).T)
+    owners = np.repeat(np.arange(len(cells)), np.diff(starts))
+    rows = rows_of(tables.series[inject.series], field.dtype, len(inject.points.cells))
+    values = cast(_Cells, rows[work.step])
+
+    def run() -> None:
+        field[index] += scale[index] * np.bincount(owners, weights * values[points], len(cells))
+
+    return run
+
+
+def _sampling(sample: Sample, tables: Tables, work: Work, box: Box) -> Job:
+    points, (buffer,) = sample.points, work.reads
+    mine, here = points.within(tables.own), points.within(box)
+    if not len(here):
+        return lambda: None
+    values = rows_of(tables.series[sample.series], buffer.dtype, len(mine))[work.step]
+    window = box.grow(sample.flows[0].reaches[sample.source])
+    taps = (TAPS,) * len(box.start)
+    around = np.lib.stride_tricks.sliding_window_view(_cells(buffer, window), taps)
+    index = tuple((points.cells[here] - TAPS_BEFORE - window.start).T)
+
+    def run() -> None:
+        sums = around[index]
+        for axis in reversed(range(len(box.start))):
+            weights = points.weights[here, axis].T
+            sums = functools.reduce(np.add, map(np.multiply, weights, sums.T)).T
+        values[np.searchsorted(mine, here)] = sums
+
+    return run
+
+
+def _transfer(transfer: Transfer, work: Work, box: Box) -> None:
     if not (targets := transfer.targets(box)).size:
         return
-    (target, source), read = (held.fields[name] for name in transfer.ends), transfer.sources(box)
-    values = source.view(read)
+    (target, source), read = work.ends, transfer.sources(box)
+    values, cells = _cells(source, read), _cells(target, targets)
     for axis, (each, span) in enumerate(zip(transfer.maps, transfer.rows(box).spans, strict=True)):
         taps = np.moveaxis(values, axis, -1)[..., each.sources[slice(*span)] - read.start[axis]]
         values = np.moveaxis((taps * each.weights[slice(*span)]).sum(-1), -1, axis)
-    target.view(targets)[...] = values if transfer.down else target.view(targets) + values
+    cells[...] = values if transfer.down else cells + values

@@ -7,18 +7,26 @@ functions serve arrays on a device too.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from hpcarrays.backends.cores import CORES
+from hpcarrays.backends.space import Space
+from hpcarrays.errors import BadTypeError
 from hpcarrays.grid.boundary import Constant, Word, source_cell
 from hpcarrays.grid.box import Box
 from hpcarrays.plan.domain import Domain
 from hpcarrays.tracing import recording
 
+_BYTES_PER_THREAD = 2**22
+
 
 class Piece(NamedTuple):
+    """An array, and the cells of the grid that it holds."""
+
     box: Box
     data: Any
 
@@ -29,6 +37,24 @@ class Piece(NamedTuple):
     def copy(self, box: Box) -> Piece:
         """Like `view`, but it does not keep the whole array alive."""
         return Piece(box, self.view(box).data.copy())
+
+
+def check_chunk(piece: Piece, dtype: str, space: Space) -> Piece:
+    """Refuse a chunk that is not what its Dask array says, and give it the host's byte order."""
+    box, data = piece
+    if data.dtype.name != dtype:
+        raise BadTypeError(
+            f"The chunk at {box.start} is of {data.dtype}, but its Dask array says {dtype}. "
+            "Correct the dtype= of the call that made it."
+        )
+    if isinstance(data, np.ndarray):
+        return Piece(box, data.astype(dtype, copy=False))
+    if type(space) is Space:
+        raise BadTypeError(
+            f"The chunk at {box.start} is a {type(data).__name__}, but its Dask array says NumPy. "
+            "Correct the meta= of the call that made it."
+        )
+    return piece
 
 
 def unrolled(pieces: Iterable[Piece], window: Box, domain: Domain) -> list[Piece]:
@@ -69,6 +95,21 @@ class Copies:
                 self._copy()
         else:
             self._copy()
+
+    def __add__(self, other: Copies) -> Copies:
+        both = Copies(())
+        both._copies, both._title = self._copies + other._copies, self._title or other._title
+        return both
+
+    def on_threads(self, threads: int) -> None:
+        """Make copies on the host, of which none overwrites another's cells with other values."""
+        jobs = []
+        for target, index, source in self._copies:
+            count = min(threads, len(source), source.nbytes // _BYTES_PER_THREAD + 1)
+            parts = zip(*(np.array_split(a, count) for a in (target[index], source)), strict=True)
+            jobs += [functools.partial(np.copyto, *pair) for pair in parts]
+        large = sum(source.nbytes for *_, source in self._copies) > _BYTES_PER_THREAD
+        CORES.run(jobs, threads if large else 1)
 
     def _copy(self) -> None:
         for target, index, source in self._copies:

@@ -1,12 +1,21 @@
-"""Printing a lowered formula's operations as C, one cell at a time."""
+"""The printer: a formula's nodes as statements of C, CUDA or OpenCL.
+
+In the dialect "vector" a value is a vector of cells, and in "cuda" and "opencl" it is one cell. The
+loops around the statements are in each back end's templates.
+"""
 
 from __future__ import annotations
 
+import enum
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from hpcarrays.ir.formula import Apply, Literal
+import numpy as np
+
+from hpcarrays.backends.kernel_axes import on_three_axes
+from hpcarrays.ir.arithmetic import COMPARISONS
+from hpcarrays.ir.formula import Apply, Formula, Literal, Read, Scalar, Variable
 
 OPERATORS = {
     "add": "{} + {}",
@@ -28,6 +37,8 @@ OPERATORS = {
     "right_shift": "{} >> {}",
     "where": "{} ? {} : {}",
 }
+
+_WRAPPING = ("add", "subtract", "multiply", "negative", "left_shift")
 
 _SAME_NAME = """
     fma fabs fmod copysign floor ceil trunc rint sqrt cbrt hypot exp exp2 expm1 log log2 log10 log1p
@@ -55,7 +66,81 @@ def signed(number: int) -> str:
     return f"m{-number}" if number < 0 else str(number)
 
 
-def literal(node: Literal) -> str:
+class LoopLevel(enum.IntEnum):
+    """How often a value changes, and so in which loop it is computed."""
+
+    CONSTANT = 0
+    ROW = 1
+    CELL = 2
+
+
+class Listing:
+    """A kernel's statements, by level. Each value is computed once.
+
+    `scalars` and `variables` spell the eight bytes that hold each kind, given its slot.
+    """
+
+    def __init__(self, dialect: str, scalars: str, variables: str = "variables[{}]") -> None:
+        self._dialect, self._slots = dialect, {Scalar: scalars, Variable: variables}
+        self._levels: dict[str, LoopLevel] = {}
+        self._names: dict[tuple[str, str], str] = {}
+        self.constants: list[str] = []
+        self.head: list[str] = []
+        self.body: list[str] = []
+
+    def add(
+        self, formula: Formula, shift: tuple[int, int, int], read: Callable[..., str]
+    ) -> list[str]:
+        """Compute a formula for the cell at `shift`, and return the names of its outputs.
+
+        `read(field, plane, row, cell)` gives the name of a cell's value.
+        """
+        names: list[str] = []
+        for node in formula.nodes:
+            if isinstance(node, Read):
+                offset = (a + b for a, b in zip(on_three_axes(node.offset), shift, strict=True))
+                names.append(read(node.field, *offset))
+                continue
+            args = [names[arg] for arg in node.args] if isinstance(node, Apply) else []
+            level = max(
+                [LoopLevel.CONSTANT, *(self._levels.get(arg, LoopLevel.CELL) for arg in args)]
+            )
+            key = kind, value = self.type(node.dtype), self.value(node, args)
+            name = self._names.setdefault(key, f"{'t' if level else 'c'}{len(self._names)}")
+            names.append(self.define(name, kind, value, level))
+        return [names[output] for output in formula.outputs]
+
+    def define(self, name: str, kind: str, value: str, level: LoopLevel) -> str:
+        """Give a value that name, unless it has it already."""
+        if name not in self._levels:
+            self._levels[name] = level
+            (self.constants, self.head, self.body)[level].append(statement(kind, name, value))
+        return name
+
+    def type(self, dtype: str) -> str:
+        return "v" * (self._dialect == "vector") + type_name(dtype)
+
+    def value(self, node: Apply | Literal | Scalar | Variable, args: Sequence[str]) -> str:
+        """What a node computes from its named arguments."""
+        vector = self._dialect == "vector"
+        if isinstance(node, Apply):
+            return _on_vectors(node, args) if vector else _on_cells(node, args, self._dialect)
+        if isinstance(node, Literal):
+            number = _literal(node)
+        else:
+            stored = "u8" if node.dtype == "bool" else type_name(node.dtype)
+            slot = self._slots[type(node)].format(node.slot)
+            number = f"*({'GLOBAL ' * (not vector)}const {stored} *)&{slot}"
+        if not vector:
+            return number
+        return f"EACH_LANE({self.type(node.dtype)}, {'-(flag)' * (node.dtype == 'bool')}{number})"
+
+
+def statement(kind: str, name: str, value: str) -> str:
+    return f"const {kind} {name} = {value};"
+
+
+def _literal(node: Literal) -> str:
     value, name = node.value, type_name(node.dtype)
     if not node.dtype.startswith("float"):
         # C has no negative literals, so it cannot write the lowest int64 directly.
@@ -66,13 +151,33 @@ def literal(node: Literal) -> str:
     return f"({name}){'NAN' if math.isnan(value) else '-' * (value < 0) + 'INFINITY'}"
 
 
-def expression(node: Apply, args: Sequence[str], function: str = "{name}{suffix}") -> str:
-    """One operation on named values; `function` spells a mathematical function in the dialect."""
+def _on_vectors(node: Apply, args: Sequence[str]) -> str:
+    vector = f"v{type_name(node.dtype)}"
+    if node.op == "where":
+        mask = "vflag" if node.dtype == "bool" else f"vi{8 * np.dtype(node.dtype).itemsize}"
+        return f"SELECT({vector}, {mask}, {', '.join(args)})"
+    if node.op == "cast":
+        return f"__builtin_convertvector({args[0]}, {vector})"
+    if node.op in COMPARISONS:
+        return f"__builtin_convertvector({OPERATORS[node.op].format(*args)}, vflag)"
+    if node.op in OPERATORS:
+        return OPERATORS[node.op].format(*args)
+    return f"EACH_LANE({vector}, __builtin_{_call(node, [f'{arg}[l]' for arg in args], True)})"
+
+
+def _on_cells(node: Apply, args: Sequence[str], dialect: str) -> str:
+    if "int" in node.dtype and node.op in _WRAPPING:
+        # Neither dialect has -fwrapv, and only unsigned arithmetic is sure to wrap.
+        args = [f"(u{64 if '64' in node.dtype else 32}){arg}" for arg in args]
     if node.op == "cast":
         return f"({type_name(node.dtype)}){args[0]}"
     if node.op == "invert" and node.dtype == "bool":
         return f"!{args[0]}"
     if node.op in OPERATORS:
         return OPERATORS[node.op].format(*args)
-    name = function.format(name=FUNCTIONS[node.op], suffix="f" * (node.dtype == "float32"))
-    return f"{name}({', '.join(args)})"
+    return _call(node, args, dialect == "cuda")
+
+
+def _call(node: Apply, args: Sequence[str], has_suffix: bool) -> str:
+    suffix = "f" * (has_suffix and node.dtype == "float32")
+    return f"{FUNCTIONS[node.op]}{suffix}({', '.join(args)})"

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from hpcarrays.backends.choice import is_on_device
-from hpcarrays.backends.host_memory import working_pages
+from hpcarrays.backends.host_memory import new_array, working_pages
 
-_NO_LANE = nullcontext()
+Memory = object
+"""Bytes that a back end has allocated: NumPy's, CuPy's or OpenCL's."""
+
+_NO_STREAM = nullcontext()
 _HUGE = 2**21
 
 
@@ -31,12 +33,12 @@ class Space:
     largest_array = 2**62
     """In bytes."""
 
-    def lane(self, urgent: bool) -> AbstractContextManager[None]:
-        """See `Device.lane`."""
-        return _NO_LANE
+    def stream(self, urgent: bool) -> AbstractContextManager[None]:
+        """See `Device.stream`."""
+        return _NO_STREAM
 
     def empty(self, shape: Sequence[int], dtype: Any) -> Any:
-        return np.empty(shape, dtype)
+        return new_array(shape, dtype)
 
     def zeros(self, size: int) -> Any:
         """Bytes that start at a multiple of 64."""
@@ -74,11 +76,3 @@ class Space:
 
     def to_host(self, array: Any) -> Any:
         return array
-
-
-def open_space(backend: str) -> Space:
-    if not is_on_device(backend):
-        return Space()
-    from hpcarrays.backends.gpu.space import DeviceSpace
-
-    return DeviceSpace(backend)

@@ -71,7 +71,7 @@ def _runs(backend: str) -> str:
 
 
 def _device(backend: str) -> str:
-    from hpcarrays.backends.gpu.device import open_device
+    from hpcarrays.backends.gpu.registry import open_device
 
     device = open_device(backend)
     rate = device_bandwidth(backend)

@@ -24,19 +24,19 @@ def on_cluster(command: _Command) -> _Command:
     """It runs in this process, unless an option, a setting or a launcher asks for workers."""
 
     def run(cluster: dict[str, Any], **options: Any) -> None:
-        from hpcarrays.cluster import tracing
+        from hpcarrays.cluster import traces
         from hpcarrays.cluster.allocation import launched_ranks
         from hpcarrays.cluster.connect import address_setting, connect
 
         # A plain `srun` looks like a launcher of one rank, and must work without the mpi extra.
         launched = launched_ranks() > (0 if importlib.util.find_spec("mpi4py") else 1)
         if trace := cluster.pop("trace"):
-            check_files(trace := tracing.for_this_attempt(trace), bool(options.get("overwrite")))
+            check_files(trace := traces.for_this_attempt(trace), bool(options.get("overwrite")))
         with contextlib.ExitStack() as stack:
             if any(v is not None for v in cluster.values()) or launched or address_setting():
                 stack.enter_context(connect(**cluster))
             if trace:
-                stack.enter_context(tracing.trace(trace))
+                stack.enter_context(traces.trace(trace))
             command(**options)
         if trace:
             print(f"Wrote {', '.join(map(str, files_of(trace)))}: see hpcarrays report")

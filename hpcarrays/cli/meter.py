@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
-from hpcarrays.progress import Report, Tally, bar, listen
+from hpcarrays.progress import Tally, WorkDone, bar, listen
 from hpcarrays.workers import Workers
 
 _POLL = 1.0  # seconds
@@ -42,14 +42,14 @@ class Meter(Tally):
         after = client.run(_totals, on_error="ignore")
         if done := int(sum(since(after, "cell_steps"))):
             backend = max(after.values(), key=lambda totals: totals["cell_steps"])["backend"]
-            self.add(Report(backend, done, 0, max(since(after, "seconds"))))
+            self.add(WorkDone(backend, done, 0, max(since(after, "seconds"))))
 
     @contextlib.contextmanager
     def _watching_here(self, title: str, total: int) -> Iterator[None]:
         """After Ctrl-C, kernels stop at the end of their sweep."""
         lock, over = threading.Lock(), threading.Event()
 
-        def advance(report: Report) -> None:
+        def advance(report: WorkDone) -> None:
             if over.is_set():
                 raise InterruptedError
             with lock:

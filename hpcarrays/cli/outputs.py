@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcarrays.errors import BadValueError
-from hpcarrays.io.writing import DATA_SUFFIXES, PICTURE_SUFFIXES, check_target
+from hpcarrays.io.writers import DATA_SUFFIXES, PICTURE_SUFFIXES, check_target
 
 
 def check_outputs(

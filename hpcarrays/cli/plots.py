@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hpcarrays.io.writing import replacing
+from hpcarrays.io.writers import replacing
 
 if TYPE_CHECKING:
     import xarray as xr

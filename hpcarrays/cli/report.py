@@ -7,7 +7,7 @@ import typer
 
 from hpcarrays.cli.options import option
 from hpcarrays.errors import BadValueError
-from hpcarrays.io.writing import PICTURE_SUFFIXES, check_target
+from hpcarrays.io.writers import PICTURE_SUFFIXES, check_target
 from hpcarrays.tracing.trace import Trace
 
 

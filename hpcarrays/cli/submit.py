@@ -13,7 +13,7 @@ from hpcarrays.cli.groups import own_command, with_slurm_options
 from hpcarrays.cluster import slurm
 from hpcarrays.errors import BadValueError, MissingFileError
 from hpcarrays.grid.axes import whole_number
-from hpcarrays.io.writing import check_target, replacing
+from hpcarrays.io.writers import check_target, replacing
 from hpcarrays.tracing.trace import check_files
 
 _USUAL_WARNING = 300  # seconds
@@ -46,7 +46,7 @@ def submit(
     ] = None,
 ) -> None:
     """Run a script or a solver on Slurm's nodes, with a worker on each task."""
-    from hpcarrays.cluster.tracing import VARIABLE
+    from hpcarrays.cluster.traces import VARIABLE
 
     if trace:
         check_files(trace, overwrite)

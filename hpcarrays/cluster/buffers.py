@@ -9,8 +9,8 @@ import uuid
 from typing import TYPE_CHECKING
 
 from hpcarrays.backends.bandwidth import HOST_BYTES, device_bandwidth, host_bandwidth
-from hpcarrays.backends.choice import is_on_device
 from hpcarrays.errors import HpcArraysError
+from hpcarrays.plan.cost import is_on_device
 from hpcarrays.tracing.recording import Recorder
 
 if TYPE_CHECKING:

@@ -1,7 +1,8 @@
-"""Reading the arguments of `iterate`, once, into a typed problem and its arrays."""
+"""Reading the arguments of `iterate`, once, into a scheme and its arrays."""
 
 from __future__ import annotations
 
+import functools
 import numbers
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,22 +11,23 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from hpcarrays.backends.kernel import Problem
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.frontend.boundaries import Grid, domain_of
+from hpcarrays.frontend.arrays import as_array, is_in_memory, on_grid
+from hpcarrays.frontend.boundaries import parse_boundaries
 from hpcarrays.frontend.field import Field
 from hpcarrays.frontend.stencil import Stencil, field_arguments, recorded_now
+from hpcarrays.frontend.stencil_scheme import stencil_scheme
 from hpcarrays.grid.axes import find_axis
 from hpcarrays.io.labels import axis_names, unlabelled
 from hpcarrays.ir.arithmetic import FIELD_DTYPES
-from hpcarrays.ir.formula import Formula, Number
-from hpcarrays.lazy.arrays import as_array, is_in_memory
+from hpcarrays.ir.formula import Formula, Number, Update
+from hpcarrays.ir.scheme import Scheme
 from hpcarrays.passes.types import bind
 
 
 @dataclass(frozen=True)
 class Arguments:
-    """A problem with its data.
+    """A stencil's scheme with its data.
 
     Attributes
     ----------
@@ -44,12 +46,18 @@ class Arguments:
     """
 
     recorded: Formula
-    problem: Problem
+    scheme: Scheme
     arrays: list[Any]
     given: list[Any]
     names: tuple[Hashable, ...]
     order: tuple[int, ...]
     scalars: dict[int, Number]
+
+    @property
+    def update(self) -> Update:
+        """The typed formula, with its scalars."""
+        assert self.scheme.stencil
+        return self.scheme.stencil.update
 
 
 def parse_arguments(
@@ -74,15 +82,36 @@ def parse_arguments(
         arrays[slot] = on_grid(
             array, shape, formula.fields[slot], formula.fields[0], slot < updated
         )
-    dtypes = {slot: array.dtype.name for slot, array in arrays.items()}
-    update = bind(formula, dtypes, scalars, sorted(range(len(axes)), key=axes.__getitem__))
+    dtypes = tuple((slot, array.dtype.name) for slot, array in arrays.items())
+    order = tuple(sorted(range(len(axes)), key=axes.__getitem__))
+    update = _typed(formula, dtypes, _Numbers(scalars), order)
 
-    grid = Grid(shape, names, tuple(sorted(axes)))
-    shapes = [array.shape for array in arrays.values()]
-    domain = domain_of(update.formula, grid, boundary, [rules[slot] for slot in arrays], shapes)
-    problem = Problem(update, domain, grid.axes)
+    ascending, shapes = tuple(sorted(axes)), tuple(array.shape for array in arrays.values())
+    own_rules = [rules[slot] for slot in arrays]
+    edges = parse_boundaries(update.formula, names, ascending, boundary, own_rules, shapes)
+    scheme = stencil_scheme(update, ascending, shapes, tuple(edges))
     given = values[:updated]
-    return Arguments(formula, problem, list(arrays.values()), given, names, tuple(axes), scalars)
+    return Arguments(formula, scheme, list(arrays.values()), given, names, tuple(axes), scalars)
+
+
+class _Numbers(dict[int, Number]):
+    """The arguments that are numbers, as a key that keeps 1 from 1.0, and 0.0 from -0.0."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(repr(self))
+
+    def __eq__(self, other: object) -> bool:
+        return repr(self) == repr(other)
+
+
+@functools.lru_cache(maxsize=256)
+def _typed(
+    formula: Formula,
+    dtypes: tuple[tuple[int, str], ...],
+    numbers: _Numbers,
+    order: tuple[int, ...],
+) -> Update:
+    return bind(formula, dict(dtypes), numbers, order)
 
 
 def _split(
@@ -159,14 +188,3 @@ def _stencil_axes(dims: Any, names: Sequence[Hashable], formula: Formula) -> lis
             "Name each of them once, in the order of the stencil's indices."
         )
     return axes
-
-
-def on_grid(array: Any, shape: tuple[int, ...], name: str, grid: str, updated: bool) -> Any:
-    """`array` with as many axes as the grid. Unless it is `updated`, it may broadcast."""
-    missing = len(shape) - array.ndim
-    sizes = (1,) * missing + array.shape
-    broadcasts = missing >= 0 and all(a in (1, b) for a, b in zip(sizes, shape, strict=True))
-    if array.shape != shape and (updated or not broadcasts):
-        rule = "Updated fields need one shape." if updated else "It must broadcast to that."
-        raise BadValueError(f"{name} has shape {array.shape}, but {grid} has shape {shape}. {rule}")
-    return array[(None,) * missing] if missing else array

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import numbers
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.grid.axes import find_axis, whole_number
+from hpcarrays.grid.box import Box, Reach, Span
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,40 @@ def source_cell(rule: Rule, cell: int, size: int) -> int:
         cell %= 2 * size - 2
         return min(cell, 2 * size - 2 - cell)
     return min(max(cell, 0), size - 1)
+
+
+def frame_of(edges: Edges) -> Reach:
+    """How many cells keep their values at each side."""
+
+    def width(rule: Rule) -> int:
+        return rule.width if isinstance(rule, Fixed) else 0
+
+    return tuple((width(before), width(after)) for before, after in edges)
+
+
+def outside_frame(box: Box, edges: Edges, shape: Sequence[int]) -> Box:
+    """The cells of `box` that a step changes, on a grid of `shape`."""
+    return Box.of_spans(
+        (max(start, before) if before else start, min(stop, size - after) if after else stop)
+        for (start, stop), (before, after), size in zip(
+            box.spans, frame_of(edges), shape, strict=True
+        )
+    )
+
+
+def source_runs(rule: Rule, span: Span, size: int) -> Iterator[tuple[range, range]]:
+    """Cells beyond an edge, in runs that are each one strided copy, with their sources."""
+    cell = span[0]
+    while cell < span[1]:
+        first = source_cell(rule, cell, size)
+        step, count = source_cell(rule, cell + 1, size) - first, 1
+        while (
+            cell + count < span[1] and source_cell(rule, cell + count, size) == first + count * step
+        ):
+            count += 1
+        sources = range(first, first + count * step, step) if step else range(first, first + 1)
+        yield range(cell, cell + count), sources
+        cell += count
 
 
 def parse_rule(

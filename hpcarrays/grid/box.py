@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 Span = tuple[int, int]
@@ -44,6 +44,9 @@ class Box(NamedTuple):
 
     def __and__(self, other: Box) -> Box:
         return Box(tuple(map(max, self.start, other.start)), tuple(map(min, self.stop, other.stop)))
+
+    def holds(self, other: Box) -> bool:
+        return self & other == other or not other.size
 
     def with_span(self, axis: int, span: Span) -> Box:
         return Box.of_spans(span if i == axis else old for i, old in enumerate(self.spans))
@@ -109,3 +112,29 @@ def hull(boxes: Iterable[Box]) -> Box:
     return Box(
         tuple(map(min, zip(*starts, strict=True))), tuple(map(max, zip(*stops, strict=True)))
     )
+
+
+def widest(reaches: Collection[Reach], ndim: int) -> Reach:
+    """The reach that holds all of `reaches`, and the cell itself."""
+    return tuple(
+        [
+            (max([pair[0] for pair in along]), max([pair[1] for pair in along]))
+            for along in zip(((0, 0),) * ndim, *reaches, strict=True)
+        ]
+    )
+
+
+def images(
+    box: Box, window: Box, shape: Sequence[int], wrapping: Collection[int]
+) -> Iterator[tuple[int, ...]]:
+    """The shifts, by whole periods of a grid of `shape`, that bring part of `box` into `window`."""
+    shifts = []
+    for axis, (start, stop, low, high) in enumerate(zip(*box, *window, strict=True)):
+        if start >= stop or low >= high:
+            return iter(())
+        if axis in wrapping:
+            size = shape[axis]
+            shifts.append(range(((low - stop) // size + 1) * size, high - start, size))
+        else:
+            shifts.append(range(start < high and low < stop))
+    return itertools.product(*shifts)

@@ -13,7 +13,7 @@ import numpy as np
 from dask.base import tokenize
 
 from hpcarrays.errors import BadValueError, StorageError
-from hpcarrays.io.reading import CHUNK_BYTES
+from hpcarrays.io.readers import CHUNK_BYTES
 
 BYTE_ORDERS: dict[str, Literal["<", ">"]] = {"little": "<", "big": ">"}
 

@@ -10,7 +10,7 @@ import dask.array as da
 
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.io.missing import note_zarr_fill, parse_zarr_fill
-from hpcarrays.io.reading import decoded, find_variable, open_grid
+from hpcarrays.io.readers import decoded, find_variable, open_grid
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -18,7 +18,7 @@ from hpcarrays.io import raw
 from hpcarrays.io.grid_options import PerAxis, axis_name
 from hpcarrays.io.map_lines import MAP_COORDINATES
 from hpcarrays.io.orientation import is_scrambled, is_sideways
-from hpcarrays.io.reading import choose_chunks, lazily
+from hpcarrays.io.readers import choose_chunks, lazily
 from hpcarrays.io.variables import open_variable
 
 if TYPE_CHECKING:
@@ -159,8 +159,8 @@ def segy_volume(
     byteorder: str | None,
     headers: Mapping[str, Any] | None,
 ) -> Volume:
-    from hpcarrays.io.segy_grid import find_grid
-    from hpcarrays.io.segy_reading import open_segy
+    from hpcarrays.io.segy.grid import find_grid
+    from hpcarrays.io.segy.reader import open_segy
 
     if not dims and {*shape.names} - {"z"}:
         # Traces run downwards, wherever a dict names z.

@@ -1,4 +1,4 @@
-"""The expression types: a stencil as a flat list of nodes.
+"""Formulas: what is computed for one cell, as a flat list of nodes.
 
 A node refers to earlier nodes by position, so equal subexpressions are stored once, every pass
 is a plain loop, and a sum of thousands of terms needs no recursion to print or pickle.
@@ -7,9 +7,13 @@ is a plain loop, and a sum of thousands of terms needs no recursion to print or 
 from __future__ import annotations
 
 import dataclasses
+import functools
+import hashlib
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from hpcarrays.grid.box import Reach
 from hpcarrays.grid.footprint import Footprint
 
 Number = bool | int | float
@@ -27,6 +31,14 @@ class Read:
 @dataclass(frozen=True, slots=True)
 class Scalar:
     """A number that is the same for all cells and is given when the stencil runs."""
+
+    slot: int
+    dtype: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    """One of a scheme's scalars, by its position. It may change from step to step."""
 
     slot: int
     dtype: str = ""
@@ -54,20 +66,20 @@ class Apply:
     dtype: str = ""
 
 
-Node = Read | Scalar | Literal | Apply
+Node = Read | Scalar | Variable | Literal | Apply
 
 
 @dataclass(frozen=True)
 class Formula:
-    """One step of a stencil. All reads see the old step.
+    """A cell's results, from the cells around it. All reads see the values from before.
 
     A formula fresh from the user's function has no types, and numbers its fields and scalars by
-    argument. `binding.bind` gives the typed formula that back ends run.
+    argument. `passes.types.bind` gives the typed formula that back ends run.
 
     Attributes
     ----------
     outputs
-        The node that is the next value of each of the first fields.
+        The node that is each result. For a stencil, those are its first fields' next values.
     fields, dtypes
         The name and the type of each field.
     """
@@ -82,6 +94,11 @@ class Formula:
     def __hash__(self) -> int:
         """Without the nodes, since formulas are looked up often, and mostly found by identity."""
         return hash((self.name, len(self.nodes), self.outputs, self.fields, self.dtypes))
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """A hash of all of it, which is the same in every process."""
+        return hashlib.sha256(repr(self).encode()).hexdigest()
 
     def footprint(self, field: int | None = None) -> Footprint:
         """The cells read, of one field or of any."""
@@ -102,12 +119,25 @@ class Formula:
         )
 
 
+@dataclass(frozen=True)
+class Update:
+    """A typed formula with the values of its scalars. Only the formula shapes a kernel."""
+
+    formula: Formula
+    scalars: tuple[Number, ...] = dataclasses.field(compare=False)
+    # Compared in place of the values, as in a `Literal`.
+    text: str = dataclasses.field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "text", repr(self.scalars))
+
+
 class Builder:
     """A growing list of nodes, each stored once."""
 
-    def __init__(self) -> None:
-        self.nodes: list[Node] = []
-        self._positions: dict[Node, int] = {}
+    def __init__(self, nodes: Iterable[Node] = ()) -> None:
+        self.nodes = list(nodes)
+        self._positions = {node: position for position, node in enumerate(self.nodes)}
 
     def add(self, node: Node) -> int:
         position = self._positions.setdefault(node, len(self.nodes))
@@ -138,6 +168,19 @@ def used_by(nodes: Sequence[Node], outputs: Iterable[int]) -> list[int]:
         if position in used:
             used.update(arguments(nodes[position]))
     return sorted(used)
+
+
+@functools.lru_cache(maxsize=1024)
+def reaches_by_output(formula: Formula) -> list[dict[int, Reach]]:
+    """For each output, the fields that it is computed from, each with the cells that are read."""
+    found = []
+    for output in formula.outputs:
+        offsets = defaultdict[int, list[tuple[int, ...]]](list)
+        for node in (formula.nodes[position] for position in used_by(formula.nodes, [output])):
+            if isinstance(node, Read):
+                offsets[node.field].append(node.offset)
+        found.append({i: Footprint.of_offsets(o, formula.ndim).reach for i, o in offsets.items()})
+    return found
 
 
 def count_uses(formula: Formula) -> list[int]:

@@ -13,10 +13,10 @@ from dask.utils import funcname, has_keyword
 from hpcarrays.backends.function import check_result, padded_block, window_of
 from hpcarrays.backends.pieces import Piece
 from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.frontend.arrays import as_array
 from hpcarrays.grid.box import Box
 from hpcarrays.grid.footprint import Footprint
 from hpcarrays.grid.partition import Partition
-from hpcarrays.lazy.arrays import as_array
 from hpcarrays.lazy.memory import check_memory
 from hpcarrays.lazy.overlap_arguments import Overlapped
 from hpcarrays.lazy.run import run_lazily

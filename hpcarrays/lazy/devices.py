@@ -9,12 +9,12 @@ import dask.array as da
 import numpy as np
 
 from hpcarrays.backends.gpu import transfers
-from hpcarrays.backends.gpu.device import open_device
-from hpcarrays.lazy.tasks import Lane
+from hpcarrays.backends.gpu.registry import open_device
+from hpcarrays.lazy.tasks import Stream
 
 
-def lane_of(backend: str) -> Lane:
-    return functools.partial(transfers.lane, backend)
+def stream_of(backend: str) -> Stream:
+    return functools.partial(transfers.stream, backend)
 
 
 def device_memory(backend: str) -> tuple[str, int]:

@@ -25,7 +25,7 @@ from dask.typing import Key
 
 from hpcarrays.grid.partition import Index, Partition
 from hpcarrays.lazy import tasks
-from hpcarrays.lazy.tasks import Call, Chunk, Inputs, Lane, Work, address_of
+from hpcarrays.lazy.tasks import Call, Chunk, Inputs, Stream, Work, address_of
 from hpcarrays.plan.domain import Domain
 from hpcarrays.plan.halos import Halo, HaloPlan, interior, outermost
 
@@ -66,7 +66,7 @@ class Schedule:
     rounds: tuple[int, ...]
     homes: dict[Index, Hashable]
     border_first: bool | None
-    lane: Lane
+    stream: Stream
 
 
 class HaloLayer(MaterializedLayer):
@@ -95,7 +95,7 @@ class _Exchange:
     """A halo plan for some fields, sorted by where the blocks are."""
 
     def __init__(self, schedule: Schedule, steps: int, fields: Sequence[int]) -> None:
-        plan, homes = HaloPlan(schedule.domain, schedule.partition, steps), schedule.homes
+        plan, homes = HaloPlan(schedule.domain.reads(steps), schedule.partition), schedule.homes
         self.reads = {i: [h for f in fields for h in plan.halos(i, f)] for i in schedule.partition}
         wanted: defaultdict[Index, dict[Hashable, list[Halo]]] = defaultdict(dict)
         for index, halos in self.reads.items():
@@ -251,7 +251,9 @@ class _Builder:
     def _add(self, key: Key, index: Index, keys: Sequence[Key], *call: Any, urgent: bool) -> None:
         homed: list[Any] = [own for name, _ in self._inputs if (own := (name, *index)) in keys]
         worker = address_of(self._schedule.homes[index])
-        function = Call(*call, worker=worker, homed=homed, urgent=urgent, lane=self._schedule.lane)
+        function = Call(
+            *call, worker=worker, homed=homed, urgent=urgent, stream=self._schedule.stream
+        )
         self._tasks[key] = Task(key, function, *map(TaskRef, keys))
 
     def _bytes(self, halos: Iterable[Halo]) -> int:

@@ -4,27 +4,32 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import dask.array as da
 import numpy as np
 
-from hpcarrays.backends.choice import check_backend, is_on_device, make_kernel, rough_seconds
-from hpcarrays.backends.kernel import Kernel, Problem
-from hpcarrays.backends.pieces import Piece
+from hpcarrays.arrays import Array
+from hpcarrays.backends.choice import check_backend, open_strategy, strategy_setting
+from hpcarrays.backends.strategy import Pieces, Strategy
+from hpcarrays.backends.sweep import label_of
 from hpcarrays.frontend.arguments import Arguments, parse_arguments
+from hpcarrays.frontend.arrays import parse_chunks
 from hpcarrays.frontend.stencil import Stencil
 from hpcarrays.frontend.stencil import stencil as as_stencil
 from hpcarrays.grid.axes import whole_number
 from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Partition
 from hpcarrays.io.labels import relabelled
-from hpcarrays.lazy.arrays import broadcast, chunked, parse_chunks, require_graphs
+from hpcarrays.ir.scheme import Scheme
+from hpcarrays.lazy.arrays import broadcast, chunked, require_graphs
 from hpcarrays.lazy.memory import check_memory
-from hpcarrays.lazy.rounds import Costs, choose_rounds
+from hpcarrays.lazy.rounds import choose_rounds
 from hpcarrays.lazy.run import run_lazily, uncopied
+from hpcarrays.plan.cost import is_on_device, new_byte_seconds, step_seconds
+from hpcarrays.plan.domain import Domain
 from hpcarrays.tracing.recording import Label
 from hpcarrays.workers import Workers, thread_count
 
@@ -76,13 +81,12 @@ def iterate(
     require_graphs()
     steps = whole_number(steps, "steps")
     given = parse_arguments(as_stencil(stencil), args, kwargs, boundary, dims)
-    formula = given.problem.update.formula
-    updated = len(formula.outputs)
+    updated, domain = len(given.recorded.outputs), Domain.of(given.scheme)
     workers = Workers.current()
     metas = [getattr(array, "_meta", array) for array in given.arrays]
     backend = check_backend(backend, metas, workers.have_gpus)
     partition = _choose_partition(given, chunks, workers)
-    if steps and given.problem.domain.box.size:
+    if steps and domain.box.size:
         arrays = _advance(given, partition, steps, backend, workers)
     else:
         # With no step, a result's chunks could be those of the caller's array.
@@ -98,19 +102,20 @@ def iterate(
 def _advance(
     given: Arguments, partition: Partition, steps: int, backend: str, workers: Workers
 ) -> list[da.Array]:
-    problem = given.problem
-    domain, formula = problem.domain, problem.update.formula
+    domain, formula = Domain.of(given.scheme), given.update.formula
     updated, on_device = len(formula.outputs), is_on_device(backend)
-    if workers.local:
-        backend = make_kernel(problem, backend).name
     sizes = [np.dtype(dtype).itemsize for dtype in formula.dtypes]
-    step, new_byte = rough_seconds(formula, backend)
-    costs = Costs(step, new_byte * sum(sizes[:updated]))
-    rounds = choose_rounds(domain, partition, steps, costs, not workers.local)
+    new_cell = new_byte_seconds(backend) * sum(sizes[:updated])
+    step = step_seconds(formula, backend)
+    rounds = choose_rounds(domain, partition, steps, step, new_cell, workers.local)
+    largest = tuple(map(max, partition.chunks))
+    work = _Steps(given.scheme, backend, largest, max(rounds), strategy_setting())
+    if workers.local:
+        backend = work.strategy.backend
     run = functools.partial(
         run_lazily,
         formula.name,
-        _Steps(problem, backend),
+        work,
         domain=domain,
         rounds=rounds,
         workers=workers,
@@ -130,48 +135,53 @@ def _advance(
         held = 2 * sum(sizes[:updated]) + sum(sizes)
         check_memory(domain, partition, len(rounds), held, workers, devices.device_memory(backend))
     arrays = devices.uploaded(_as_fields(given, partition), backend)
-    return devices.downloaded(run(arrays, lane=devices.lane_of(backend)), backend)
+    return devices.downloaded(run(arrays, stream=devices.stream_of(backend)), backend)
 
 
 def _as_fields(given: Arguments, partition: Partition) -> list[da.Array]:
-    dtypes = given.problem.update.formula.dtypes
+    dtypes = given.update.formula.dtypes
     return [broadcast(a, partition, dtype) for a, dtype in zip(given.arrays, dtypes, strict=True)]
 
 
 @dataclass(frozen=True)
 class _Steps:
-    """A problem, made into a kernel by the process that runs it."""
+    """A stencil's steps on blocks of up to `shape`. The process that runs them picks a strategy."""
 
-    problem: Problem
+    scheme: Scheme
     backend: str
+    shape: tuple[int, ...]
+    steps: int
+    wanted: str
 
-    def __call__(
-        self, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box
-    ) -> list[Any]:
+    def __call__(self, fields: Pieces, box: Box, steps: int, room: Box) -> list[Array]:
         if not box.size:
-            return [own.data for own, *_ in fields[: len(self.problem.update.formula.outputs)]]
-        return self._kernel.advance(fields, box, steps, room, thread_count())
+            updated = sum(not field.constant for field in self.scheme.fields.values())
+            return [own.data for own, *_ in fields[:updated]]
+        return self.strategy.advance(fields, box, steps, room, thread_count())
 
     @functools.cached_property
     def label(self) -> Label:
-        return self.problem.label(self._kernel.name)
+        return label_of(self.scheme, self.strategy.backend)
 
     @functools.cached_property
-    def _kernel(self) -> Kernel:
-        return make_kernel(self.problem, self.backend)
+    def strategy(self) -> Strategy:
+        return open_strategy(self.scheme, self.backend, self.shape, self.steps, self.wanted)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.problem, self.backend)
+    def __reduce__(self) -> tuple[type[_Steps], tuple[object, ...]]:
+        return type(self), (self.scheme, self.backend, self.shape, self.steps, self.wanted)
 
     def __dask_tokenize__(self) -> str:
-        return repr((self.problem.update, self.problem.axes, self.backend))
+        assert self.scheme.stencil
+        update = self.scheme.stencil.update
+        return repr((update.formula.digest, update.scalars, self.scheme.axes, self.backend))
 
 
 def _choose_partition(given: Arguments, chunks: Any, workers: Workers) -> Partition:
-    domain = given.problem.domain
+    domain = Domain.of(given.scheme)
     lazy = [a for a in given.arrays if isinstance(a, da.Array) and a.shape == domain.shape]
     if chunks is not None:
         return parse_chunks(chunks, (lazy or given.arrays)[0], given.names)
     if lazy:
         return Partition(lazy[0].chunks)
-    return workers.split(domain)
+    # A block per worker. A kernel uses all of a worker's cores on one block.
+    return Partition.compact(domain.shape, max(len(workers.memory), 1), domain.cut_costs)

@@ -22,7 +22,7 @@ from hpcarrays.lazy.arrays import broadcast, require_graphs
 from hpcarrays.lazy.blockwise import BLOCK_OPTIONS, map_padded
 from hpcarrays.lazy.memory import check_memory
 from hpcarrays.lazy.overlap_arguments import Overlapped, parse_overlaps
-from hpcarrays.lazy.rounds import Costs, choose_rounds
+from hpcarrays.lazy.rounds import choose_rounds
 from hpcarrays.lazy.run import run_lazily
 from hpcarrays.plan.domain import Domain
 from hpcarrays.workers import Workers
@@ -141,8 +141,8 @@ def _map_local(
     if not steps or not first.size:
         return first
     domain, partition = _domain(inputs), Partition(first.chunks)
-    costs = Costs(_SECONDS_PER_CELL, new_cell=0)  # Every step makes a new block anyway.
-    rounds = choose_rounds(domain, partition, steps, costs, not workers.local)
+    # A new chunk costs nothing more, since every step makes a new block anyway.
+    rounds = choose_rounds(domain, partition, steps, _SECONDS_PER_CELL, 0, workers.local)
     check_memory(domain, partition, len(rounds), 2 * first.dtype.itemsize, workers)
 
     narrowed = tuple(

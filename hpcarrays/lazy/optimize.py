@@ -8,6 +8,7 @@ The slices and the join are Dask's own, so every function sees the block that it
 from __future__ import annotations
 
 import operator
+import sys
 import uuid
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
@@ -25,6 +26,7 @@ from hpcarrays.errors import BadTypeError
 from hpcarrays.grid.partition import Index, Partition
 from hpcarrays.lazy.arrays import require_graphs
 from hpcarrays.lazy.dask_overlap import Join, View, read_joins
+from hpcarrays.lazy.homes import choose_homes
 from hpcarrays.lazy.tasks import Call, address_of, call_in
 from hpcarrays.workers import Workers
 
@@ -45,7 +47,7 @@ def optimize(collection: Any, keys: Any = None, **options: Any) -> Any:
     """
     require_graphs()
     if keys is not None and not dask.is_dask_collection(collection):
-        rewritten = _rewrite(collection, keys, Workers.in_hook())
+        rewritten = _rewrite(collection, keys, _workers_in_hook())
         optimized = optimize_arrays(rewritten, keys, **options)
         return optimized if rewritten is collection else _fuse_chains(optimized, keys)
     if keys is not None or options:
@@ -64,6 +66,16 @@ def optimize(collection: Any, keys: Any = None, **options: Any) -> Any:
             rename = {collection.name: f"{collection.name}-{suffix}"}
             return rebuild(_renamed(rewritten, keys, suffix), *args, rename=rename)
     return rebuild(rewritten, *args)
+
+
+def _workers_in_hook() -> Workers:
+    """With a client, Dask calls its optimisation hook in the scheduler."""
+    if "distributed" in sys.modules:
+        from hpcarrays.lazy.pinning import running_scheduler, worker_limits
+
+        if scheduler := running_scheduler():
+            return Workers.of(scheduler, worker_limits(scheduler))
+    return Workers.current()
 
 
 def _renamed(graph: dict[Any, Any], keys: Any, suffix: str) -> dict[Any, Any]:
@@ -139,9 +151,9 @@ def _homes(
     costs = [sum(depth) if isinstance(depth, tuple) else 2 * depth for depth in depths]
     cells = sum(partition.box(index).size for index in partition)
     # The layer does not know its dtype. This is enough for two arrays of float64.
-    homes = workers.homes(graph, partition, costs, resident=16 * cells)
+    chosen = choose_homes(workers, graph, partition, costs, resident=16 * cells)
     places = [{position: i for i, position in enumerate(kept)} for kept in used]
-    return {index: homes[tuple(map(operator.getitem, places, index))] for index in joins}
+    return {index: chosen[tuple(map(operator.getitem, places, index))] for index in joins}
 
 
 def _tasks(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,15 +12,14 @@ import numpy as np
 from dask.array.core import normalize_chunks
 
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.grid.axes import find_axis, whole_number
-from hpcarrays.grid.boundary import OVERLAP_WORDS, Edges, Word, parse_sides
+from hpcarrays.frontend.arrays import as_array
+from hpcarrays.frontend.depths import parse_boundary, parse_depth, per_axis
+from hpcarrays.grid.boundary import Edges, Word
 from hpcarrays.grid.box import Reach
 from hpcarrays.grid.partition import Partition, cheapest_counts
 from hpcarrays.io.labels import axis_names, is_labelled, unlabelled
-from hpcarrays.lazy.arrays import as_array, chunked
+from hpcarrays.lazy.arrays import chunked
 from hpcarrays.workers import Workers, thread_count
-
-MAX_DEPTH = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ def parse_overlaps(
                 raise BadValueError(f"An array of shape {array.shape} has no cells to overlap.")
         depths.append(tuple(reach))
         edges.append(parse_boundary(rules, array.ndim, names, array.dtype))
-        stated.append(_per_axis(rules, None, array.ndim, names, "boundary"))
+        stated.append(per_axis(rules, None, array.ndim, names, "boundary"))
         if local:
             _require_boundary(reach, stated[-1], names)
 
@@ -115,15 +114,6 @@ def _split(array: Any, depth: Reach, edges: Edges, local: bool, workers: Workers
     return Partition.even(array.shape, cheapest_counts(sizes, limits, cores, costs))
 
 
-def parse_depth(depth: Any, ndim: int, names: Sequence[Hashable]) -> Reach:
-    return tuple(map(_sides, _per_axis(depth, 0, ndim, names, "depth")))
-
-
-def parse_boundary(boundary: Any, ndim: int, names: Sequence[Hashable], dtype: Any) -> Edges:
-    rules = _per_axis(boundary, "none", ndim, names, "boundary")
-    return tuple(parse_sides(rule, dtype, OVERLAP_WORDS) for rule in rules)
-
-
 def _common_shape(arrays: Sequence[Any]) -> tuple[int, ...]:
     shapes = [array.shape for array in arrays]
     try:
@@ -144,39 +134,3 @@ def _each(value: Any, arrays: Sequence[Any], what: str) -> list[Any]:
             "Use a tuple or a dict for a value per axis."
         )
     return value
-
-
-def _per_axis(
-    value: Any, default: Any, ndim: int, names: Sequence[Hashable], what: str
-) -> list[Any]:
-    """As in Dask, an array with fewer axes than the others counts its own from 0."""
-    if isinstance(value, tuple):
-        if what == "boundary" and any(extra != value[0] for extra in value[len(names) :]):
-            raise BadValueError(
-                f"boundary {value!r} has more entries than the array has axes. For a rule per "
-                "side, write {axis: (before, after)}."
-            )
-        value = dict(enumerate(value[: len(names)]))
-    if not isinstance(value, Mapping):
-        return [default if value is None else value] * ndim
-    found: dict[int, Any] = {}
-    for key, entry in value.items():
-        axis = find_axis(key, names, what)
-        axis -= 0 if key == axis else len(names) - ndim
-        if axis in found:
-            raise BadValueError(f"{what} names axis {key!r} twice. Give it once.")
-        found[axis] = entry
-    return [default if found.get(axis) is None else found[axis] for axis in range(ndim)]
-
-
-def _sides(depth: Any) -> tuple[int, int]:
-    pair = depth if isinstance(depth, tuple | list) else (depth, depth)
-    if len(pair) != 2:
-        raise BadValueError(f"An axis has two sides, but its depth is {depth!r}. Give a pair.")
-    before, after = (
-        whole_number(int(d) if isinstance(d, float) and d.is_integer() else d, "depth")
-        for d in pair
-    )
-    if max(before, after) > MAX_DEPTH:
-        raise BadValueError(f"A depth of {depth} is past the limit of {MAX_DEPTH:,} cells.")
-    return before, after

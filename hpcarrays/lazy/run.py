@@ -15,7 +15,8 @@ from dask.tokenize import tokenize
 from hpcarrays.grid.partition import Chunks, Partition
 from hpcarrays.lazy.arrays import from_layer
 from hpcarrays.lazy.halos import HaloLayer, Input, Schedule, build_layer, pick_layer
-from hpcarrays.lazy.tasks import Lane, Work
+from hpcarrays.lazy.homes import choose_homes
+from hpcarrays.lazy.tasks import Stream, Work
 from hpcarrays.plan.domain import Domain
 from hpcarrays.workers import Workers, current_worker
 
@@ -32,13 +33,13 @@ def run_lazily(
     border_first: bool | None = False,
     chunks: Chunks | None = None,
     note: str = "",
-    lane: Lane = nullcontext,
+    stream: Stream = nullcontext,
 ) -> list[da.Array]:
     """The first `updated` arrays after `rounds`. All have one shape and the same chunks."""
     partition = Partition(arrays[0].chunks)
     resident = 2 * sum(array.nbytes for array in arrays[:updated])
-    homes = workers.homes(arrays[0].dask, partition, domain.cut_costs, resident)
-    schedule = Schedule(domain, partition, updated, rounds, homes, border_first, lane)
+    homes = choose_homes(workers, arrays[0].dask, partition, domain.cut_costs, resident)
+    schedule = Schedule(domain, partition, updated, rounds, homes, border_first, stream)
     names = [array.name for array in arrays]
     token = tokenize(
         work, label, names, repr((domain.edges, domain.reach, rounds, homes, border_first))

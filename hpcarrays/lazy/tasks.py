@@ -19,7 +19,7 @@ Parcel = list[tuple[int, Piece]]
 """Pieces of fields, each with its field's number: a border, or halos on their way."""
 
 
-Lane = Callable[[bool], AbstractContextManager[Any]]
+Stream = Callable[[bool], AbstractContextManager[Any]]
 """Where a task's work is queued, by whether it is urgent. A device has a stream for each."""
 
 
@@ -71,7 +71,7 @@ class Call:
         Whether another worker waits for the result.
     """
 
-    __slots__ = ("args", "function", "homed", "lane", "urgent", "worker")
+    __slots__ = ("args", "function", "homed", "stream", "urgent", "worker")
 
     def __init__(
         self,
@@ -80,17 +80,17 @@ class Call:
         worker: str | None,
         homed: Sequence[Key] = (),
         urgent: bool = False,
-        lane: Lane = nullcontext,
+        stream: Stream = nullcontext,
     ) -> None:
         self.function = function
         self.args = args
         self.worker = worker
         self.homed = homed
         self.urgent = urgent
-        self.lane = lane
+        self.stream = stream
 
     def __call__(self, *values: Any) -> Any:
-        with self.lane(self.urgent):
+        with self.stream(self.urgent):
             return self.function(*self.args, *values)
 
     def __repr__(self) -> str:

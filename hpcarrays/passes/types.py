@@ -9,21 +9,24 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.ir.arithmetic import COMPARISONS, LOGICAL, WIDE, evaluate
-from hpcarrays.ir.formula import Apply, Builder, Formula, Literal, Number, Read, Scalar
-
-
-@dataclass(frozen=True)
-class Update:
-    """A typed formula with the values of its scalars. Only the formula shapes a kernel."""
-
-    formula: Formula
-    scalars: tuple[Number, ...]
+from hpcarrays.ir.formula import (
+    Apply,
+    Builder,
+    Formula,
+    Literal,
+    Number,
+    Read,
+    Scalar,
+    Update,
+    Variable,
+)
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,11 @@ _Operand = int | _Uniform
 
 
 def bind(
-    formula: Formula, dtypes: Mapping[int, str], numbers: Mapping[int, Number], order: Sequence[int]
+    formula: Formula,
+    dtypes: Mapping[int, str],
+    numbers: Mapping[int, Number],
+    order: Sequence[int],
+    variables: Mapping[int, int] = MappingProxyType({}),
 ) -> Update:
     """Type a formula.
 
@@ -50,9 +57,11 @@ def bind(
     dtypes
         For each argument given as an array, its type. These become the fields, in this order.
     numbers
-        For each other argument, its value.
+        For each argument given as a number, its value.
     order
         The stencil's axes in the order in which the arrays have them.
+    variables
+        For each argument that is a scalar of the scheme, its position among those.
     """
     updated = range(len(formula.outputs))
     floats = [dtypes[i] for i in updated if _is_float(dtypes[i])]
@@ -67,10 +76,10 @@ def bind(
             values.append(_Uniform(node.value))
         elif isinstance(node, Apply):
             values.append(typer.operation(node, [values[arg] for arg in node.args], position))
-        elif isinstance(node, Scalar):
-            values.append(_argument(numbers[node.slot], position))
-        elif node.field in numbers:
-            values.append(_argument(numbers[node.field], position))
+        elif (slot := node.field if isinstance(node, Read) else node.slot) in variables:
+            values.append(typer.add(Variable(variables[slot], real)))
+        elif slot in numbers or not isinstance(node, Read):
+            values.append(_argument(numbers[slot], position))
         else:
             offset = tuple(node.offset[axis] for axis in order)
             values.append(typer.add(Read(fields[node.field], offset, stored[node.field])))

@@ -1,15 +1,19 @@
-"""A grid with its boundaries, and which cells a result depends on."""
+"""Which cells a result depends on, after any number of steps of one stencil or one function.
+
+It is in closed form, so a lazy run can plan rounds of thousands of steps.
+"""
 
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from hpcarrays.grid.boundary import FOLDING, Edges, Fixed, Rule, Word, source_cell
-from hpcarrays.grid.box import Box, Reach, Span
+from hpcarrays.grid.boundary import FOLDING, Edges, Rule, Word, source_cell
+from hpcarrays.grid.box import Box, Reach, Span, images, widest
 from hpcarrays.grid.footprint import Direction, Footprint
+from hpcarrays.ir.formula import Read
+from hpcarrays.ir.scheme import Scheme
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,23 @@ class Domain:
     footprints: tuple[Footprint, ...]
     overhang: Reach = ()
 
+    @classmethod
+    @functools.lru_cache(maxsize=256)
+    def of(cls, scheme: Scheme) -> Domain:
+        """That of a scheme that is a user's stencil."""
+        stencil, ndim = scheme.stencil, len(scheme.shape)
+        assert stencil
+        offsets: list[list[tuple[int, ...]]] = [[] for _ in stencil.reads]
+        for node in stencil.update.formula.nodes:
+            if isinstance(node, Read):
+                offsets[node.field].append(scheme.on_all_axes(node.offset, 0))
+        return cls(
+            scheme.shape,
+            tuple(field.boundary or () for field in scheme.fields.values()),
+            tuple(Footprint.of_offsets(cells, ndim) for cells in offsets),
+            widest([scheme.overhang(stencil, version) for version in stencil.reads], ndim),
+        )
+
     @functools.cached_property
     def box(self) -> Box:
         return Box.of_shape(self.shape)
@@ -41,8 +62,7 @@ class Domain:
     @functools.cached_property
     def reach(self) -> Reach:
         """Of one step, over all fields."""
-        per_axis = zip(*(footprint.reach for footprint in self.footprints), strict=True)
-        return tuple((max(r[0] for r in all_), max(r[1] for r in all_)) for all_ in per_axis)
+        return widest([footprint.reach for footprint in self.footprints], len(self.shape))
 
     @property
     def cut_costs(self) -> tuple[float, ...]:
@@ -80,23 +100,6 @@ class Domain:
             for axis in range(len(self.shape))
         ]
 
-    def frame(self, field: int) -> Reach:
-        """How many cells of `field` keep their values at each side."""
-
-        def width(rule: Rule) -> int:
-            return rule.width if isinstance(rule, Fixed) else 0
-
-        return tuple((width(before), width(after)) for before, after in self.edges[field])
-
-    def free(self, field: int, box: Box) -> Box:
-        """The cells of `box` outside the frame of `field`."""
-        return Box.of_spans(
-            (max(start, before) if before else start, min(stop, size - after) if after else stop)
-            for (start, stop), (before, after), size in zip(
-                box.spans, self.frame(field), self.shape, strict=True
-            )
-        )
-
     def targets(self, box: Box, steps_left: Iterable[int]) -> Iterator[Box]:
         """The ever smaller boxes to compute on the way to `box`; each holds the next.
 
@@ -115,6 +118,10 @@ class Domain:
             for axis in closed if left else ():
                 target = target.with_span(axis, (0, self.shape[axis]))
             yield target
+
+    def reads(self, steps: int) -> StepReads:
+        """What that many steps read around a block, for a `HaloPlan`."""
+        return StepReads(self, steps)
 
     def needs(self, box: Box, steps: int, field: int | None = None) -> Box:
         """The cells, of one field or of any, that `box` depends on `steps` steps later."""
@@ -148,16 +155,7 @@ class Domain:
 
     def images(self, box: Box, window: Box) -> Iterator[tuple[int, ...]]:
         """The shifts, by whole periods, that bring part of `box` into `window`."""
-        shifts = []
-        for axis, ((start, stop), (low, high)) in enumerate(
-            zip(box.spans, window.spans, strict=True)
-        ):
-            size = self.shape[axis]
-            if axis in self.wrapping:
-                shifts.append(range(((low - stop) // size + 1) * size, high - start, size))
-            else:
-                shifts.append(range(start < high and low < stop))
-        return itertools.product(*shifts)
+        return images(box, window, self.shape, self.wrapping)
 
     def _leaves(self, axis: int, span: Span, steps: int) -> bool:
         before, after = self.reach[axis]
@@ -173,3 +171,17 @@ class Domain:
                 rules = {edges[axis][side] for edges in self.edges}.intersection(FOLDING)
                 cells += [source_cell(rule, cell, size) for rule in rules for cell in outside]
         return min(cells), max(cells) + 1
+
+
+@dataclass(frozen=True)
+class StepReads:
+    """What some steps on a domain read around a block."""
+
+    domain: Domain
+    steps: int
+
+    def along(self, axis: int, own: Span, field: int) -> Span:
+        return self.domain.needs_along(axis, own, self.steps, field)
+
+    def towards(self, direction: Direction, field: int) -> bool:
+        return self.domain.reads_towards(direction, self.steps, field)

@@ -5,12 +5,11 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from hpcarrays.grid.box import Box, Span
+from hpcarrays.grid.footprint import Direction
 from hpcarrays.grid.partition import Index, Partition
-from hpcarrays.plan.domain import Domain
 
 
 class Halo(NamedTuple):
@@ -29,21 +28,33 @@ class _Run(NamedTuple):
     side: int
 
 
-@dataclass(frozen=True)
-class HaloPlan:
-    """One exchange, deep enough for `steps` steps."""
+class Reads(Protocol):
+    """What the steps between two exchanges read around a block."""
 
-    domain: Domain
-    partition: Partition
-    steps: int
+    def along(self, axis: int, own: Span, field: int) -> Span:
+        """The cells of a field along one axis. Those beyond the grid are periodic images."""
+        ...
+
+    def towards(self, direction: Direction, field: int) -> bool:
+        """Whether any cell at that side or corner of a block is read."""
+        ...
+
+
+class HaloPlan:
+    """One exchange, with all that `reads` needs."""
+
+    def __init__(self, reads: Reads, partition: Partition) -> None:
+        self.partition, self._reads = partition, reads
+        self._is_read = functools.cache(reads.towards)
+        self._runs: dict[int, list[list[list[_Run]]]] = {}
 
     def halos(self, index: Index, field: int) -> list[Halo]:
         """What a block reads from other blocks. A side or corner that is not read is left out."""
-        runs = (self._runs[field][axis][position] for axis, position in enumerate(index))
+        runs = (along[position] for along, position in zip(self._of(field), index, strict=True))
         found = []
         for choice in itertools.product(*runs):
             owner, spans, sides = zip(*choice, strict=True)
-            if owner != index and sides in self._read[field]:
+            if owner != index and self._is_read(sides, field):
                 found.append(Halo(owner, field, Box.of_spans(spans)))
         return outermost(found)
 
@@ -51,7 +62,7 @@ class HaloPlan:
         """What other blocks read from `owner`, by reader."""
         near = (
             [position for position, runs in enumerate(along) if own in {r.position for r in runs}]
-            for along, own in zip(self._runs[field], owner, strict=True)
+            for along, own in zip(self._of(field), owner, strict=True)
         )
         return {
             reader: halos
@@ -59,39 +70,29 @@ class HaloPlan:
             if (halos := [halo for halo in self.halos(reader, field) if halo.owner == owner])
         }
 
-    @functools.cached_property
-    def _runs(self) -> list[list[list[list[_Run]]]]:
-        return [
-            [
+    def _of(self, field: int) -> list[list[list[_Run]]]:
+        """A field's runs, by axis and by the reader's position along it."""
+        if field not in self._runs:
+            self._runs[field] = [
                 [self._along(field, axis, position) for position in range(count)]
                 for axis, count in enumerate(self.partition.counts)
             ]
-            for field in range(len(self.domain.footprints))
-        ]
-
-    @functools.cached_property
-    def _read(self) -> list[set[tuple[int, ...]]]:
-        sides = [(-1, 0, 1) if any(reach) else (0,) for reach in self.domain.reach]
-        return [
-            {
-                d
-                for d in itertools.product(*sides)
-                if self.domain.reads_towards(d, self.steps, field)
-            }
-            for field in range(len(self.domain.footprints))
-        ]
+        return self._runs[field]
 
     def _along(self, field: int, axis: int, position: int) -> list[_Run]:
         start, stop = own = self.partition.span(axis, position)
         if start == stop:
             return []
-        size = self.domain.shape[axis]
-        low, high = self.domain.needs_along(axis, own, self.steps, field)
-        runs = [_Run(position, own, 0)]
-        sides = {-1: (max(low, start - size), start), 1: (stop, min(high, stop + size))}
-        for side, (first, last) in sides.items():
+        size, runs = self.partition.cuts[axis][-1], []
+        low, high = self._reads.along(axis, own, field)
+        # One period on each side holds every cell, however many images of it are read.
+        for side, (first, last) in {
+            0: own,
+            -1: (start - size, start),
+            1: (stop, stop + size),
+        }.items():
             for period in (-size, 0, size):
-                span = max(first - period, 0), min(last - period, size)
+                span = max(max(first, low) - period, 0), min(min(last, high) - period, size)
                 runs += [_Run(*owned, side) for owned in self.partition.owners(axis, span)]
         return runs
 

@@ -1,185 +1,233 @@
-"""A block's part of a scheme's fields, their exchanges, and its work around one.
-
-own cells --> messages --> start ......................... finish --> halos --> the rest
-                              all that needs no halo, in place
-"""
+"""One block of a resident run: its fields, and the rounds that advance them between exchanges."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from types import MappingProxyType
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from hpcarrays.arrays import Array, HostArray
+from hpcarrays.backends.choice import open_strategy
 from hpcarrays.backends.pieces import Copies, Piece
-from hpcarrays.backends.space import open_space
-from hpcarrays.backends.staged.storage import Stored
-from hpcarrays.backends.staged.work import Engine, Holdings, Work, effort_of
+from hpcarrays.backends.staged.fields import StagedFields
+from hpcarrays.backends.strategy import Job, Parts, Round
 from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Partition
-from hpcarrays.ir.scheme import Operation, Scheme, Transfer
-from hpcarrays.plan import dependences as skew
-from hpcarrays.runtime.exchange import Exchange
+from hpcarrays.ir.operations import Total
+from hpcarrays.ir.scheme import Scheme
+from hpcarrays.plan.cost import is_on_device, round_seconds
+from hpcarrays.plan.run_plan import RunPlan
+from hpcarrays.runtime.exchange import BufferExchange
 from hpcarrays.runtime.teams.team import RankContext
-from hpcarrays.tracing import recording
 
-Call = Callable[[], Any]
-Round = Sequence[tuple[int, Operation]]
-"""Operations, each with its step, that need one exchange."""
+Totals = dict[Total, float]
+
+_MOST_ROUNDS = 64  # that are kept prepared
 
 
-class HeldBlock:
-    """It has room for any of `rounds`."""
+class ResidentBlock:
+    """A block's part of a scheme. Between two rounds, its own cells are all at one step.
+
+    All blocks of a run make the same calls in the same order. A block can outlive its run, and
+    `rejoin` puts it in the next.
+
+    Attributes
+    ----------
+    box
+        Its own cells.
+    depth
+        The most steps that a round can take.
+    """
 
     def __init__(
         self,
         context: RankContext,
         scheme: Scheme,
-        engine: Engine,
+        backend: str,
         partition: Partition,
-        rounds: Sequence[Round],
+        depth: int | None,
+        start: Mapping[str, Array] = MappingProxyType({}),
+        strategy: str = "auto",
     ) -> None:
-        self.context, self.scheme, self.engine, self.partition = context, scheme, engine, partition
-        self.space, index = open_space(engine.name), partition.index(context.link.rank)
-        self.box = partition.box(index)
-        self._grid = Box.of_spans(
-            (-size - 2**20, 2**20 + 2 * size) if axis in scheme.periodic else (0, size)
-            for axis, size in enumerate(scheme.shape)
-        )
-        self._plan = self.plan_for(rounds)
-        with self.space.lane(True):
-            self.fields = {
-                name: Stored.allocate(self.space, field, room, scheme.dtype, engine.alignment, i)
-                for i, (name, field) in enumerate(scheme.fields.items())
-                if (room := self._plan.room(index, i)).size
-            }
-        self._held = Holdings(self.box, self.fields, {})
+        """Choose a strategy and a depth, unless they are given, and allocate the fields.
+
+        `start` has some fields' first values, as chunks that broadcast to the block. Others start
+        as zero. A stencil needs all.
+        """
+        self.context, self.scheme, self.partition = context, scheme, partition
+        self.box = partition.box(partition.index(context.link.rank))
+        largest = tuple(map(max, partition.chunks))
+        self._strategy = open_strategy(scheme, backend, largest, wanted=strategy)
+        self.backend, self.space = self._strategy.backend, self._strategy.space
+        self.depth = self._agree_on_depth(depth)
+        self._plan = RunPlan(self._strategy.rounds, partition, self.depth)
+        self._exchanges: dict[str, BufferExchange] = {}
+        self._rounds: dict[Hashable, Round] = {}
+        with self.space.stream(True):
+            pieces = {name: [self._entered(name, chunk)] for name, chunk in start.items()}
+            self._constants = self._exchange_for([n for n in start if scheme.fields[n].constant])
+            self._swap(self._constants, {name: own for name, (own,) in pieces.items()})
+            for name, halo in self._constants.halos.incoming:
+                pieces[name].append(halo)
+            self._fields = self._strategy.hold(self._plan, self.box, pieces)
 
     @property
-    def alone(self) -> bool:
-        """Whether it has no halos."""
-        return self.box == self._grid
+    def staged(self) -> StagedFields:
+        """The buffers and tables of a scheme that is more than a stencil."""
+        assert isinstance(self._fields, StagedFields)
+        return self._fields
+
+    @property
+    def has_halos(self) -> bool:
+        """Whether the block reads other blocks' cells, or images of its own."""
+        return self._plan.has_halos
+
+    def rejoin(self, context: RankContext) -> None:
+        """Go on in another run, with the same blocks."""
+        self.context = context
+
+    def leave(self) -> None:
+        """Let go of the channels of a run that has ended."""
+        for exchange in (self._constants, *self._exchanges.values()):
+            exchange.disconnect()
+
+    @property
+    def updated(self) -> list[Piece]:
+        """`own` of each field that is not constant."""
+        return [self.own(name) for name, field in self.scheme.fields.items() if not field.constant]
 
     def own(self, field: str) -> Piece:
-        """The block's cells of a field, in `space`. There may be none."""
-        box = self.box & self.scheme.fields[field].box
-        if not box.size:
-            return Piece(box, np.zeros(box.shape, self.scheme.dtype))
-        return Piece(box, self.fields[field].view(box))
+        """The block's cells of a field, in `space`, until the next round. There may be none."""
+        return self._fields.own(field)
 
-    def roll(self, field: str, slots: int) -> None:
-        """Give a field that many copies, before any work on it is prepared."""
-        number, scheme = list(self.scheme.fields).index(field), self.scheme
-        room = self._plan.room(self.partition.index(self.context.link.rank), number)
-        form = scheme.dtype, self.engine.alignment, number, slots
-        with self.space.lane(True):
-            self.fields[field] = Stored.allocate(self.space, scheme.fields[field], room, *form)
-
-    def write(self, field: str, box: Box, values: Any) -> None:
+    def write(self, field: str, box: Box, values: ArrayLike) -> None:
         """Set some of the block's own cells, from the host."""
         if box.size:
-            with self.space.lane(True):
-                self.fields[field].write(box, values)
+            with self.space.stream(True):
+                self.staged.buffers[field].write(box, values)
+
+    def set(self, **scalars: float) -> None:
+        """Change some of the scheme's scalars."""
+        with self.space.stream(True):
+            self.staged.set(scalars)
 
     def share(self, *fields: str) -> None:
-        """Fill all halos of fields that then stay as they are. All blocks call it."""
-        with self.space.lane(True):
-            for call in self.route(self._plan, fields):
-                call()
+        """Fill the halos of constant fields, once their own cells are written."""
+        if self._plan.has_halos and fields:
+            with self.space.stream(True):
+                exchange = self._exchange_for(fields)
+                pack, unpack = self.staged.exchanging(exchange.halos)
+                pack()
+                exchange.start(self.context.link)
+                exchange.finish()
+                unpack()
 
-    def plan_for(self, rounds: Sequence[Round]) -> skew.RoundPlan:
-        accesses = [[each.access for _, each in operations] for operations in rounds]
-        boxes = {name: field.box for name, field in self.scheme.fields.items()}
-        return skew.RoundPlan(accesses, boxes, self.partition, self.scheme.periodic)
+    def feed(self, count: int, series: Mapping[str, ArrayLike], ring: ArrayLike = 0) -> None:
+        """Give the next round its injected series, by step and point, and its copies of rings."""
+        with self.space.stream(True):
+            self.staged.feed(count, series, ring)
 
-    def route(self, plan: skew.RoundPlan, names: Collection[str]) -> tuple[Call, Call]:
-        """The calls that start an exchange of some fields, and that finish it."""
-        if self.alone or not names:
-            return _nothing, _nothing
-        scheme, numbered = self.scheme, dict(enumerate(self.scheme.fields))
-        dtypes = {i: np.dtype(scheme.dtype) for i, name in numbered.items() if name in names}
-        exchange = Exchange(self.context.link, self.space, plan, dtypes)
-        index = self.partition.index(self.context.link.rank)
-
-        def to_halos(field: int, piece: Piece, itself: bool) -> list[tuple[Piece, Piece]]:
-            stored = self.fields[numbered[field]]
-            read = stored.piece.view(plan.room(index, field) & stored.live)
-            shifts = skew.images(piece.box, read.box, scheme.shape, scheme.periodic)
-            return [
-                (Piece(piece.box.shift(s), piece.data), read) for s in shifts if itself or any(s)
-            ]
-
-        leaving = [(self.fields[numbered[i]].piece, piece) for i, piece in exchange.outgoing]
-        for i in dtypes if scheme.periodic else ():
-            if numbered[i] in self.fields:  # A block holds nothing of a field that lies elsewhere.
-                leaving += to_halos(i, self.own(numbered[i]), False)
-        pack = Copies(leaving, "pack")
-        unpack = Copies(
-            (pair for each in exchange.incoming for pair in to_halos(*each, True)), "unpack"
-        )
-
-        def send() -> None:
-            pack()
-            exchange.start()
-
-        def receive() -> None:
+    def run(self, step: str, count: int = 1) -> Totals:
+        """Take a step `count` times, after one exchange. It gives the block's part of totals."""
+        fields, space, link = self._fields, self.space, self.context.link
+        link.check()
+        with space.stream(True):
+            exchange = self._exchanges.get(step) or self._new_exchange(step)
+            round_ = self._rounds.get(self._key(step, count)) or self._new_round(step, count)
+            round_.pack()
+            exchange.start(link)
+        with space.stream(False):
+            parts = [round_.interior()]
+        with space.stream(True):
             exchange.finish()
-            unpack()
+            if round_.border:
+                round_.unpack()
+                parts.append(round_.border())
+        fields.hand_on(step, count)
+        if not round_.totals:
+            return {}
+        return _folded(round_.totals, np.vstack([each for each in parts if each is not None]))
 
-        return send, receive
+    def samples(self, series: str, count: int) -> HostArray:
+        """What the last round sampled at this block's points, by step. It holds until the next."""
+        with self.space.stream(True):
+            return self.staged.samples(series, count)
 
-    def works(self, operations: Round) -> list[Work]:
-        """Each operation, where this block must do it. That may be nowhere."""
-        accesses = [each.access for _, each in operations]
-        boxes = [a.region for a in accesses] if self.alone else skew.needed(accesses, self.box)
-        works = []
-        for (step, each), box in zip(operations, boxes, strict=True):
-            if isinstance(each, Transfer) and not each.targets(box).size:
-                box = Box(box.start, box.start)  # A thin block may hold no node of a coarser grid.
-            works.append(Work(each, step, box, [box] * bool(box.size)))
-        return works
+    def combined(self, totals: Totals) -> dict[str, float]:
+        """Totals over all blocks, by name, in one all-reduce."""
+        if self.context.link.size > 1:
+            totals = _folded(list(totals), self.context.collectives.all_gather([*totals.values()]))
+        return {total.name: value for total, value in totals.items()}
 
-    def prepare(self, works: Sequence[Work], exchanged: Collection[str], name: str) -> list[Call]:
-        """The work that needs no halo, and then the rest if there can be any."""
-        halves = [works]
-        if exchanged and not self.alone:
-            inner = skew.inner([work.access for work in works], self.box, self._grid, exchanged)
-            pairs = list(zip(works, inner, strict=True))
-            halves = [
-                [work._replace(parts=[box] * bool(box.size)) for work, box in pairs],
-                [work._replace(parts=work.box.minus(box)) for work, box in pairs],
-            ]
-        kinds = ("interior", "border") if len(halves) > 1 else ("kernel",)
-        return [self._prepare(*pair, name) for pair in zip(halves, kinds, strict=True)]
+    def fetch_halos(self) -> None:
+        """Bring a stencil's halos to the present step, for `foresee`."""
+        (step,) = self.scheme.steps
+        with self.space.stream(True):
+            exchange = self._exchanges.get(step) or self._new_exchange(step)
+            self._swap(exchange, {name: self.own(name) for name in exchange.halos.roles})
 
-    def perform(self, route: tuple[Call, Call], halves: Sequence[Call]) -> list[Any]:
-        """The halves' results."""
-        self.context.link.check()
-        with self.space.lane(True):
-            route[0]()
-        with self.space.lane(False):
-            results = [halves[0]()]
-        with self.space.lane(True):
-            route[1]()
-            return results + [rest() for rest in halves[1:]]
+    def foresee(self, box: Box, steps: int) -> tuple[Job, list[Piece]]:
+        """A job that works out a stencil's `box` some steps ahead, and the pieces that it fills.
 
-    def _prepare(self, works: Sequence[Work], kind: str, name: str) -> Call:
-        work, backend = (
-            self.engine.prepare(self._held, works, self.context.threads),
-            self.engine.name,
+        It changes nothing, and belongs in a stream. It holds while the `arrangement` does.
+        """
+        fields, (step,) = self.scheme.fields, self.scheme.steps
+        updated = [own.view(box) for own in self.updated]
+        if not steps:
+            return lambda: None, updated
+        halos = [*self._constants.halos.incoming, *self._exchanges[step].halos.incoming]
+        pieces = [[self.own(name), *(p for role, p in halos if role == name)] for name in fields]
+        results = [Piece(box, self.space.empty(box.shape, own.data.dtype)) for own in updated]
+        return self._strategy.foresight(pieces, box, steps, results, self.context.threads), results
+
+    @property
+    def arrangement(self) -> Hashable:
+        """Which buffer holds which field."""
+        return self._fields.arrangement
+
+    def _agree_on_depth(self, chosen: int | None) -> int:
+        """Unlike processors have unlike caches, and so may choose differently."""
+        link = self.context.link
+        seconds = round_seconds(link.name if link.size > 1 else "alone", is_on_device(self.backend))
+        mine = self._strategy.depth(self.partition, seconds, chosen)
+        alike = chosen == 1 or link.size == 1
+        return mine if alike else int(self.context.collectives.all_reduce(mine, np.minimum))
+
+    def _entered(self, name: str, chunk: Array) -> Piece:
+        """A chunk in `space`. It is converted first, while it is small."""
+        converted = chunk.astype(self.scheme.fields[name].dtype, copy=False)  # type: ignore[attr-defined]
+        return Piece(self.box, self.space.from_chunk(np.broadcast_to(converted, self.box.shape)))
+
+    def _exchange_for(self, roles: Collection[str], step: str | None = None) -> BufferExchange:
+        return BufferExchange(self.space, self._plan, self.context.link.rank, roles, step)
+
+    def _new_exchange(self, step: str) -> BufferExchange:
+        self._exchanges[step] = self._exchange_for(self._plan.exchanged(step), step)
+        return self._exchanges[step]
+
+    def _key(self, step: str, count: int) -> Hashable:
+        return step, count, self._fields.arrangement, self.context.threads
+
+    def _new_round(self, step: str, count: int) -> Round:
+        if len(self._rounds) == _MOST_ROUNDS:
+            del self._rounds[next(iter(self._rounds))]
+        round_ = self._fields.prepare(
+            step, count, self._exchanges[step].halos, self.context.threads
         )
-        effort = functools.cache(functools.partial(effort_of, self.scheme, works))
+        self._rounds[self._key(step, count)] = round_
+        return round_
 
-        def run() -> Any:
-            if not recording.active:
-                return work()
-            cells, size = effort()
-            with recording.span(kind, name, size, cells, backend):
-                return work()
-
-        return run
+    def _swap(self, exchange: BufferExchange, own: Mapping[str, Piece]) -> None:
+        """A whole exchange, whose halos stay in its messages."""
+        Copies(((own[name], piece) for name, piece in exchange.halos.outgoing), "pack")()
+        exchange.start(self.context.link)
+        exchange.finish()
 
 
-def _nothing() -> None:
-    pass
+def _folded(totals: Sequence[Total], parts: Parts) -> Totals:
+    sums, largest = parts.sum(0).tolist(), parts.max(0, initial=0).tolist()
+    return {
+        t: most if t.largest else all_ for t, all_, most in zip(totals, sums, largest, strict=True)
+    }

@@ -8,10 +8,10 @@ from typing import Any
 
 from dask.utils import format_bytes
 
-from hpcarrays.backends.choice import is_on_device
 from hpcarrays.errors import BadValueError, TooLargeError
+from hpcarrays.frontend.arrays import parse_chunks
 from hpcarrays.grid.partition import Partition
-from hpcarrays.lazy.arrays import parse_chunks
+from hpcarrays.plan.cost import is_on_device
 from hpcarrays.workers import Workers
 
 MOST_ON_A_WORKER = 64
@@ -28,8 +28,11 @@ def parse_blocks(chunks: Any, grid: Any, names: Sequence[Hashable]) -> Partition
 
 def check_room(
     partition: Partition, cell_bytes: int, workers: Workers, device: tuple[str, int] | None = None
-) -> None:
-    """Unlike a lazy run's chunks, blocks can neither stream nor spill."""
+) -> float:
+    """Refuse blocks that cannot fit, and return the share of the memory that they take.
+
+    Unlike a lazy run's chunks, blocks can neither stream nor spill.
+    """
     sharing = -(-len(partition) // max(len(workers.memory), 1))
     if sharing > MOST_ON_A_WORKER and not (workers.local and sharing <= 1024):
         raise BadValueError(
@@ -43,7 +46,7 @@ def check_room(
     elif not workers.local:
         owner, limit = "the smallest worker", min(workers.memory.values())
     elif needed < 2**28:
-        return
+        return 0.0
     else:
         from distributed.system import MEMORY_LIMIT
 
@@ -54,6 +57,7 @@ def check_room(
             f"{format_bytes(needed)} on {owner}, which has {format_bytes(int(limit))}. Use more "
             "workers, or a smaller grid."
         )
+    return needed / limit
 
 
 def smallest_device(workers: Workers, backend: str) -> Any:

@@ -8,16 +8,17 @@ that out ahead. All cells are compared only when no block's box moves.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from hpcarrays.arrays import Array
 from hpcarrays.backends.pieces import Piece, host_chunk
 from hpcarrays.errors import NonFiniteError
+from hpcarrays.frontend.stencil_scheme import STEP
 from hpcarrays.grid.box import Box, tile_shape
-from hpcarrays.runtime.stepping import Stepper
-from hpcarrays.runtime.teams.team import RankContext
+from hpcarrays.runtime.block import ResidentBlock
 
 _TILE = 2**20  # cells that are compared at once
 _WITNESS = 2**9  # cells
@@ -26,58 +27,45 @@ _Foresight = tuple[Callable[[], None], list[Piece]]
 
 
 class Convergence:
-    """The test of a tolerance, on one block. All blocks call each method.
+    """The test of a tolerance, on one block. All blocks call each method."""
 
-    Attributes
-    ----------
-    is_suspect
-        Whether a test has seen a cell that was finite in the inputs and no longer is.
-    """
-
-    def __init__(
-        self,
-        context: RankContext,
-        stepper: Stepper,
-        tolerance: float,
-        names: Sequence[str],
-        finite: Sequence[Any],
-    ) -> None:
+    def __init__(self, block: ResidentBlock, tolerance: float, finite: Sequence[Array]) -> None:
         """`finite` says which cells of each updated field were finite in the inputs."""
-        self._context, self._stepper, self._tolerance, self._names = (
-            context,
-            stepper,
-            tolerance,
-            names,
-        )
-        box = stepper.box
+        self._block, self._tolerance, box = block, tolerance, block.box
         self._finite = [Piece(box, np.broadcast_to(host_chunk(f), box.shape)) for f in finite]
         self._witness: Box | None = None
-        self._foresights: dict[int, tuple[_Foresight, _Foresight]] = {}
-        self.is_suspect = False
+        self._foresights: dict[Hashable, list[_Foresight]] = {}
+        self._is_suspect = False
 
     def advance(self, steps: int) -> float | None:
-        """Returns the largest change in the last step, or None if it is past the tolerance."""
-        stepper, reduce = self._stepper, self._context.collectives.all_reduce
+        """Take a round. It gives the last step's largest change, or None if that is too large."""
+        block, reduce = self._block, self._block.context.collectives.all_reduce
+        block.fetch_halos()
         if reduce(self._witnessed(steps), np.maximum) > self._tolerance:
-            stepper.advance(steps)
+            block.run(STEP, steps)
             return None
         if steps > 1:
-            stepper.advance(steps - 1)
+            block.run(STEP, steps - 1)
+            block.fetch_halos()
         change, lost = reduce(np.array(self._compare_all()), np.maximum).tolist()
-        stepper.advance(1)
-        self.is_suspect = bool(lost)
+        block.run(STEP)
+        self._is_suspect = bool(lost)
         return float(change)
 
+    def refuse_suspected_losses(self, step: int) -> None:
+        """`refuse_losses`, if the last test saw a cell that is lost."""
+        if self._is_suspect:
+            self.refuse_losses(step)
+
     def refuse_losses(self, step: int) -> None:
-        """A field that has blown up changes no more, and must not pass for converged."""
-        stepper = self._stepper
-        lost = np.zeros(len(stepper.own), np.int64)
+        """Raise if a cell that was finite no longer is, since that would pass for converged."""
+        block = self._block
+        lost = np.zeros(len(self._finite), np.int64)
         for tile in self._tiles():
-            with stepper.space.lane(True):
-                lost += self._lost(tile, self._on_host([own.view(tile) for own in stepper.own]))
-        for name, count in zip(
-            self._names, self._context.collectives.all_reduce(lost, np.add), strict=False
-        ):
+            with block.space.stream(True):
+                lost += self._lost(tile, self._on_host([own.view(tile) for own in block.updated]))
+        counts = block.context.collectives.all_reduce(lost, np.add)
+        for name, count in zip(block.scheme.fields, counts, strict=False):
             if count:
                 raise NonFiniteError(
                     f"By step {step:,}, {count:,} cells of {name} that were finite have become NaN "
@@ -87,27 +75,25 @@ class Convergence:
     def _witnessed(self, steps: int) -> float:
         if self._witness is None:
             return 0.0
-        stepper = self._stepper
-        with stepper.space.lane(True):
-            if steps not in self._foresights:
-                before, after = (stepper.foresee(self._witness, n) for n in (steps - 1, steps))
-                self._foresights = {steps: (before, after)}
-            (run_old, old), (run_new, new) = self._foresights[steps]
-            run_old()
-            run_new()
-            earlier, later = self._on_host(old), self._on_host(new)
+        block = self._block
+        with block.space.stream(True):
+            if (key := (steps, block.arrangement)) not in self._foresights:
+                self._foresights[key] = [block.foresee(self._witness, steps + n) for n in (-1, 0)]
+            for run, _ in self._foresights[key]:
+                run()
+            earlier, later = (self._on_host(pieces) for _, pieces in self._foresights[key])
         if any(self._lost(self._witness, later)):
             return math.nan  # It outweighs the other blocks' changes, so all cells are looked at.
         return max(map(_largest, map(_distance, earlier, later)))
 
     def _compare_all(self) -> tuple[float, bool]:
         """The largest change in the next step, and whether a cell is lost after it."""
-        stepper, largest, lost = self._stepper, -1.0, False
+        block, largest, lost = self._block, -1.0, False
         for tile in self._tiles():
-            with stepper.space.lane(True):
-                run, results = stepper.foresee(tile, 1)
+            with block.space.stream(True):
+                run, results = block.foresee(tile, 1)
                 run()
-                old, new = map(self._on_host, ([own.view(tile) for own in stepper.own], results))
+                old, new = map(self._on_host, ([own.view(tile) for own in block.updated], results))
             lost = lost or any(self._lost(tile, new))
             for change in map(_distance, old, new):
                 if (most := _largest(change)) > largest:
@@ -117,13 +103,13 @@ class Convergence:
         return largest, lost
 
     def _tiles(self) -> Iterator[Box]:
-        box = self._stepper.box
+        box = self._block.box
         for tile in box.tiles(tile_shape(box.shape, _TILE)):
-            self._context.link.check()
+            self._block.context.link.check()
             yield tile
 
     def _on_host(self, pieces: Sequence[Piece]) -> list[Any]:
-        return [self._stepper.space.to_host(piece.data) for piece in pieces]
+        return [self._block.space.to_host(piece.data) for piece in pieces]
 
     def _lost(self, box: Box, fields: Sequence[Any]) -> list[int]:
         """How many cells of each field were finite in the inputs, and are not now."""

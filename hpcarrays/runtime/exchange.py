@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from hpcarrays.backends.pieces import Piece
 from hpcarrays.backends.space import Message, Space
+from hpcarrays.backends.strategy import Halos
 from hpcarrays.grid.partition import Index, Partition
 from hpcarrays.plan.halos import Halo
-from hpcarrays.runtime.transports.link import Link
+from hpcarrays.plan.run_plan import RunPlan
+from hpcarrays.runtime.transports.link import Channel, Link
 
 _ALIGNMENT = 16
 
@@ -28,7 +30,7 @@ class Plan(Protocol):
 
 
 class Exchange:
-    """Fill `outgoing`, call `start` and then `finish`, and read `incoming`.
+    """A block's messages for one halo plan. Fill `outgoing`, `start` and `finish`, read `incoming`.
 
     Attributes
     ----------
@@ -37,15 +39,11 @@ class Exchange:
     """
 
     def __init__(
-        self,
-        link: Link,
-        space: Space,
-        plan: Plan,
-        dtypes: Mapping[int, np.dtype[Any]],
+        self, space: Space, plan: Plan, rank: int, dtypes: Mapping[int, np.dtype[Any]]
     ) -> None:
         """`dtypes` names the fields that are exchanged."""
         partition = plan.partition
-        index = partition.index(link.rank)
+        index = partition.index(rank)
         sent: dict[int, list[Halo]] = {}
         received: dict[int, list[Halo]] = {}
         for field in dtypes:
@@ -58,12 +56,46 @@ class Exchange:
         peers = sorted({*sent, *received})
         self.outgoing: list[tuple[int, Piece]] = []
         self.incoming: list[tuple[int, Piece]] = []
-        sends, receives = (
+        self._sends, self._receives = (
             {peer: _lay_out(space, halos.get(peer, ()), dtypes, pieces) for peer in peers}
             for halos, pieces in ((sent, self.outgoing), (received, self.incoming))
         )
-        channel = link.halo_channel(sends, receives, space)
-        self.start, self.finish = channel.start, channel.finish
+        self._space = space
+        self._link: Link | None = None
+        self._channel: Channel | None = None
+
+    def start(self, link: Link) -> None:
+        """Send the messages. They outlive a run, and take a channel of each link that they meet."""
+        if link is not self._link and self._sends:
+            self._link = link
+            self._channel = link.halo_channel(self._sends, self._receives, self._space)
+        if self._channel:
+            self._channel.start()
+
+    def finish(self) -> None:
+        if self._channel:
+            self._channel.finish()
+
+    def disconnect(self) -> None:
+        self._link = self._channel = None
+
+
+class BufferExchange(Exchange):
+    """The exchange of some of a scheme's buffers, for the rounds of one step or of any."""
+
+    def __init__(
+        self, space: Space, plan: RunPlan, rank: int, roles: Collection[str], step: str | None
+    ) -> None:
+        rounds, has_peers = plan.rounds, len(plan.partition) > 1
+        dtypes = {
+            rounds.roles.index(r): np.dtype(rounds.field(r).dtype) for r in roles if has_peers
+        }
+        super().__init__(space, plan.halos(step), rank, dtypes)
+        outgoing, incoming = (
+            [(rounds.roles[number], piece) for number, piece in pieces]
+            for pieces in (self.outgoing, self.incoming)
+        )
+        self.halos = Halos(list(roles), outgoing, incoming)
 
 
 def _lay_out(

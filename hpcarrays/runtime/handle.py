@@ -62,7 +62,7 @@ class Block:
         self.cells: Slices = box.within(domain.box)
         self.own: Slices = box.within(window)
 
-        self._plan = HaloPlan(domain, partition, 1)
+        self._domain, self._plan = domain, HaloPlan(domain.reads(1), partition)
         sent = [halo.box for halos in self._plan.given(index, 0).values() for halo in halos]
         # A mirror's source lies one cell further in.
         mirrors = [Word.MIRROR in rules for rules in domain.edges[0]]
@@ -97,7 +97,7 @@ class Block:
         with span("pack", "pack"):
             for field, index, view in route.pack:
                 view[...] = arrays[field][index]
-        route.exchange.start()
+        route.exchange.start(self._context.link)
         self._under_way = route, arrays
 
     def finish_exchange(self) -> None:
@@ -129,13 +129,13 @@ class Block:
         return self._context.collectives.all_reduce(value, _OPERATIONS[op])
 
     def _route(self, dtypes: tuple[Any, ...]) -> _Route:
-        domain, box, space = self._plan.domain, self._box, self._space
+        domain, box, space = self._domain, self._box, self._space
         if any(dtype.hasobject for dtype in dtypes):
             raise BadTypeError("An array of Python objects cannot be exchanged. Use numbers.")
         edges = tuple(map(self._edges_for, dtypes))
         all_ = Domain(domain.shape, edges or domain.edges, domain.footprints * max(len(edges), 1))
-        plan = dataclasses.replace(self._plan, domain=all_)
-        exchange = Exchange(self._context.link, space, plan, dict(enumerate(dtypes)))
+        plan = HaloPlan(all_.reads(1), self._plan.partition)
+        exchange = Exchange(space, plan, self.rank, dict(enumerate(dtypes)))
         window = box.grow(domain.reach)
         pack = [(i, p.box.within(window), space.to_chunk(p.data)) for i, p in exchange.outgoing]
         unpack = [

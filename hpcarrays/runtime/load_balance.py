@@ -15,12 +15,12 @@ from typing import Any
 import dask
 import numpy as np
 
-from hpcarrays.backends.choice import is_on_device, make_kernel
+from hpcarrays.backends.choice import open_strategy
 from hpcarrays.backends.pieces import Piece
-from hpcarrays.backends.space import open_space
 from hpcarrays.frontend.arguments import parse_arguments
 from hpcarrays.frontend.stencil import Stencil
 from hpcarrays.grid.partition import Partition, shared_out
+from hpcarrays.plan.cost import is_on_device
 from hpcarrays.workers import Workers
 
 _UNEQUAL = 1.4  # times the slowest worker's speed; less may be noise
@@ -97,12 +97,13 @@ def trial(backend: str, seconds: float, threads: int) -> float:
         return 0.25 * (u[1, 0] + u[-1, 0] + u[0, 1] + u[0, -1])
 
     u, steps = np.ones((8192 if is_on_device(backend) else 512 * threads, 2048), np.float32), 16
-    problem = parse_arguments(Stencil(jacobi), (u,), {}, "fixed", None).problem
-    kernel, space, box = make_kernel(problem, backend), open_space(backend), problem.domain.box
-    with space.lane(False):
+    scheme = parse_arguments(Stencil(jacobi), (u,), {}, "fixed", None).scheme
+    strategy, box = open_strategy(scheme, backend, u.shape, steps), scheme.grid
+    space = strategy.space
+    with space.stream(False):
         fields = [[Piece(box, space.to_chunk(space.from_chunk(u)))]]
         began, rounds = time.perf_counter(), 0
         while not rounds or time.perf_counter() - began < seconds:
-            kernel.advance(fields, box, steps, box, threads)
+            strategy.advance(fields, box, steps, box, threads)
             rounds += 1
     return rounds * u.size * steps / (time.perf_counter() - began)

@@ -9,15 +9,15 @@ import numpy as np
 
 from hpcarrays.backends.pieces import Copies, Piece
 from hpcarrays.backends.space import Space
-from hpcarrays.grid.box import Box
+from hpcarrays.grid.box import Box, images
 from hpcarrays.grid.partition import Index, Partition
-from hpcarrays.plan.dependences import images
 from hpcarrays.plan.halos import Halo, outermost
 from hpcarrays.runtime.exchange import Exchange
 from hpcarrays.runtime.teams.team import RankContext
+from hpcarrays.runtime.transports.link import Link
 
 
-class Regrouping:
+class Redistribution:
     """All blocks make it, and call it. `source` is a block's own cells, and either may be None."""
 
     def __init__(
@@ -34,9 +34,11 @@ class Regrouping:
         mine = np.array([piece.box if piece else nothing for piece in (source, target)], np.int64)
         boxes = context.collectives.all_gather(mine, "boxes").tolist()
         had, wanted = ([Box(*map(tuple, both[side])) for both in boxes] for side in (0, 1))
-        with space.lane(True):
+        with space.stream(True):
             plan = _Plan(Partition(((1,) * len(boxes),)), had, wanted, shape, periodic)
-            self._exchange = exchange = Exchange(context.link, space, plan, {0: np.dtype(dtype)})
+            self._exchange = exchange = Exchange(
+                space, plan, context.link.rank, {0: np.dtype(dtype)}
+            )
 
         def pasted(pieces: Sequence[Piece]) -> Copies:
             return Copies(
@@ -50,13 +52,17 @@ class Regrouping:
         self._pack = Copies(((source, piece) for _, piece in exchange.outgoing if source), "pack")
         self._unpack = pasted([piece for _, piece in exchange.incoming])
 
-    def __call__(self) -> None:
-        with self._space.lane(True):
+    def __call__(self, link: Link) -> None:
+        with self._space.stream(True):
             self._pack()
-            self._exchange.start()
+            self._exchange.start(link)
             self._kept()
             self._exchange.finish()
             self._unpack()
+
+    def leave(self) -> None:
+        """Let go of the channel of a run that has ended."""
+        self._exchange.disconnect()
 
 
 @dataclass(frozen=True)

@@ -10,22 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from hpcarrays.backends.choice import check_backend
-from hpcarrays.backends.gpu.device import open_device
-from hpcarrays.backends.space import open_space
+from hpcarrays.backends.choice import check_backend, open_space
+from hpcarrays.backends.gpu.registry import open_device
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.frontend.arguments import on_grid
+from hpcarrays.frontend.arrays import as_array, on_grid
+from hpcarrays.frontend.depths import parse_boundary, parse_depth
 from hpcarrays.grid.boundary import Edges
 from hpcarrays.grid.footprint import Footprint
 from hpcarrays.grid.partition import Partition
 from hpcarrays.io.labels import axis_names, relabelled, unlabelled
-from hpcarrays.lazy.arrays import as_array, require_graphs
-from hpcarrays.lazy.overlap_arguments import parse_boundary, parse_depth
+from hpcarrays.lazy.arrays import require_graphs
 from hpcarrays.plan.domain import Domain
 from hpcarrays.runtime.capacity import check_room, parse_blocks
+from hpcarrays.runtime.driver import Driver
 from hpcarrays.runtime.handle import Block, check_finished, own_part, padded
 from hpcarrays.runtime.load_balance import blocks_for
-from hpcarrays.runtime.teams.recovery import persevere
 from hpcarrays.runtime.teams.team import Job, Outline, RankContext, Result, Team
 from hpcarrays.tracing.recording import span
 from hpcarrays.workers import thread_count
@@ -105,7 +104,7 @@ def run_blocks(
         job = Job(each, partition, backend, outline=Outline(_name_of(program)))
         return team.run(job, team.place(arrays, partition))
 
-    placed, (values, where, is_tuple) = persevere(attempt)
+    placed, (values, where, is_tuple) = Driver().run(attempt)
     for position, array in zip(where, placed, strict=True):
         values[position] = relabelled(array.lazy(), grid, grid)
     return tuple(values) if is_tuple else values[0]
@@ -127,7 +126,7 @@ class _EachBlock:
             return self._run(context, chunks)
         finally:
             if self.backend == "cuda":
-                # The program runs in no lane, so nothing else waits for its halos' copies.
+                # The program runs in no stream, so nothing else waits for its halos' copies.
                 open_device("cuda").finish()
 
     def _run(self, context: RankContext, chunks: Sequence[Any]) -> Result:

@@ -8,7 +8,7 @@ import numpy as np
 
 from hpcarrays.backends.space import Message
 from hpcarrays.grid.partition import Partition
-from hpcarrays.ir.scheme import Points
+from hpcarrays.ir.points import Points
 from hpcarrays.runtime.teams.team import RankContext
 
 

@@ -4,29 +4,33 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import math
 import numbers
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import dask.array as da
 import numpy as np
 
-from hpcarrays.backends.choice import check_backend, make_kernel
+from hpcarrays.arrays import HostArray
+from hpcarrays.backends.choice import check_backend, strategy_setting
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.frontend.arguments import parse_arguments
+from hpcarrays.frontend.arrays import is_in_memory
 from hpcarrays.frontend.stencil import Stencil
 from hpcarrays.frontend.stencil import stencil as as_stencil
 from hpcarrays.grid.axes import whole_number
 from hpcarrays.grid.partition import Partition
 from hpcarrays.io.labels import as_dataset
-from hpcarrays.lazy.arrays import is_in_memory, require_graphs
-from hpcarrays.lazy.inputs import is_private, private_copy
-from hpcarrays.lazy.rounds import set_steps
-from hpcarrays.progress import bar
+from hpcarrays.lazy.arrays import require_graphs
+from hpcarrays.lazy.held_inputs import is_private, private_copy
+from hpcarrays.plan.cost import depth_setting
+from hpcarrays.plan.domain import Domain
 from hpcarrays.runtime.capacity import check_room, parse_blocks, smallest_device
+from hpcarrays.runtime.driver import Driver, Progress
 from hpcarrays.runtime.load_balance import blocks_for
-from hpcarrays.runtime.signals import Trap, interruption
-from hpcarrays.runtime.stencil_run import Course, Ending, Goal, Position
+from hpcarrays.runtime.stencil_run import BlockSetup, Ending, Goal, Position, StencilRun
 from hpcarrays.runtime.storage.checkpoint import Checkpoint, last_saved, open_checkpoint
 from hpcarrays.runtime.storage.identity import identify, identify_array, with_one_frame
 from hpcarrays.runtime.storage.snapshots import (
@@ -35,13 +39,14 @@ from hpcarrays.runtime.storage.snapshots import (
     open_snapshots,
     stored_steps,
 )
-from hpcarrays.runtime.teams.recovery import persevere
 from hpcarrays.runtime.teams.team import Job, Outline, Placed, Team
 
 if TYPE_CHECKING:
     import xarray as xr
 
 _LAST_STEP = 2**62
+_ROOMY = 0.4
+"""The share of the memory below which a run keeps its blocks, and so needs up to twice as much."""
 
 
 class Simulation:
@@ -92,12 +97,18 @@ class Simulation:
         self._blocks = parse_blocks(chunks, given.arrays[0], given.names)
         self._backend, self._checkpoint, self._snapshots = backend, checkpoint, snapshots
         self._names, self._updated = given.recorded.fields, len(given.recorded.outputs)
-        self._template()  # Labels that clash are refused now, and not after the run.
+        # Labels that clash are refused now, and not after the run.
+        self._labels = self._labelled(self._placeholders())
+        self._variables = dict(self._labels.data_vars.variables)
         self._identity = identify(given) if checkpoint or snapshots else {}
         # Each field as it is at `_at`, if the workers still hold it.
         self._placed: list[Placed] = []
         # Which cells of each updated field were finite in the inputs.
         self._finite: list[Placed] = []
+        # The blocks of the last run, and what they were made from and for.
+        self._kept: list[Placed] = []
+        self._setup: BlockSetup | None = None
+        self._where: object = None
         self._at = self._stored_position()
         self._ending: Ending | None = None
 
@@ -140,37 +151,26 @@ class Simulation:
         """
         goal = _parse_goal(step, tol, check_every)
         self._refuse_below(goal, self.step)
-        name, trap = self._given.problem.update.formula.name, Trap() if self._checkpoint else None
-        with bar(name, goal.step, self.step, progress) as show, trap or contextlib.nullcontext():
-            try:
-                persevere(
-                    lambda team: self._attempt(team, goal, trap, show), lambda: self._saved().step
-                )
-            except BaseException:
-                with contextlib.suppress(Exception):
-                    self._catch_up(self._saved())
-                raise
-        self._stop_if(last_ending(self).signal or (trap.caught if trap else 0))
-        dataset = self._labelled([placed.lazy() for placed in self._placed[: self._updated]])
+        progress_bar = Progress(self._given.recorded.name, goal.step, self.step, progress)
+        driver = Driver(
+            lambda: self._saved().step, self._state if self._checkpoint else None, progress_bar
+        )
+        try:
+            ending = driver.run(lambda team: self._attempt(team, goal, driver))
+        except BaseException:
+            with contextlib.suppress(Exception):
+                self._catch_up(self._saved())
+            raise
+        driver.stop_if_signalled(ending.signal)
+        dataset = self._dataset([placed.lazy() for placed in self._placed[: self._updated]])
         dataset.attrs["step"] = self.step
         if tol is not None:
             dataset.attrs["converged"] = int(goal.has_converged(self._at))
         return dataset
 
-    def _attempt(
-        self, team: Team, goal: Goal, trap: Trap | None, show: Callable[[int], None]
-    ) -> None:
-        problem, workers = self._given.problem, team.workers
-        backend = check_backend(self._backend, self._metas, workers.have_gpus)
-        if workers.local:
-            backend = make_kernel(problem, backend).name
-        domain, count = problem.domain, max(len(workers.memory), 1)
-        work = domain.box.size * (goal.step - self.step)
-        partition = self._blocks or blocks_for(
-            workers, domain.shape, count, domain.cut_costs, backend, work
-        )
-        self._check_room(team, partition, backend)
-        identity = self._identity, self._names
+    def _attempt(self, team: Team, goal: Goal, driver: Driver) -> Ending:
+        setup, identity = self._set_up(team, goal), (self._identity, self._names)
+        partition = setup.partition
         with contextlib.ExitStack() as stack:
             saving = recording = None
             if self._checkpoint:
@@ -180,8 +180,10 @@ class Simulation:
             self._catch_up(saved)
             if not (self._placed and all(map(team.holds, self._placed))):
                 self._placed, self._at = [], saved
+            if not (self._placed and all(map(team.holds, self._kept))):
+                self._kept = []
             if saving and saving.last:
-                self._stop_if(trap.caught if trap else 0)
+                driver.stop_if_signalled()
             if self._snapshots:
                 store = open_snapshots(self._snapshots, *identity, partition, self._template)
                 recording = stack.enter_context(store)
@@ -192,24 +194,35 @@ class Simulation:
             if not self._placed:
                 self._check_unchanged(inputs)
             finite = [] if goal.tolerance is None else self._place_finite(team, partition)
-            course = Course(
-                problem,
-                backend,
-                partition,
-                set_steps(problem.domain),
-                self._at,
-                goal,
-                saving,
-                recording,
-                restores,
-                on_host=isinstance(self._metas[0], np.ndarray),
-            )
-            name, cells = problem.update.formula.name, problem.domain.box.size
+            program = StencilRun(setup, self._at, goal, saving, recording, restores)
+            name, cells = self._given.recorded.name, math.prod(partition.shape)
             outline = Outline(name, cells, self.step, goal.step)
-            job = Job(course, partition, backend, trap, show, outline)
-            results, ending = team.run(job, [*inputs, *finite])
-        self._placed = [*results, *inputs[self._updated * (not restores) :]]
+            job = Job(program, partition, setup.backend, driver.trap, driver.show, outline)
+            results, ending = team.run(job, [*inputs, *finite, *self._kept])
+        self._placed = [*results[: self._updated], *inputs[self._updated * (not restores) :]]
+        self._kept += results[self._updated :]
         self._at, self._ending = ending.position, ending
+        return last_ending(self)
+
+    def _set_up(self, team: Team, goal: Goal) -> BlockSetup:
+        """What the blocks are made from. While the workers and the settings stay, so does that."""
+        workers, domain = team.workers, Domain.of(self._given.scheme)
+        backend = check_backend(self._backend, self._metas, workers.have_gpus)
+        settings = depth_setting(), strategy_setting()
+        work = domain.box.size * (goal.step - self.step)
+        partition = self._blocks
+        if not partition:
+            count = max(len(workers.memory), 1)
+            partition = blocks_for(workers, domain.shape, count, domain.cut_costs, backend, work)
+        where = workers, backend, partition, settings
+        if not self._setup or where != self._where:
+            keeps = self._check_room(team, partition, backend)
+            on_host = isinstance(self._metas[0], np.ndarray)
+            self._setup = BlockSetup(
+                self._given.scheme, backend, partition, *settings, keeps, on_host
+            )
+            self._where, self._kept = where, []
+        return self._setup
 
     def _place_finite(self, team: Team, partition: Partition) -> list[Placed]:
         held = self._finite and all(map(team.holds, self._finite))
@@ -221,7 +234,7 @@ class Simulation:
     def _check_unchanged(self, inputs: Sequence[Placed]) -> None:
         """An input that is read from a file may no longer be the one that the stores name."""
         stored = [each for each in self._identity.get("arguments", ()) if isinstance(each, dict)]
-        names = self._given.problem.update.formula.fields
+        names = self._given.update.formula.fields
         last_first = map(reversed, (inputs, self._given.arrays, stored, names))
         for placed, array, identity, name in zip(*last_first, strict=False):
             if not is_private(array) and identify_array(placed.lazy()) != identity:
@@ -252,16 +265,16 @@ class Simulation:
             stored_steps(Path(self._snapshots.path), self._identity, self._names)
         return self._saved()
 
-    def _check_room(self, team: Team, partition: Partition, backend: str) -> None:
-        sizes = [np.dtype(dtype).itemsize for dtype in self._given.problem.update.formula.dtypes]
-        cells = self._given.problem.domain.box.size
+    def _check_room(self, team: Team, partition: Partition, backend: str) -> bool:
+        """Refuse a grid that cannot fit, and say whether its blocks can stay beside the results."""
+        sizes = [np.dtype(dtype).itemsize for dtype in self._given.update.formula.dtypes]
+        cells = math.prod(partition.shape)
         whole = [n for n, a in zip(sizes, self._given.arrays, strict=True) if a.size == cells]
         # An updated field is there as it came and as it is; a device has a third buffer.
         updated = sum(sizes[: self._updated])
         device = smallest_device(team.workers, backend)
-        check_room(
-            partition, sum(whole) + updated + sum(sizes) * bool(device), team.workers, device
-        )
+        needed = sum(whole) + updated + sum(sizes) * bool(device)
+        return check_room(partition, needed, team.workers, device) < _ROOMY
 
     def _saved(self) -> Position:
         path = self._checkpoint and Path(self._checkpoint.path)
@@ -281,20 +294,30 @@ class Simulation:
                 f"later step, or start a new one{fresh}."
             )
 
-    def _stop_if(self, number: int) -> None:
-        if number and self._checkpoint:
-            raise interruption(number, f"{self._checkpoint.path} is at step {self.step:,}")
+    def _state(self) -> str:
+        """What the checkpoint holds, for the message of a run that a signal stops."""
+        assert self._checkpoint
+        return f"{self._checkpoint.path} is at step {self.step:,}"
+
+    def _dataset(self, arrays: Sequence[da.Array]) -> xr.Dataset:
+        """The results with their labels, whose axes may be in another order than the grid's."""
+        dims = next(iter(self._variables.values())).dims
+        data = {
+            name: array if like.dims == dims else array.transpose([*map(dims.index, like.dims)])
+            for (name, like), array in zip(self._variables.items(), arrays, strict=True)
+        }
+        return self._labels.copy(data=data)
 
     def _labelled(self, arrays: Sequence[Any]) -> xr.Dataset:
         return as_dataset(dict(zip(self._names, arrays, strict=False)), self._given.given)
 
     def _template(self) -> xr.Dataset:
         """The labels, on arrays that take no memory, with their axes in the grid's order."""
+        return self._labels.transpose(*next(iter(self._variables.values())).dims)
+
+    def _placeholders(self) -> list[HostArray]:
         fields = self._given.arrays[: self._updated]
-        dataset = self._labelled(
-            [np.broadcast_to(np.zeros((), a.dtype.name), a.shape) for a in fields]
-        )
-        return dataset.transpose(*next(iter(dataset.values())).dims)
+        return [np.broadcast_to(np.zeros((), a.dtype.name), a.shape) for a in fields]
 
 
 def last_ending(simulation: Simulation) -> Ending:

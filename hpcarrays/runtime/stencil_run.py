@@ -1,25 +1,25 @@
-"""The block program of a `Simulation`: steps, with checks, snapshots and checkpoints between."""
+"""What each block does in one `run_to` of a `Simulation`."""
 
 from __future__ import annotations
 
-import contextlib
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcarrays.backends.kernel import Problem
+from hpcarrays.arrays import Array
 from hpcarrays.backends.pieces import Piece, paste
+from hpcarrays.frontend.stencil_scheme import STEP
 from hpcarrays.grid.partition import Partition
+from hpcarrays.ir.scheme import Scheme
+from hpcarrays.runtime.block import ResidentBlock
 from hpcarrays.runtime.convergence import Convergence
-from hpcarrays.runtime.poll import Poll
-from hpcarrays.runtime.stepping import Stepper
-from hpcarrays.runtime.storage.checkpoint import Saving
+from hpcarrays.runtime.run_loop import Hook, RunLoop
+from hpcarrays.runtime.storage.checkpoint import CheckpointWriter
 from hpcarrays.runtime.storage.parallel import Writer
-from hpcarrays.runtime.storage.snapshots import Recording
-from hpcarrays.runtime.teams.team import RankContext, Result
+from hpcarrays.runtime.storage.snapshots import SnapshotWriter
+from hpcarrays.runtime.teams.team import Kept, RankContext, Result
 
 
 class Position(NamedTuple):
@@ -30,6 +30,8 @@ class Position(NamedTuple):
 
 
 class Goal(NamedTuple):
+    """Where a run is to end: at `step`, or once a checked step changes nothing by `tolerance`."""
+
     step: int
     tolerance: float | None
     check_every: int
@@ -44,7 +46,7 @@ class Goal(NamedTuple):
 
 
 class Ending(NamedTuple):
-    """`seconds` were spent on steps and exchanges. `signal` is the one that was heard, or 0."""
+    """How a run ended. `seconds` were spent on steps. `signal` is the one that was heard, or 0."""
 
     position: Position
     signal: int
@@ -52,87 +54,135 @@ class Ending(NamedTuple):
     backend: str
 
 
-@dataclass(frozen=True)
-class Course:
-    """With `restores`, the updated fields come from the checkpoint, and only the others as chunks.
+class BlockSetup(NamedTuple):
+    """What a simulation's blocks are made from. They are kept from run to run while it holds.
 
-    With a tolerance, the last chunks say which cells of each updated field were finite at first.
-    With `on_host`, the results are NumPy's, wherever they were computed.
+    Attributes
+    ----------
+    depth, strategy
+        The user's settings.
+    keeps
+        Whether there is room to keep the blocks beside the results.
+    on_host
+        Whether the results are NumPy's, wherever they were computed.
     """
 
-    problem: Problem
+    scheme: Scheme
     backend: str
     partition: Partition
     depth: int | None
+    strategy: str
+    keeps: bool
+    on_host: bool
+
+
+@dataclass(frozen=True)
+class StencilRun:
+    """The block program. Its results are the updated fields, and a `Kept` if it was given none.
+
+    Attributes
+    ----------
+    restores
+        Whether the updated fields come from the checkpoint. The chunks are the others, or else all.
+        With a tolerance, more follow that say which cells were finite in the inputs. The last may
+        be the `Kept` of the run before.
+    """
+
+    setup: BlockSetup
     start: Position
     goal: Goal
-    saving: Saving | None
-    recording: Recording | None
+    saving: CheckpointWriter | None
+    recording: SnapshotWriter | None
     restores: bool
-    on_host: bool
 
     def __call__(self, context: RankContext, chunks: Sequence[Any]) -> Result:
         for store in (self.saving, self.recording):
             if store:
                 store.claim.verify()
-        formula = self.problem.update.formula
-        count = len(formula.fields) - len(formula.outputs) * self.restores
-        with contextlib.closing(self._set_up(context, chunks[:count])) as stepper:
-            tolerance = self.goal.tolerance or 0.0
-            convergence = Convergence(context, stepper, tolerance, formula.fields, chunks[count:])
-            ending = self._step(context, stepper, convergence)
-            space = stepper.space
-            with space.lane(True):
-                if self.on_host:
-                    return Result([space.to_host(own.data) for own in stepper.own], ending)
-                return Result([space.to_chunk(own.data.copy()) for own in stepper.own], ending)
+        fields = self.setup.scheme.fields
+        names = [name for name, field in fields.items() if field.constant or not self.restores]
+        was_given = bool(chunks) and isinstance(chunks[-1], Kept)
+        kept: Kept[ResidentBlock] = chunks[-1] if was_given else Kept()
+        if block := kept.take(context, self.start.step):
+            block.rejoin(context)
+        else:
+            block = self._new_block(context, dict(zip(names, chunks, strict=False)))
+        ending = _Steps(self, block, chunks[len(names) : len(chunks) - was_given]).run()
+        arrays: list[object] = [*self._results(block)]
+        if self.setup.keeps:
+            block.leave()
+            kept.put(block, ending.position.step)
+            arrays += [] if was_given else [kept]
+        return Result(arrays, ending)
 
-    def _set_up(self, context: RankContext, chunks: Sequence[Any]) -> Stepper:
+    def _new_block(self, context: RankContext, chunks: dict[str, Array]) -> ResidentBlock:
+        scheme, backend, partition, depth, strategy, *_ = self.setup
         if self.saving and self.restores:
-            box = self.partition.box(self.partition.index(context.link.rank))
-            formula = self.problem.update.formula
-            own = [
-                Piece(box, np.empty(box.shape, t)) for t in formula.dtypes[: len(formula.outputs)]
-            ]
-            wanted = [(box, piece.data.dtype.name) for piece in own]
-            for field, piece in self.saving.restore(context, self.partition.shape, wanted):
+            box = partition.box(partition.index(context.link.rank))
+            wanted = {name: f.dtype for name, f in scheme.fields.items() if not f.constant}
+            own = [Piece(box, np.empty(box.shape, dtype)) for dtype in wanted.values()]
+            forms = [(box, dtype) for dtype in wanted.values()]
+            for field, piece in self.saving.restore(context, partition.shape, forms):
                 paste([piece], own[field])
-            chunks = [*(piece.data for piece in own), *chunks]
-        return Stepper(context, self.problem, self.backend, self.partition, self.depth, chunks)
+            chunks |= {name: piece.data for name, piece in zip(wanted, own, strict=True)}
+        return ResidentBlock(context, scheme, backend, partition, depth, chunks, strategy)
 
-    def _step(self, context: RankContext, stepper: Stepper, convergence: Convergence) -> Ending:
-        goal, saving, recording, at = self.goal, self.saving, self.recording, self.start
-        writer = Writer(context, self.partition, stepper.space)
-        poll = Poll(context)
-        periods = [store.every for store in (saving, recording) if store and store.every]
-        periods += [goal.check_every] * (goal.tolerance is not None)
-        signal, seconds = 0, 0.0
-        while True:
-            over = at.step == goal.step or bool(signal) or goal.has_converged(at)
-            saves = over or (saving and at is not self.start and saving.is_due(at.step))
-            if goal.tolerance is not None and (saves or convergence.is_suspect):
-                convergence.refuse_losses(at.step)
-            # The snapshot goes first: a run that resumes from this step may not take it again.
-            if recording and not at.step % recording.every:
-                recording = recording.append(writer, stepper.own, at.step)
-            if saving and saves:
-                saving = saving.save(
-                    writer, dict(zip(saving.names, stepper.own, strict=False)), *at
-                )
-            if over:
-                context.report(at.step)
-                signal = max(
-                    signal, int(context.collectives.all_reduce(context.signal(), np.maximum))
-                )
-                return Ending(at, signal, seconds, stepper.kernel.name)
+    def _results(self, block: ResidentBlock) -> list[Array]:
+        """Arrays that never change. A block that is not kept hands over its own, if it can."""
+        space, results = block.space, []
+        with space.stream(True):
+            for own in block.updated:
+                if not self.setup.on_host:
+                    results.append(space.to_chunk(own.data.copy()))
+                    continue
+                host = space.to_host(own.data)
+                if host is own.data and (self.setup.keeps or not host.flags.c_contiguous):
+                    host = space.empty(host.shape, host.dtype)
+                    host[...] = own.data
+                results.append(host)
+        return results
 
-            steps = min(stepper.depth, goal.step - at.step, *[n - at.step % n for n in periods])
-            began, change = time.perf_counter(), None
-            poll.start()
-            if goal.is_checked(at.step + steps):
-                change = convergence.advance(steps)
-            else:
-                stepper.advance(steps)
-            at = Position(at.step + steps, change)
-            signal = poll.finish(at.step)
-            seconds += time.perf_counter() - began
+
+class _Steps:
+    """The loop of one run on one block, with its tests of the tolerance and its stores."""
+
+    def __init__(self, run: StencilRun, block: ResidentBlock, finite: Sequence[Array]) -> None:
+        self._block, self._goal, self._at = block, run.goal, run.start
+        self._saving, self._recording = run.saving, run.recording
+        self._writer = Writer(block.context, block.partition, block.space)
+        tolerance = run.goal.tolerance
+        self._convergence = None if tolerance is None else Convergence(block, tolerance, finite)
+
+    def run(self) -> Ending:
+        goal, hooks = self._goal, []
+        every = self._saving.every if self._saving else None
+        if self._convergence:
+            hooks.append(Hook(self._convergence.refuse_suspected_losses, goal.check_every))
+            hooks.append(Hook(self._convergence.refuse_losses, every, at_end=True))
+        # The snapshot goes first: a run that resumes from this step may not take it again.
+        if self._recording:
+            hooks.append(Hook(self._snapshot, self._recording.every, at_start=True))
+        if self._saving:
+            hooks.append(Hook(self._checkpoint, every, at_end=True))
+        loop = RunLoop(self._block.context, self._block.depth)
+        step = loop.run(
+            self._advance, self._at.step, goal.step, hooks, lambda: goal.has_converged(self._at)
+        )
+        return Ending(self._at, loop.end(step), loop.seconds, self._block.backend)
+
+    def _advance(self, step: int, count: int) -> None:
+        change = None
+        if self._convergence and self._goal.is_checked(step + count):
+            change = self._convergence.advance(count)
+        else:
+            self._block.run(STEP, count)
+        self._at = Position(step + count, change)
+
+    def _snapshot(self, step: int) -> None:
+        assert self._recording
+        self._recording = self._recording.append(self._writer, self._block.updated, step)
+
+    def _checkpoint(self, step: int) -> None:
+        assert self._saving
+        own = dict(zip(self._saving.names, self._block.updated, strict=False))
+        self._saving = self._saving.save(self._writer, own, *self._at)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from dask.utils import funcname, has_keyword
 
-from hpcarrays.backends.gpu.device import open_device
+from hpcarrays.backends.gpu.registry import open_device
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.grid.box import Box
 from hpcarrays.sharing.reading import shown, slices_of

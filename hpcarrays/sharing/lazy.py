@@ -18,11 +18,12 @@ from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
 from hpcarrays.errors import BadValueError
+from hpcarrays.frontend.arrays import MAX_TASKS
 from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Index, Partition
 from hpcarrays.lazy.arrays import from_layer
-from hpcarrays.lazy.inputs import HeldInput
-from hpcarrays.lazy.rounds import MAX_TASKS
+from hpcarrays.lazy.held_inputs import HeldInput
+from hpcarrays.lazy.homes import choose_homes
 from hpcarrays.lazy.tasks import Call, address_of
 from hpcarrays.sharing.kernels import Kernel
 from hpcarrays.sharing.reading import Input, Part, cut, join, slices_of
@@ -64,7 +65,7 @@ def lazily(kernel: Kernel, inputs: Sequence[Input], partition: Partition) -> da.
     workers, size = Workers.current(), 2 * sum(array.nbytes for array in arrays)
 
     def homes_of(array: da.Array, blocks: Partition) -> Mapping[Index, Hashable]:
-        return workers.homes(array.dask, blocks, [1] * len(blocks.chunks), size)
+        return choose_homes(workers, array.dask, blocks, [1] * len(blocks.chunks), size)
 
     homes = homes_of(arrays[0], partition) if arrays else dict.fromkeys(partition)
     token, layer = uuid.uuid4().hex, Layer()

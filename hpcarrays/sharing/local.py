@@ -12,7 +12,7 @@ import dask.array as da
 from dask.base import compute
 from dask.task_spec import DataNode
 
-from hpcarrays.backends.gpu.device import open_device
+from hpcarrays.backends.gpu.registry import open_device
 from hpcarrays.errors import BadValueError, UnavailableError
 from hpcarrays.grid.box import Box, Span
 from hpcarrays.grid.partition import Partition

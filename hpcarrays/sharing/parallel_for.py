@@ -11,10 +11,11 @@ import dask.array as da
 import numpy as np
 
 from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.frontend.arrays import parse_chunks
 from hpcarrays.grid.axes import is_integer, whole_number
 from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Partition
-from hpcarrays.lazy.arrays import from_layer, parse_chunks, require_graphs
+from hpcarrays.lazy.arrays import from_layer, require_graphs
 from hpcarrays.runtime.load_balance import note_speeds
 from hpcarrays.sharing.dealing import deal
 from hpcarrays.sharing.kernels import Kernel, kind_of, parse_kernel

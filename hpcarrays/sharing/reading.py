@@ -11,14 +11,13 @@ import numpy as np
 from hpcarrays.backends.function import padded_block, window_of
 from hpcarrays.backends.pieces import Piece, paste, with_sources
 from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.frontend.arrays import as_array
+from hpcarrays.frontend.depths import parse_boundary, parse_depth
 from hpcarrays.grid.axes import find_axis, is_integer
-from hpcarrays.grid.box import Box, Span
+from hpcarrays.grid.box import Box, Span, images
 from hpcarrays.grid.footprint import Footprint
 from hpcarrays.grid.partition import Index, Partition
 from hpcarrays.io.labels import axis_names
-from hpcarrays.lazy.arrays import as_array
-from hpcarrays.lazy.overlap_arguments import parse_boundary, parse_depth
-from hpcarrays.plan.dependences import images
 from hpcarrays.plan.domain import Domain
 from hpcarrays.sharing import access
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hpcarrays.errors import BadValueError, ExistingFileError
-from hpcarrays.io.writing import PICTURE_SUFFIXES, check_target, replacing
+from hpcarrays.io.writers import PICTURE_SUFFIXES, check_target, replacing
 
 if TYPE_CHECKING:
     from hpcarrays.tracing.record import Record

@@ -14,7 +14,7 @@ import numpy as np
 
 from hpcarrays.cli.options import given, parse_assignment, parse_number
 from hpcarrays.errors import BadTypeError, BadValueError, MissingFileError, StorageError
-from hpcarrays.io.reading import open_grid
+from hpcarrays.io.readers import open_grid
 
 _PATHS = ("model", "wavelet", "output", "plot", "checkpoint", "snapshots")
 _SWITCHES = ("free_surface", "correct_dispersion", "overwrite", "dry_run")

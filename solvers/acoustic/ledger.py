@@ -16,8 +16,8 @@ import numpy as np
 from hpcarrays.errors import BadValueError, ExistingFileError
 from hpcarrays.runtime.storage.checkpoint import (
     Checkpoint,
+    CheckpointWriter,
     Saved,
-    Saving,
     last_saved,
     open_checkpoint,
     read_table,
@@ -79,7 +79,7 @@ class Ledger:
         return np.asarray(read_table(self._path(shot), last, TRACES)[:, :-1])
 
     @contextlib.contextmanager
-    def open(self, shot: int) -> Iterator[Saving | None]:
+    def open(self, shot: int) -> Iterator[CheckpointWriter | None]:
         if not self._checkpoint:
             yield None
             return

@@ -14,48 +14,56 @@ from typing import Any
 import numpy as np
 
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.grid.box import Box
+from hpcarrays.frontend.steps import StepBuilder
 from hpcarrays.io.unit_names import parse_unit, stated_units
-from hpcarrays.ir.scheme import Deposit, Field, Operation, Points, Sampling, Scheme, Stage
+from hpcarrays.ir.points import Points
+from hpcarrays.ir.scheme import Scheme
 
 from . import stages
 from .medium import Medium, on_host
-from .scheme import COURANT, PRESSURE, SOURCE, TRACES, Grid
+from .scheme import CHANGE, COURANT, EARLIER, IMAGE, PRESSURE, SOURCE, TRACES, WAVE, Grid
 
-CHANGE, CONTRAST, IMAGE, RESIDUAL = "change", "contrast", "image", "residual"
-PLAIN, RECORDING, ADJOINT = range(3)
-"""The courses of `adjoint_scheme`."""
+CONTRAST, RESIDUAL = "contrast", "residual"
+BORN, RECORDING, ADJOINT = "born", "recording", "adjoint"
+"""The names of the steps."""
 
 _SECOND = "second_"
+_TURN, _SECOND_TURN = (PRESSURE, EARLIER), (_SECOND + PRESSURE, _SECOND + EARLIER)
 
 
 def born_scheme(grid: Grid, source: Points, receivers: Points, frequency: float) -> Scheme:
-    fields, cycle = _fields(grid) | {CONTRAST: Field(Box.of_shape(grid.shape))}, []
-    for first, second in (_names(0), _names(1)):
-        step: list[Operation] = [Sampling(second["p"], TRACES, receivers)]
-        step += grid.stages(first, fields, frequency, "recording")
-        step += [Deposit(first["new"], COURANT, SOURCE, source)]
-        step += grid.stages(second, fields, frequency, prefix=_SECOND)
-        names = first | {"scattered": second["new"], "contrast": CONTRAST}
-        cycle.append((*step, Stage.of(stages.scatter(grid.ndim), names, grid.moving, grid.dtype)))
-    return Scheme(grid.shape, grid.dtype, fields, tuple(cycle))
+    """A shot's wave, and beside it the second one, which `CONTRAST` scatters."""
+    fields = dict.fromkeys((COURANT, CONTRAST), grid.field(constant=True)) | {CHANGE: grid.field()}
+    step = StepBuilder(grid.dtype)
+    step.sample(_SECOND + PRESSURE, TRACES, receivers)
+    grid.add_update(step, fields, frequency, RECORDING)
+    step.inject(EARLIER, COURANT, SOURCE, source)
+    grid.add_update(step, fields, frequency, prefix=_SECOND)
+    names = {"scattered": _SECOND + EARLIER, "new": EARLIER, "p": PRESSURE}
+    names |= {"contrast": CONTRAST, "change": CHANGE}
+    step.apply(stages.scatter(grid.ndim), names, grid.moving)
+    steps = {BORN: step.build(_TURN, _SECOND_TURN)}
+    return Scheme(grid.shape, tuple(range(grid.ndim)), fields, steps)
 
 
 def adjoint_scheme(grid: Grid, source: Points, receivers: Points, frequency: float) -> Scheme:
-    """Recording step n leaves hₙ in `CHANGE`. The adjoint's step from uₙ to uₙ₋₁ reads it."""
-    fields = _fields(grid) | {IMAGE: Field(Box.of_shape(grid.shape), local=True)}
-    cycle: list[tuple[Operation, ...]] = []
-    for duty in ("wave", "recording"):
-        for first, _ in (_names(0), _names(1)):
-            sampling, step = (
-                Sampling(first["p"], TRACES, receivers),
-                grid.stages(first, fields, frequency, duty),
-            )
-            cycle.append((sampling, *step, Deposit(first["new"], COURANT, SOURCE, source)))
-    for _, second in (_names(0), _names(1)):
-        step = grid.stages(second, fields, frequency, "adjoint", _SECOND)
-        cycle.append((*step, Deposit(second["new"], COURANT, RESIDUAL, receivers)))
-    return Scheme(grid.shape, grid.dtype, fields, tuple(cycle), courses=3)
+    """A shot's wave and its adjoint.
+
+    SnapshotWriter step n leaves hₙ in `CHANGE`. The adjoint's step from uₙ to uₙ₋₁ reads it.
+    """
+    fields = {COURANT: grid.field(constant=True), CHANGE: grid.field(), IMAGE: grid.field()}
+    steps = {}
+    for phase in (WAVE, RECORDING):
+        step = StepBuilder(grid.dtype)
+        step.sample(PRESSURE, TRACES, receivers)
+        grid.add_update(step, fields, frequency, phase)
+        step.inject(EARLIER, COURANT, SOURCE, source)
+        steps[phase] = step.build(_TURN)
+    step = StepBuilder(grid.dtype)
+    grid.add_update(step, fields, frequency, ADJOINT, _SECOND)
+    step.inject(_SECOND + EARLIER, COURANT, RESIDUAL, receivers)
+    steps[ADJOINT] = step.build(_SECOND_TURN)
+    return Scheme(grid.shape, tuple(range(grid.ndim)), fields, steps)
 
 
 def contrast_of(medium: Medium, dvp: Any) -> Any:
@@ -70,17 +78,3 @@ def contrast_of(medium: Medium, dvp: Any) -> Any:
     if not on_host(np.isfinite(values).all()):
         raise BadValueError("dvp holds NaN or infinity. Fill those, as with dvp.fillna(0).")
     return values / medium.per_log_velocity()
-
-
-def _fields(grid: Grid) -> dict[str, Field]:
-    whole = Box.of_shape(grid.shape)
-    names = (*PRESSURE, COURANT, *(_SECOND + name for name in PRESSURE))
-    return dict.fromkeys(names, Field(whole)) | {CHANGE: Field(whole, local=True)}
-
-
-def _names(phase: int) -> tuple[dict[str, str], dict[str, str]]:
-    """For the shot's own wave, and for the second one."""
-    p, new = PRESSURE[phase], PRESSURE[1 - phase]
-    turns = {"p": p, "old": new, "new": new}
-    shared = {"c": COURANT, "change": CHANGE, "image": IMAGE}
-    return shared | turns, shared | {key: _SECOND + name for key, name in turns.items()}

@@ -15,7 +15,7 @@ from scipy import ndimage
 from hpcarrays.cli.outputs import check_outputs, print_written
 from hpcarrays.cli.stores import parse_stores
 from hpcarrays.errors import BadValueError
-from hpcarrays.io.writing import write_dataset
+from hpcarrays.io.writers import write_dataset
 
 from .flags import OF_THE_SOLVER, described, model_of, wavelet_of
 from .gathers import open_gathers

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hpcarrays.grid.box import Box
-from hpcarrays.io.writing import replacing
+from hpcarrays.io.writers import replacing
 
 from .plan import Plan
 from .wavefields import Filming

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import math
 import time
 from collections.abc import Sequence
@@ -16,17 +16,17 @@ from hpcarrays.backends.pieces import Copies, Piece, host_chunk
 from hpcarrays.errors import NonFiniteError, TooLargeError
 from hpcarrays.grid.box import Box, tile_shape
 from hpcarrays.grid.partition import Partition
-from hpcarrays.runtime.poll import Poll
+from hpcarrays.runtime.block import ResidentBlock
+from hpcarrays.runtime.run_loop import RunLoop
 from hpcarrays.runtime.series import Record, broadcast
-from hpcarrays.runtime.staging import StagedBlock
 from hpcarrays.runtime.teams.team import RankContext, Result
 from hpcarrays.runtime.teams.threads import alone
 
 from . import recomputing
-from .linearised import ADJOINT, CHANGE, IMAGE, PLAIN, RECORDING, RESIDUAL, adjoint_scheme
+from .linearised import ADJOINT, RECORDING, RESIDUAL, adjoint_scheme
 from .plan import Firing
-from .scheme import COURANT, SOURCE, TRACES, Grid
-from .shooting import check_finite, emitted_by, fill, listeners_of, traces_of
+from .scheme import CHANGE, COURANT, IMAGE, SOURCE, WAVE, Grid, state_of
+from .shooting import emitted_by, fill, listeners_of, record_round, traces_of
 
 _AT_ONCE = 2**18  # cells of the image that are converted
 
@@ -73,24 +73,21 @@ class Reversing:
         data = chunks[1].reshape(-1, len(firing.recorder.times))[: len(firing.receivers)]
         listeners = listeners_of(grid, firing)
         scheme = adjoint_scheme(grid, grid.points(firing.sources), listeners, firing.frequency)
-        block = StagedBlock(context, scheme, self.backend, self.partition, self.depth)
-        with contextlib.closing(block):
-            fill(block, grid, COURANT, vp, grid.courant)
-            record = Record(
-                context, self.partition, listeners, firing.recorder.steps + 1, grid.dtype
-            )
-            shot = _Reversal(self, gather, block, record, data)
-            ending = shot.run()
-        image, scale = block.own(IMAGE), shot.scale
-        del shot, block.fields[CHANGE]
-        with block.space.lane(True):
-            folded = _on_model(Piece(image.box, block.space.to_host(image.data)), grid, self.folds)
+        block = ResidentBlock(context, scheme, self.backend, self.partition, self.depth)
+        fill(block, grid, COURANT, vp, grid.courant)
+        record = Record(context, self.partition, listeners, firing.recorder.steps + 1, grid.dtype)
+        shot = _Reversal(self, gather, block, record, data)
+        ending = shot.run()
+        image, scale, space, backend = block.own(IMAGE), shot.scale, block.space, block.backend
+        del shot, block  # The forward field's memory is needed for what follows.
+        with space.stream(True):
+            folded = _on_model(Piece(image.box, space.to_host(image.data)), grid, self.folds)
         for tile in Box.of_shape(vp.shape).tiles(tile_shape(vp.shape, _AT_ONCE)):
             part = vp[index := tile.within(Box.of_shape(vp.shape))]
             folded[index] *= 2 * scale / grid.courant(host_chunk(part))
         if not np.isfinite(folded).all():
             raise NonFiniteError(f"The image of shot {gather.number} overflowed. Use float64.")
-        return Result([folded, np.array(ending)], block.engine.name)
+        return Result([folded, np.array(ending)], backend)
 
 
 class _Reversal:
@@ -103,43 +100,47 @@ class _Reversal:
     """
 
     def __init__(
-        self, program: Reversing, gather: Gather, block: StagedBlock, record: Record, data: Any
+        self, program: Reversing, gather: Gather, block: ResidentBlock, record: Record, data: Any
     ) -> None:
         self._program, self._gather, self._block = program, gather, block
         self._recorder = gather.firing.recorder
         self._record, self._data, self._steps = record, data, self._recorder.steps + 1
         self._emitted = emitted_by(program.grid, gather.firing, self._steps)
-        self._poll, self._signal, self._done = Poll(block.context), 0, 0
+        self._done = 0
         self._residual: Any = None
         self._misfit, self.scale = 0.0, 1.0
-        self._state = [own for name in block.scheme.state() if (own := block.own(name)).box.size]
         self._kept: dict[int, list[Piece]] = {}
         self._keeping = self._choose()
-        block.roll(CHANGE, self._keeping.changes)
+        with block.space.stream(True):
+            block.staged.make_ring(CHANGE, self._keeping.changes)
         self._moves = list(recomputing.moves(self._steps, self._keeping))
         self._forward_steps = sum(m.last - m.first for m in self._moves if m.last)
 
     def run(self) -> tuple[float, int, float, int]:
         began, block = time.perf_counter(), self._block
+        loop = RunLoop(block.context, block.depth, lambda step: self._steps_shown())
         for kind, first, last in self._moves:
-            if self._signal:
+            if loop.signal:
                 break
             if kind in ("save", "restore"):
-                with block.space.lane(True):
+                with block.space.stream(True):
                     self._copy(first, kind == "save")
                 continue
-            self._advance(first, last, kind == "reverse")
-            if kind == "reverse" and not self._signal:
+            phase = RECORDING if kind == "reverse" else WAVE
+            loop.run(functools.partial(self._go_forward, phase, first), first, last)
+            if kind == "reverse" and not loop.signal:
                 if self._residual is None:
                     self._residual = self._adjoint_sources()
-                self._come_back(first, last)
-        return self._misfit, self._signal, time.perf_counter() - began, self._forward_steps
+                # The adjoint counts its steps from the end.
+                come_back = functools.partial(self._come_back, first)
+                loop.run(come_back, self._steps - last, self._steps - first)
+        return self._misfit, loop.signal, time.perf_counter() - began, self._forward_steps
 
     def _choose(self) -> recomputing.Keeping:
         """All blocks choose alike, for the largest."""
         block, program = self._block, self._program
-        state = sum(own.box.size for own in self._state) * np.dtype(program.grid.dtype).itemsize
-        mine = [block.fields[CHANGE].size, state]
+        state = sum(own.box.size for own in self._state()) * np.dtype(program.grid.dtype).itemsize
+        mine = [block.staged.buffers[CHANGE].size, state]
         sizes = recomputing.Sizes(*block.context.collectives.all_reduce(mine, np.maximum).tolist())
         least = program.sharing * recomputing.least_memory(self._steps, sizes)
         if program.memory < least:
@@ -155,45 +156,44 @@ class _Reversal:
         most = max(largest / sizes.change, 1)
         return recomputing.choose(self._steps, program.memory / program.sharing, sizes, most)
 
+    def _state(self) -> list[Piece]:
+        """The block's cells of the shot's wave, where they are now."""
+        pieces = map(self._block.own, state_of(self._block.scheme))
+        return [own for own in pieces if own.box.size]
+
     def _copy(self, number: int, saves: bool) -> None:
-        block = self._block
+        """Save the wave's state at the step `number`, or restore it."""
+        block, state = self._block, self._state()
         if not number:
-            for name in block.scheme.state():
+            for name in state_of(block.scheme):
                 block.write(name, block.own(name).box, 0)
             return
         if number not in self._kept:
             empty = block.space.empty
-            self._kept[number] = [Piece(b, empty(b.shape, data.dtype)) for b, data in self._state]
-        pair = (self._state, self._kept[number])
+            self._kept[number] = [Piece(b, empty(b.shape, data.dtype)) for b, data in state]
+        pair = (state, self._kept[number])
         Copies(zip(*(pair if saves else pair[::-1]), strict=True), "state")()
 
-    def _advance(self, first: int, last: int, keeps: bool) -> None:
-        for step, count in self._rounds(first, last):
-            given = {SOURCE: self._emitted[step : step + count]}
-            slots = np.arange(count) + (step - first)
-            sampled = self._block.advance(step, count, given, RECORDING if keeps else PLAIN, slots)
-            if TRACES in sampled and self._residual is None:
-                self._record.own[step : step + count] = sampled[TRACES]
-                check_finite(sampled[TRACES], self._gather.number, step, self._recorder)
+    def _go_forward(self, phase: str, first: int, step: int, count: int) -> None:
+        """Take a round of the shot. The ring buffer's first slot is for the step `first`."""
+        slots = np.arange(count) + (step - first)
+        self._block.feed(count, {SOURCE: self._emitted[step : step + count]}, slots)
+        self._block.run(phase, count)
+        self._done += count
+        if self._residual is None:
+            shot = self._gather.number
+            record_round(self._block, self._record, step, count, shot, self._recorder)
 
-    def _come_back(self, first: int, last: int) -> None:
-        """The adjoint counts its steps from the end."""
-        for step, count in self._rounds(self._steps - last, self._steps - first):
-            slots = self._steps - 1 - first - np.arange(step, step + count)
-            given = {RESIDUAL: self._residual[step : step + count]}
-            self._block.advance(step, count, given, ADJOINT, slots)
+    def _come_back(self, first: int, step: int, count: int) -> None:
+        """Take a round of the adjoint, which reads the ring buffer backwards."""
+        slots = self._steps - 1 - first - np.arange(step, step + count)
+        self._block.feed(count, {RESIDUAL: self._residual[step : step + count]}, slots)
+        self._block.run(ADJOINT, count)
+        self._done += count
 
-    def _rounds(self, first: int, last: int) -> Any:
-        """Of even lengths. They end early after a signal."""
-        cuts = np.linspace(first, last, math.ceil((last - first) / self._block.depth) + 1)
-        for step, end in zip(ends := cuts.round().astype(int).tolist(), ends[1:], strict=False):
-            self._poll.start()
-            yield step, end - step
-            self._done += end - step
-            share = self._done / (self._forward_steps + self._steps)
-            if signal := self._poll.finish(int(share * self._recorder.steps)):
-                self._signal = signal
-                return
+    def _steps_shown(self) -> int:
+        """The share of all the work that is done, in steps of one pass."""
+        return int(self._done / (self._forward_steps + self._steps) * self._recorder.steps)
 
     def _adjoint_sources(self) -> Any:
         """By the adjoint's step and the listener."""

@@ -12,7 +12,7 @@ from typing import Any
 
 from hpcarrays.cli.outputs import check_outputs, print_written
 from hpcarrays.cli.stores import parse_stores
-from hpcarrays.io.writing import PICTURE_SUFFIXES
+from hpcarrays.io.writers import PICTURE_SUFFIXES
 
 from . import pictures
 from .flags import OF_THE_SOLVER, described, model_of, wavelet_of

@@ -3,33 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from hpcarrays.frontend.differences import rounded_second_derivatives, second_derivative
+from hpcarrays.frontend.steps import StepBuilder
 from hpcarrays.grid.box import Box
-from hpcarrays.ir.scheme import (
-    TAPS,
-    TAPS_BEFORE,
-    Deposit,
-    Field,
-    Operation,
-    Points,
-    Sampling,
-    Scheme,
-    Stage,
-)
+from hpcarrays.ir.points import TAPS, TAPS_BEFORE, Points
+from hpcarrays.ir.scheme import GridField, Scheme
 
 from . import stages
 from .sinc import sinc_weights
 
-PRESSURE = ("even", "odd")
-"""The field that has the pressure at even steps, and at odd ones."""
+PRESSURE, EARLIER = "p", "old"
+"""The fields with the pressure now, and a step ago."""
 
-COURANT, SOURCE, TRACES = "courant", "source", "traces"
+WAVE = "wave"
+"""The name of the plain time step."""
+
+COURANT, CHANGE, IMAGE = "courant", "change", "image"
+SOURCE, TRACES = "source", "traces"
 
 USUAL_LAYER = 12  # cells
 
@@ -56,6 +51,12 @@ def _layer_length(nodes: tuple[int, ...], spacing: tuple[float, ...], axis: int)
     """The longest side of an axis's layers, in that axis's cells."""
     sides = [(n - 1) * h for n, h in zip(nodes, spacing, strict=True)]
     return max(sides[:axis] + sides[axis + 1 :]) / spacing[axis]
+
+
+def state_of(scheme: Scheme) -> list[str]:
+    """The fields that a shot's wave goes on from: both pressures, and then the layers' own."""
+    layers = scheme.steps[WAVE].results.keys() - {PRESSURE, EARLIER}
+    return [PRESSURE, EARLIER, *(name for name in scheme.fields if name in layers)]
 
 
 @dataclass(frozen=True)
@@ -116,34 +117,38 @@ class Grid:
 
     def scheme(self, source: Points, receivers: Points, frequency: float) -> Scheme:
         """`frequency` is the wavelet's strongest."""
-        whole = Box.of_shape(self.shape)
-        fields = {name: Field(whole) for name in (*PRESSURE, COURANT)}
-        cycle = []
-        for p, new in (PRESSURE, PRESSURE[::-1]):
-            names = {"p": p, "old": new, "new": new, "c": COURANT}
-            step: list[Operation] = [Sampling(p, TRACES, receivers)]
-            step += self.stages(names, fields, frequency)
-            cycle.append((*step, Deposit(new, COURANT, SOURCE, source)))
-        return Scheme(self.shape, self.dtype, fields, tuple(cycle))
+        fields, step = {COURANT: self.field(constant=True)}, StepBuilder(self.dtype)
+        step.sample(PRESSURE, TRACES, receivers)
+        self.add_update(step, fields, frequency)
+        step.inject(EARLIER, COURANT, SOURCE, source)
+        steps = {WAVE: step.build((PRESSURE, EARLIER))}
+        return Scheme(self.shape, tuple(range(self.ndim)), fields, steps)
 
-    def stages(
+    def field(self, constant: bool = False) -> GridField:
+        """One on the whole grid."""
+        return GridField(Box.of_shape(self.shape), self.dtype, constant=constant)
+
+    def add_update(
         self,
-        names: dict[str, Any],
-        fields: dict[str, Field],
+        step: StepBuilder,
+        fields: dict[str, GridField],
         frequency: float,
-        duty: str = "wave",
+        phase: str = WAVE,
         prefix: str = "",
-    ) -> Iterator[Stage]:
-        """A step, for a duty of `stages.interior`. The fields that it needs are added to `fields`.
+    ) -> None:
+        """Add the stencils that turn a wave's `EARLIER` into its next pressure, and their fields.
 
-        The names of the layers' own start with `prefix`.
+        `phase` is one of `stages.interior`. The names of the wave's own fields start with `prefix`.
         """
+        fields |= dict.fromkeys((prefix + PRESSURE, prefix + EARLIER), self.field())
+        names = {"p": prefix + PRESSURE, "old": prefix + EARLIER, "new": prefix + EARLIER}
+        names |= {"c": COURANT, "change": CHANGE, "image": IMAGE}
         ndim, order, dtype, moving = self.ndim, self.order, self.dtype, self.moving
         ratios = [(min(self.spacing) / h) ** 2 for h in self.spacing]
         weights = rounded_second_derivatives(order, ratios, dtype)
         scalars = dict(zip(stages.weight_names(ndim, order), np.ravel(weights), strict=True))
         scalars["centre"] = -2 * math.fsum(scalars.values())
-        yield Stage.of(stages.interior(ndim, order, duty), names | scalars, moving, dtype)
+        step.apply(stages.interior(ndim, order, phase), names | scalars, moving)
 
         if self.free_surface and order > 2:
             top = moving.with_span(0, (1, order // 2))
@@ -156,7 +161,7 @@ class Grid:
                 used = (depths + offset > 0) & (k <= order // 2)
                 values = -np.take(weights[0], k - 1, mode="clip") * used
                 fields[name], names[name] = self._along(0, top, values), name
-            yield Stage.of(stages.surface(ndim, order), names, top, dtype)
+            step.apply(stages.surface(ndim, order), names, top)
 
         for axis in range(ndim):
             decay, gain = self._layer_profile(axis, frequency)
@@ -165,18 +170,19 @@ class Grid:
                 near = inside.grow(((order // 2,) * 2,) * ndim) & moving
                 local = {name: f"{name}_{axis}_{side}" for name in ("psi", "zeta", "a", "b")}
                 local |= {name: prefix + local[name] for name in ("psi", "zeta")}
-                fields[local["psi"]] = Field(inside)
-                fields[local["zeta"]] = Field(inside if duty == "adjoint" else near)
+                fields[local["psi"]] = GridField(inside, dtype)
+                fields[local["zeta"]] = GridField(inside if phase == "adjoint" else near, dtype)
                 for name, values in (("a", decay), ("b", gain)):
                     fields[local[name]] = self._along(axis, near, values[slice(*near.spans[axis])])
                 given = names | local | {"ratio": ratios[axis]}
                 *first, last = (
                     stages.transposed_layer(ndim, order, axis)
-                    if duty == "adjoint"
+                    if phase == "adjoint"
                     else (stages.memory(ndim, order, axis), stages.layer(ndim, order, axis))
                 )
-                yield from (Stage.of(stencil, given, inside, dtype) for stencil in first)
-                yield Stage.of(last, given, near, dtype)
+                for stencil in first:
+                    step.apply(stencil, given, inside)
+                step.apply(last, given, near)
 
     def _layers(self, axis: int) -> list[tuple[int, int]]:
         """Two that are within each other's reach count as one."""
@@ -199,5 +205,6 @@ class Grid:
         decay = np.exp(-(sigma + alpha) * self.dt)
         return decay, sigma * (decay - 1) / (sigma + alpha)
 
-    def _along(self, axis: int, box: Box, values: Any) -> Field:
-        return Field(box, values.reshape([-1 if each == axis else 1 for each in range(self.ndim)]))
+    def _along(self, axis: int, box: Box, values: Any) -> GridField:
+        shape = [-1 if each == axis else 1 for each in range(self.ndim)]
+        return GridField.of_values(box, self.dtype, values.reshape(shape))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import time
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,11 +13,11 @@ from hpcarrays.backends.pieces import host_chunk
 from hpcarrays.errors import NonFiniteError
 from hpcarrays.grid.box import Box, tile_shape
 from hpcarrays.grid.partition import Partition
-from hpcarrays.ir.scheme import Points
-from hpcarrays.runtime.poll import Poll
+from hpcarrays.ir.points import Points
+from hpcarrays.runtime.block import ResidentBlock
+from hpcarrays.runtime.run_loop import Hook, RunLoop
 from hpcarrays.runtime.series import Record
-from hpcarrays.runtime.staging import StagedBlock
-from hpcarrays.runtime.storage.checkpoint import Saving, read_table
+from hpcarrays.runtime.storage.checkpoint import CheckpointWriter, read_table
 from hpcarrays.runtime.storage.parallel import Writer
 from hpcarrays.runtime.teams.team import RankContext, Result
 from hpcarrays.runtime.teams.threads import alone
@@ -27,7 +26,7 @@ from .linearised import CONTRAST, born_scheme
 from .plan import Firing
 from .quantities import Reals
 from .recorder import Recorder
-from .scheme import COURANT, PRESSURE, SOURCE, TRACES, Grid
+from .scheme import COURANT, EARLIER, PRESSURE, SOURCE, TRACES, Grid, state_of
 from .wavefields import Film
 
 _AT_ONCE = 2**18  # cells of the model that are converted
@@ -36,7 +35,7 @@ _AT_ONCE = 2**18  # cells of the model that are converted
 class Assignment(NamedTuple):
     number: int
     firing: Firing
-    saving: Saving | None
+    saving: CheckpointWriter | None
     films: Sequence[Film]
 
 
@@ -61,20 +60,20 @@ class Shooting:
         for store in (assignment.saving, *assignment.films):
             if store:
                 store.claim.verify()
-        with contextlib.closing(_Shot(self, assignment, context, len(chunks) > 1)) as shot:
-            fill(shot.block, self.grid, COURANT, chunks[0][0], self.grid.courant)
-            for contrast in chunks[1:]:
-                fill(shot.block, self.grid, CONTRAST, contrast[0], lambda part: 2 * part)
-            ending = shot.run()
+        shot = _Shot(self, assignment, context, len(chunks) > 1)
+        fill(shot.block, self.grid, COURANT, chunks[0][0], self.grid.courant)
+        for contrast in chunks[1:]:
+            fill(shot.block, self.grid, CONTRAST, contrast[0], lambda part: 2 * part)
+        ending = shot.run()
         records = shot.record.gather()[:, : len(assignment.firing.receivers)]
         traces, recorder = records[:0], assignment.firing.recorder
         if records.size and ending[0] == recorder.steps:
             traces = traces_of(records, recorder, assignment.number, context.threads)
-        return Result([traces, np.array(ending)], shot.block.engine.name)
+        return Result([traces, np.array(ending)], shot.block.backend)
 
 
 def fill(
-    block: StagedBlock, grid: Grid, field: str, model: Any, convert: Callable[[Any], Any]
+    block: ResidentBlock, grid: Grid, field: str, model: Any, convert: Callable[[Any], Any]
 ) -> None:
     """From the block's part of a model, whose sides go on into the layers."""
     inside = block.box & grid.model
@@ -113,7 +112,13 @@ def traces_of(records: Reals, recorder: Recorder, shot: int, threads: int) -> Re
     return traces
 
 
-def check_finite(rows: Any, shot: int, first: int, recorder: Recorder) -> None:
+def record_round(
+    block: ResidentBlock, record: Record, first: int, count: int, shot: int, recorder: Recorder
+) -> None:
+    """Keep what the block has sampled in its last round, which began at the step `first`."""
+    if not record.own.shape[1]:
+        return
+    rows = record.own[first : first + count] = block.samples(TRACES, count)
     if not np.isfinite(rows).all():
         step = first + int(np.isfinite(rows).all(1).argmin())
         seconds = (step - recorder.lead) * recorder.dt
@@ -135,64 +140,61 @@ class _Shot:
         scheme = born_scheme if born else Grid.scheme
         self._scheme = scheme(grid, grid.points(firing.sources), listeners, firing.frequency)
         partition = shooting.partition
-        self.block = StagedBlock(context, self._scheme, shooting.backend, partition, shooting.depth)
+        self.block = ResidentBlock(
+            context, self._scheme, shooting.backend, partition, shooting.depth
+        )
         self.record = Record(context, partition, listeners, self._steps, grid.dtype)
         self._writer = Writer(context, partition, self.block.space)
         self._emitted = emitted_by(grid, firing, self._steps)
 
     def run(self) -> tuple[int, int, float]:
-        first = step = self._restore()
-        saving, films, poll = self._saving, self._films, Poll(self._context)
-        # Snapshots count their steps from time 0, and checkpoints from the run's start.
-        periods = [(film.every, self._lead) for film in films]
-        periods += [(saving.every, 0)] if saving and saving.every else []
-        signal, seconds = 0, 0.0
-        while True:
-            # Snapshots go first: a run that resumes from this step may not take it again.
-            for film in films if step >= self._lead else ():
-                pressure = self.block.own(PRESSURE[step % 2])
-                film.write(self._writer, pressure, self._number, step - self._lead)
-            over = step == self._steps or bool(signal)
-            if saving and (over or (step > first and saving.is_due(step))):
-                saving = self._save(saving, step)
-            if over:
-                self._context.report(step)
-                heard = self._context.collectives.all_reduce(self._context.signal(), np.maximum)
-                return step, max(signal, int(heard)), seconds
+        # Snapshots go first: a run that resumes from this step may not take it again. They count
+        # their steps from time 0, and checkpoints from the run's start.
+        hooks = [
+            Hook(functools.partial(self._snapshot, film), film.every, True, origin=self._lead)
+            for film in self._films
+        ]
+        if self._saving:
+            hooks.append(Hook(self._save, self._saving.every, at_end=True))
+        loop = RunLoop(self._context, self.block.depth)
+        step = loop.run(self._advance, self._restore(), self._steps, hooks)
+        return step, loop.end(step), loop.seconds
 
-            until_due = [every - (step - start) % every for every, start in periods]
-            steps = min(self.block.depth, self._steps - step, *until_due)
-            began = time.perf_counter()
-            poll.start()
-            sampled = self.block.advance(step, steps, {SOURCE: self._emitted[step : step + steps]})
-            if TRACES in sampled:
-                self.record.own[step : step + steps] = sampled[TRACES]
-                check_finite(sampled[TRACES], self._number, step, self._recorder)
-            step += steps
-            signal = poll.finish(step)
-            seconds += time.perf_counter() - began
+    def _advance(self, step: int, count: int) -> None:
+        (name,) = self._scheme.steps
+        self.block.feed(count, {SOURCE: self._emitted[step : step + count]})
+        self.block.run(name, count)
+        record_round(self.block, self.record, step, count, self._number, self._recorder)
 
-    def close(self) -> None:
-        self.block.close()
+    def _snapshot(self, film: Film, step: int) -> None:
+        film.write(self._writer, self.block.own(PRESSURE), self._number, step - self._lead)
 
-    def _save(self, saving: Saving, step: int) -> Saving:
-        """A finished shot keeps only its traces."""
-        names = self._scheme.state() if step < self._steps else []
-        return saving.save(
+    def _save(self, step: int) -> None:
+        """Write the checkpoint. A finished shot keeps only its traces."""
+        assert self._saving
+        fields = self._stored_fields(step) if step < self._steps else {}
+        self._saving = self._saving.save(
             self._writer,
-            {name: self.block.own(name) for name in names},
+            {name: self.block.own(field) for name, field in fields.items()},
             step,
-            extents={name: self._scheme.fields[name].box for name in names},
+            extents={name: self._scheme.fields[field].box for name, field in fields.items()},
             tables={TRACES: self.record.gather()[:step]},
         )
 
     def _restore(self) -> int:
-        saving, names = self._saving, self._scheme.state()
+        """Load the checkpoint, if there is one, and return its step."""
+        saving = self._saving
         if not (saving and saving.last):
             return 0
-        wanted = [(self.block.own(name).box, self._grid.dtype) for name in names]
-        for field, piece in saving.restore(self._context, self._grid.shape, wanted):
-            self.block.write(names[field], *piece)
+        fields = list(self._stored_fields(saving.last.step).values())
+        wanted = [(self.block.own(field).box, self._grid.dtype) for field in fields]
+        for number, piece in saving.restore(self._context, self._grid.shape, wanted):
+            self.block.write(fields[number], *piece)
         traces = read_table(saving.claim.path, saving.last, TRACES)
-        self.record.own[: len(traces)] = traces[:, self.block.sampled[TRACES]]
+        self.record.own[: len(traces)] = traces[:, self.block.staged.sampled[TRACES]]
         return saving.last.step
+
+    def _stored_fields(self, step: int) -> dict[str, str]:
+        """The field in each array of a checkpoint, which has the last even and odd pressures."""
+        even, odd = (EARLIER, PRESSURE) if step % 2 else (PRESSURE, EARLIER)
+        return {"even": even, "odd": odd} | {name: name for name in state_of(self._scheme)[2:]}

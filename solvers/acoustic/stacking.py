@@ -6,7 +6,6 @@ import contextlib
 import functools
 import math
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,14 +16,17 @@ from hpcarrays.backends.space import Space
 from hpcarrays.errors import BadValueError, TooLargeError
 from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Partition
-from hpcarrays.lazy.rounds import steps_setting
-from hpcarrays.progress import bar
-from hpcarrays.runtime.signals import Trap, interruption
-from hpcarrays.runtime.storage.checkpoint import Checkpoint, Saving, open_checkpoint, read_table
+from hpcarrays.plan.cost import depth_setting
+from hpcarrays.runtime.driver import Driver, Progress
+from hpcarrays.runtime.storage.checkpoint import (
+    Checkpoint,
+    CheckpointWriter,
+    open_checkpoint,
+    read_table,
+)
 from hpcarrays.runtime.storage.identity import Identity, identify_array
 from hpcarrays.runtime.storage.parallel import Writer
 from hpcarrays.runtime.storage.snapshots import check_stores
-from hpcarrays.runtime.teams.recovery import persevere
 from hpcarrays.runtime.teams.team import Job, Outline, Team
 from hpcarrays.runtime.teams.threads import lone_context
 
@@ -77,7 +79,6 @@ def stack(
             identify = functools.cache(total.identity)
             last_saved_of(Path(checkpoint.path), plan, identify)
             total.resume(exits.enter_context(open_checkpoint(checkpoint, *identify(plan))))
-            exits.enter_context(total.trap)
         made_with = observed.correct_dispersion
         if subtracts and made_with not in (None, plan.recorder.corrects):
             warnings.warn(
@@ -85,9 +86,11 @@ def stack(
                 "not fit them. Give the solver the same, or make them again.",
                 stacklevel=3,
             )
-        steps = len(plan.shots) * plan.steps, total.done * plan.steps
-        show = exits.enter_context(bar("imaging", *steps, progress))
-        persevere(lambda team: total.attempt(team, show), lambda: total.done * plan.steps)
+        bar = Progress("imaging", len(plan.shots) * plan.steps, total.done * plan.steps, progress)
+        driver = Driver(
+            lambda: total.done * plan.steps, total.save_last if checkpoint else None, bar
+        )
+        driver.run(lambda team: total.attempt(team, driver))
     total.image /= on_host(plan.medium.per_log_velocity())
     values = total.image.astype(plan.grid.dtype, copy=False)
     return (
@@ -131,9 +134,9 @@ class _Stack:
     ) -> None:
         self._plan, self._observed = plan, observed
         self._subtracts, self._folds, self._memory = subtracts, folds, memory
-        self._saving: Saving | None = None
+        self._saving: CheckpointWriter | None = None
         self.image, self.misfit, self.done = np.zeros(plan.grid.nodes), 0.0, 0
-        self.trap, self.effort = Trap(), Effort()
+        self.effort = Effort()
 
     def identity(self, plan: Plan) -> tuple[Identity, tuple[str, ...]]:
         """It is part of the stored format."""
@@ -150,7 +153,7 @@ class _Stack:
         identity = {"stencil": "imaging", "axes": list(plan.medium.dims), "boundary": []}
         return identity | {"arguments": list(arguments.values())}, tuple(arguments)
 
-    def resume(self, saving: Saving) -> None:
+    def resume(self, saving: CheckpointWriter) -> None:
         self._saving = saving
         if last := saving.last:
             self.image, misfit = (read_table(saving.claim.path, last, n) for n in last.arrays)
@@ -163,7 +166,13 @@ class _Stack:
                     )
                 _drop_layers(self.image, self._plan.grid)
 
-    def attempt(self, team: Team, show: Callable[[int], None]) -> None:
+    def save_last(self) -> str:
+        """Write the checkpoint of a run that a signal stops, and say what it holds."""
+        assert self._saving
+        self._save()
+        return f"{self._saving.claim.path} has {self.done:,} of {len(self._plan.shots):,} shots"
+
+    def attempt(self, team: Team, driver: Driver) -> None:
         plan, workers, grid = self._plan, team.workers, self._plan.grid
         model, backend = plan.medium.vp.data[None], plan.backend_on(workers)
         size, field = 2 * shot_bytes(grid), math.prod(grid.shape) * np.dtype(grid.dtype).itemsize
@@ -173,7 +182,7 @@ class _Stack:
         bound = math.inf if self._memory is None else self._memory
         spare = spare_memory(workers, backend)
         while left := len(plan.shots) - self.done:
-            self._stop_if(self.trap.caught)
+            driver.stop_if_signalled()
             count, blocks = share_out(plan, left, workers, backend, size, fair, bound)
             batch = side_by_side(count, blocks)
             sharing = -(-len(batch) // max(len(workers.memory), 1))
@@ -186,7 +195,7 @@ class _Stack:
             inputs = team.place([model], batch)
             inputs += team.place([data], Partition(((1,) * count, *((n,) for n in data.shape[1:]))))
             model = inputs[0]
-            self._run(team, program, batch, inputs, show)
+            self._run(team, program, batch, inputs, driver)
 
     def _program(
         self, count: int, blocks: Partition, backend: str, memory: float, sharing: int
@@ -195,7 +204,7 @@ class _Stack:
         for shot in range(self.done, self.done + count):
             firing = plan.firings[shot]
             gathers.append(Gather(shot, firing, self._observed.live[shot, : len(firing.receivers)]))
-        where = backend, extended(plan.grid, blocks), steps_setting(), gathers
+        where = backend, extended(plan.grid, blocks), depth_setting(), gathers
         how = self._subtracts, self._folds, memory, sharing
         return Reversing(plan.grid, *where, *how)
 
@@ -205,7 +214,7 @@ class _Stack:
         program: Reversing,
         batch: Partition,
         inputs: Any,
-        show: Callable[[int], None],
+        driver: Driver,
     ) -> None:
         plan, count, before = self._plan, len(program.gathers), self.done
         title = plan.title("imaging", range(before, before + count))
@@ -214,13 +223,14 @@ class _Stack:
             program,
             batch,
             program.backend,
-            self.trap if self._saving else None,
-            lambda at: show(before * plan.steps + count * at),
+            driver.trap,
+            lambda at: driver.show(before * plan.steps + count * at),
             outline,
         )
         (images, endings), backend = team.run(job, inputs)
         misfits, signals, seconds, steps = np.transpose(endings.fetch()[:count])
-        self._stop_if(int(signals.max()))
+        if heard := int(signals.max()):
+            driver.stop_if_signalled(heard)
         for index, part in zip(batch, images.fetch(), strict=True):
             self.image[batch.box(index).within(Box.of_shape(batch.shape))[1:]] += part
         for misfit in misfits.tolist():
@@ -230,7 +240,7 @@ class _Stack:
         self.effort = Effort(
             shots + count, taken + int(steps.sum()), spent + seconds.max(), backend
         )
-        show(self.done * plan.steps)
+        driver.show(self.done * plan.steps)
         every = (self._saving and self._saving.every) or 1
         if self.done // every > before // every or self.done == len(plan.shots):
             self._save()
@@ -240,11 +250,3 @@ class _Stack:
             writer = Writer(lone_context(), Partition.whole(self.image.shape), Space())
             tables = {_TABLES[self._folds]: self.image, "misfit": np.array([self.misfit])}
             self._saving = self._saving.save(writer, {}, self.done, tables=tables)
-
-    def _stop_if(self, number: int) -> None:
-        if number and self._saving:
-            self._save()
-            where = Path(self._saving.claim.path)
-            raise interruption(
-                number, f"{where} has {self.done:,} of {len(self._plan.shots):,} shots"
-            )

@@ -15,14 +15,14 @@ from typing import Any
 
 from hpcarrays.frontend.differences import first_derivative, second_derivative
 from hpcarrays.frontend.stencil import Stencil
-from hpcarrays.ir.scheme import stencil_over
+from hpcarrays.frontend.steps import stencil_over
 
 
 @functools.cache
-def interior(ndim: int, order: int, duty: str = "wave") -> Stencil:
+def interior(ndim: int, order: int, phase: str = "wave") -> Stencil:
     """Its scalars are `weight_names`, and the `centre` that makes them sum to zero.
 
-    Its `duty` may be more than "wave". "recording" keeps the last step's `change`. "adjoint" adds
+    Its `phase` may be more than "wave". "recording" keeps the last step's `change`. "adjoint" adds
     the product of that and its own last change to `image`.
     """
     here, half, names = (0,) * ndim, order // 2, weight_names(ndim, order)
@@ -32,12 +32,12 @@ def interior(ndim: int, order: int, duty: str = "wave") -> Stencil:
         along = [_pairs(p, ndim, axis, weights[axis * half :][:half]) for axis in range(ndim)]
         laplacian = _total(along[1:]) + (along[0] + given["centre"] * p[here])
         new = (2 * p[here] - old) + given["c"][here] * laplacian
-        if duty == "adjoint":
+        if phase == "adjoint":
             return new, given["image"][here] + given["change"][here] * (p[here] - old)
-        return (new, p[here] - old) if duty == "recording" else new
+        return (new, p[here] - old) if phase == "recording" else new
 
-    wave.__name__ = duty
-    more = {"wave": [], "recording": ["change"], "adjoint": ["image", "change"]}[duty]
+    wave.__name__ = phase
+    more = {"wave": [], "recording": ["change"], "adjoint": ["image", "change"]}[phase]
     return stencil_over(wave, ["old", *more, "p", "c", "centre", *names])
 
 

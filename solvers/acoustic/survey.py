@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,12 +14,10 @@ import numpy as np
 from hpcarrays.errors import BadValueError
 from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Partition
-from hpcarrays.lazy.rounds import steps_setting
-from hpcarrays.progress import bar
-from hpcarrays.runtime.signals import Trap, interruption
+from hpcarrays.plan.cost import depth_setting
+from hpcarrays.runtime.driver import Driver, Progress
 from hpcarrays.runtime.storage.checkpoint import Checkpoint
 from hpcarrays.runtime.storage.snapshots import Snapshots, check_stores
-from hpcarrays.runtime.teams.recovery import persevere
 from hpcarrays.runtime.teams.team import Job, Outline, Placed, Team
 from hpcarrays.workers import thread_count
 
@@ -78,10 +76,9 @@ def run_survey(
                     "correct_dispersion=False, or --no-correct-dispersion to a command.",
                 )
             raise
-        show = stack.enter_context(bar("waves", sum(survey.steps), done, progress))
-        if survey.trap:
-            stack.enter_context(survey.trap)
-        persevere(lambda team: survey.attempt(team, films, show), survey.steps_done)
+        bar = Progress("waves", sum(survey.steps), done, progress)
+        driver = Driver(survey.steps_done, survey.saved if checkpoint else None, bar)
+        driver.run(lambda team: survey.attempt(team, films, driver))
     return as_gathers(plan, survey.pressure), survey.effort
 
 
@@ -89,7 +86,7 @@ class _Survey:
     def __init__(self, plan: Plan, checkpoint: Checkpoint | None, contrast: Any) -> None:
         self._plan, self._checkpoint = plan, checkpoint
         self._models = [plan.medium.vp.data, *([] if contrast is None else [contrast])]
-        self.ledger, self.trap = Ledger(plan, checkpoint), Trap() if checkpoint else None
+        self.ledger = Ledger(plan, checkpoint)
         self.pressure, self.effort = np.zeros(plan.gather_shape, plan.grid.dtype), Effort()
         self._left = list(range(len(plan.shots)))
         self.steps = [firing.recorder.steps for firing in plan.firings]
@@ -98,7 +95,15 @@ class _Survey:
     def steps_done(self) -> int:
         return self._finished_steps + sum(map(self.ledger.step, self._left))
 
-    def attempt(self, team: Team, films: Sequence[Film], show: Callable[[int], None]) -> None:
+    def saved(self) -> str:
+        """What the checkpoint holds, for the message of a run that a signal stops."""
+        assert self._checkpoint
+        return (
+            f"{self._checkpoint.path} has {self.steps_done():,} of the {sum(self.steps):,} steps "
+            f"of {len(self._plan.shots):,} shot(s)"
+        )
+
+    def attempt(self, team: Team, films: Sequence[Film], driver: Driver) -> None:
         plan, backend = self._plan, self._plan.backend_on(team.workers)
         for shot in [shot for shot in self._left if self.ledger.step(shot) == self.steps[shot]]:
             self._recall(shot)
@@ -107,7 +112,7 @@ class _Survey:
         while self._left:
             count, blocks = share_out(plan, len(self._left), team.workers, backend, size)
             models = team.place(models, side_by_side(count, blocks))
-            self._run_some(team, self._left[:count], blocks, models, backend, films, show)
+            self._run_some(team, self._left[:count], blocks, models, backend, films, driver)
 
     def _run_some(
         self,
@@ -117,7 +122,7 @@ class _Survey:
         models: Sequence[Placed],
         backend: str,
         films: Sequence[Film],
-        show: Callable[[int], None],
+        driver: Driver,
     ) -> None:
         plan, done = self._plan, self._finished_steps
         with contextlib.ExitStack() as stack:
@@ -126,20 +131,23 @@ class _Survey:
             for shot, first in zip(shots, firsts, strict=True):
                 if first == self.steps[shot]:  # Another run has finished it meanwhile.
                     return self._recall(shot)
-            self._stop_if(self.trap.caught if self.trap else 0)
+            driver.stop_if_signalled()
             assignments = [
                 Assignment(shot, plan.firings[shot], saving, films)
                 for shot, saving in zip(shots, savings, strict=True)
             ]
             partition = extended(plan.grid, blocks)
-            program = Shooting(plan.grid, backend, partition, steps_setting(), assignments)
+            program = Shooting(plan.grid, backend, partition, depth_setting(), assignments)
             batch = side_by_side(len(shots), blocks)
             title, cells = plan.title("waves", shots), math.prod(plan.grid.shape)
             outline = Outline(title, len(shots) * cells, firsts[0], self.steps[shots[0]])
-            job = Job(
-                program, batch, backend, self.trap, lambda at: show(done + len(shots) * at), outline
+
+            def show(step: int) -> None:
+                driver.show(done + len(shots) * step)
+
+            results, name = team.run(
+                Job(program, batch, backend, driver.trap, show, outline), models
             )
-            results, name = team.run(job, models)
             traces, endings = (placed.fetch()[: len(shots)] for placed in results)
         steps, signals, seconds = np.transpose(endings)
         taken, before = int(steps.sum()) - sum(firsts), self.effort
@@ -147,7 +155,7 @@ class _Survey:
         for shot, step, recorded in zip(shots, steps, traces, strict=True):
             if step == self.steps[shot]:
                 self._finish(shot, recorded)
-        self._stop_if(int(signals.max()))
+        driver.stop_if_signalled(int(signals.max()))
 
     def _recall(self, shot: int) -> None:
         """Take a finished shot from the checkpoint."""
@@ -158,12 +166,3 @@ class _Survey:
         self.pressure[shot, : traces.shape[1]] = traces.T
         self._left.remove(shot)
         self._finished_steps += self.steps[shot]
-
-    def _stop_if(self, number: int) -> None:
-        if number and self._checkpoint:
-            shots = len(self._plan.shots)
-            raise interruption(
-                number,
-                f"{self._checkpoint.path} has {self.steps_done():,} of the "
-                f"{sum(self.steps):,} steps of {shots:,} shot(s)",
-            )

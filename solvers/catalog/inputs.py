@@ -16,10 +16,11 @@ from dask.utils import format_bytes
 
 from hpcarrays.cli.options import parse_dim, parse_number, parse_sizes
 from hpcarrays.errors import BadValueError, TooLargeError
+from hpcarrays.frontend.arrays import MAX_TASKS, parse_chunks
 from hpcarrays.frontend.stencil import Stencil, formula_of
 from hpcarrays.grid.partition import Partition
 from hpcarrays.io.labels import default_dims
-from hpcarrays.io.reading import (
+from hpcarrays.io.readers import (
     CHUNK_BYTES,
     choose_chunks,
     contents,
@@ -29,8 +30,7 @@ from hpcarrays.io.reading import (
     open_grid,
 )
 from hpcarrays.ir.arithmetic import FIELD_DTYPES
-from hpcarrays.lazy.arrays import chunked, parse_chunks
-from hpcarrays.lazy.rounds import MAX_TASKS
+from hpcarrays.lazy.arrays import chunked
 
 from . import starts
 

@@ -30,9 +30,9 @@ from hpcarrays.errors import (
 from hpcarrays.frontend.field import Field
 from hpcarrays.frontend.stencil import Stencil
 from hpcarrays.io.labels import as_dataset
-from hpcarrays.io.writing import write_dataset
+from hpcarrays.io.writers import write_dataset
 from hpcarrays.lazy.iterate import iterate
-from hpcarrays.progress import Report
+from hpcarrays.progress import WorkDone
 from hpcarrays.runtime.simulation import Simulation, last_ending
 
 from . import inputs, starts
@@ -78,7 +78,7 @@ def run_job(flags: Mapping[str, Any]) -> None:
             ended = simulation.run_to(steps, tol, check_every=every, progress=True)
         results, steps = tuple(ended.chunk(grid.chunks).values()), simulation.step
         ending = last_ending(simulation)
-        meter.add(Report(ending.backend, grid.field.size * (steps - first), 0, ending.seconds))
+        meter.add(WorkDone(ending.backend, grid.field.size * (steps - first), 0, ending.seconds))
         if tol is not None:
             state = "Converged" if ended.attrs["converged"] else "Not converged"
             print(f"{state} to {tol:g} at step {steps:,}")

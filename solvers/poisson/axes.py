@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from hpcarrays.grid.box import Box, Span
-from hpcarrays.ir.scheme import AxisMap
+from hpcarrays.ir.points import AxisMap
 
 MARGIN = 16
 """The images that a periodic axis has at each end: more than any sweep reads."""

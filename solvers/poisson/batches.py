@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from hpcarrays.errors import BadValueError
-from hpcarrays.frontend.arguments import on_grid
+from hpcarrays.frontend.arrays import as_array, on_grid
 from hpcarrays.grid.axes import find_axis
 from hpcarrays.io.labels import is_labelled, unlabelled
-from hpcarrays.lazy.arrays import as_array
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from hpcarrays.backends.space import Space
-from hpcarrays.backends.staged.storage import Stored
+from hpcarrays.backends.staged.storage import Buffer
 from hpcarrays.grid.box import Box
-from hpcarrays.ir.scheme import Field
+from hpcarrays.ir.scheme import GridField
 
 from .axes import unknown_nodes
 from .sweeps import Layout
@@ -24,9 +24,9 @@ class Coarsest:
         self._layout, self._space = layout, space
         self.box = box = Box.of_shape(layout.shape)
         self._unknown = unknown_nodes(layout.axes) & box
-        with space.lane(True):
+        with space.stream(True):
             self.fields = {
-                name: Stored.allocate(space, Field(box), box, layout.dtype, alignment, 0)
+                name: Buffer.allocate(space, GridField(box, layout.dtype), box, alignment)
                 for name in ("r", "z", *layout.coefficients)
             }
 
@@ -50,7 +50,7 @@ class Coarsest:
             # einsum, because BLAS would wake threads that then spin beside the kernels'.
             half = np.einsum("ij,j->i", self._root, self._read("r", box).ravel())
             solution = np.einsum("ij,i->j", self._root, half)
-            with self._space.lane(True):
+            with self._space.stream(True):
                 self.fields["z"].write(box, solution.reshape(box.shape))
 
     def _faces(self, along: int) -> Any:

@@ -14,7 +14,7 @@ from hpcarrays.cli.options import parse_assignment, parse_dim, parse_number
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.io.formats import as_path
 from hpcarrays.io.labels import unlabelled
-from hpcarrays.io.reading import find_variable, lazily, list_variables, open_grid
+from hpcarrays.io.readers import find_variable, lazily, list_variables, open_grid
 
 from .batches import solved_dims
 

@@ -10,10 +10,9 @@ import numpy as np
 from dask.base import compute
 
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.frontend.arguments import on_grid
+from hpcarrays.frontend.arrays import as_array, on_grid
 from hpcarrays.io.coordinates import widened
 from hpcarrays.io.labels import is_labelled, unlabelled
-from hpcarrays.lazy.arrays import as_array
 
 from .axes import Axis
 from .boundaries import Condition, Dirichlet, evaluate_on

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from hpcarrays.errors import NonFiniteError
-from hpcarrays.runtime.sweeping import SweptBlock
+from hpcarrays.runtime.block import ResidentBlock
 
 from .loading import Data
 from .methods import Method
@@ -59,7 +59,7 @@ class Descent(NamedTuple):
 class Iteration:
     """One solve on one block. The field `x` has u less an offset, so it is within u's range."""
 
-    def __init__(self, block: SweptBlock, system: System, method: Method, data: Data) -> None:
+    def __init__(self, block: ResidentBlock, system: System, method: Method, data: Data) -> None:
         self._block, self._system, self._method, self._data = block, system, method, data
         self._precision, self._amplification = np.finfo(system.dtype), amplification(system)
         self._scale, self._reported = 1.0, 0.0

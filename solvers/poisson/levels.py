@@ -7,18 +7,17 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from hpcarrays.backends.pieces import Piece
-from hpcarrays.backends.staged.storage import Stored
 from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Partition
-from hpcarrays.ir.scheme import Field, Transfer
-from hpcarrays.runtime.redistribution import Regrouping
-from hpcarrays.runtime.sweeping import Sweep, SweptBlock
+from hpcarrays.ir.operations import Transfer
+from hpcarrays.ir.scheme import Step
+from hpcarrays.runtime.block import ResidentBlock, Totals
+from hpcarrays.runtime.redistribution import Redistribution
 from hpcarrays.runtime.teams.team import RankContext
 from hpcarrays.runtime.teams.threads import alone
 
@@ -38,14 +37,13 @@ class Level:
         layout: Layout,
         backend: str,
         partition: Partition,
-        sweeps: dict[str, Sweep],
+        steps: dict[str, Step],
     ) -> None:
-        self.block = SweptBlock(context, layout.scheme(sweeps), backend, partition, sweeps)
-        self.fields, self._layout, self._sweeps = self.block.fields, layout, sweeps
+        self.block = ResidentBlock(context, layout.scheme(steps), backend, partition, 1)
+        self.fields, self._layout = self.block.staged.buffers, layout
         self._below: Level | Coarsest | None = None
         self._gathers = False
-        self._ends: dict[str, tuple[Piece | None, Piece | None]] = {}
-        self._moves: dict[str, Callable[[], None]] = {}
+        self._moves: dict[str, Redistribution] = {}
 
     def descend_to(self, coarsenings: Sequence[Sequence[Coarsening]]) -> None:
         """`coarsenings` are those of the levels below."""
@@ -55,27 +53,26 @@ class Level:
             return
         form = dataclasses.replace(layout.form, finest=False)
         axes = [each.coarse for each in layout.coarsening]
-        self._next = below = Layout(axes, form, layout.dtype, next(iter(coarsenings), ()))
+        below = Layout(axes, form, layout.dtype, next(iter(coarsenings), ()))
         kept = zip(layout.coarsening, block.partition.cuts, strict=True)
         sizes = (np.diff(np.searchsorted(each.kept, cuts)).tolist() for each, cuts in kept)
         partition = Partition(tuple(map(tuple, sizes)))
         small = math.prod(below.shape) <= _GATHERED or not min(map(min, partition.chunks))
         self._gathers = len(partition) > 1 and (small or not coarsenings)
-        context, name = block.context, block.engine.name
+        context, name = block.context, block.backend
         if self._gathers:
             context, partition = alone(context), Partition.whole(below.shape)
         if coarsenings and not (self._gathers and block.context.link.rank):
-            self._below = Level(context, below, name, partition, below.cycle_sweeps())
+            self._below = Level(context, below, name, partition, below.cycle_steps())
         elif not block.context.link.rank:
-            self._below = Coarsest(below, block.space, block.engine.alignment)
+            self._below = Coarsest(below, block.space, block.staged.alignment)
 
-        for sweep in ("coarsen", "down", "up"):
-            for operation, box in zip(
-                self._sweeps[sweep].operations, block.boxes(sweep), strict=True
-            ):
-                if isinstance(operation, Transfer):
-                    self._join(operation, box)
-        block.run("coarsen")
+        for step in (step for step in ("coarsen", "down", "up") if step in block.scheme.steps):
+            for work in block.staged.works(step, 1):
+                if isinstance(work.operation, Transfer):
+                    self._join(work.operation, work.box, below)
+        if below.coefficients:
+            block.run("coarsen")
         for name in below.coefficients:
             self._move(name)
             self._moves.pop(name, None)
@@ -83,46 +80,50 @@ class Level:
             self._below.descend_to(coarsenings[1:])
 
     def rejoin(self, context: RankContext) -> None:
+        """Go on in another run."""
         self.block.rejoin(context)
-        self._moves = {}
         if isinstance(self._below, Level):
             self._below.rejoin(alone(context) if self._gathers else context)
+
+    def leave(self) -> None:
+        """Let go of the channels of a run that has ended."""
+        self.block.leave()
+        for move in self._moves.values():
+            move.leave()
+        if isinstance(self._below, Level):
+            self._below.leave()
 
     def cycle(self) -> None:
         """From `r` to `z`."""
         self.block.run("down")
         self.finish_cycle()
 
-    def finish_cycle(self) -> Any:
+    def finish_cycle(self) -> Totals:
         self._move("r")
         if self._below:
             self._below.cycle()
         self._move("z")
         return self.block.run("up")
 
-    def _join(self, transfer: Transfer, box: Box) -> None:
+    def _join(self, transfer: Transfer, box: Box, layout: Layout) -> None:
         """Give a transfer the field below; or, if other blocks have part of that, a copy."""
         block, below, name = self.block, self._below, transfer.other.removeprefix(BELOW)
-        if below and not self._gathers and (transfer.down or block.alone):
+        if below and not self._gathers and (transfer.down or not block.has_halos):
             self.fields[transfer.other] = below.fields[name]
             return
-        near = transfer.targets(box) if transfer.down else transfer.sources(box)
         copy = own = None
         if box.size:
-            with block.space.lane(True):
-                dtype, alignment = self._layout.dtype, block.engine.alignment
-                stored = Stored.allocate(block.space, Field(near), near, dtype, alignment, 0)
-            self.fields[transfer.other], copy = stored, stored.piece
+            near = transfer.targets(box) if transfer.down else transfer.sources(box)
+            with block.space.stream(True):
+                self.fields[transfer.other] = block.staged.new_buffer(near)
+            copy = self.fields[transfer.other].piece
         if below:
             owned = below.block.box if isinstance(below, Level) else below.box
             own = Piece(owned, below.fields[name].view(owned))
-        self._ends[name] = (copy, own) if transfer.down else (own, copy)
+        source, target = (copy, own) if transfer.down else (own, copy)
+        grid = layout.shape, layout.periodic, layout.dtype
+        self._moves[name] = Redistribution(block.context, block.space, source, target, *grid)
 
     def _move(self, name: str) -> None:
-        if name in self._ends and name not in self._moves:
-            block, below = self.block, self._next
-            grid = below.shape, below.periodic, below.dtype
-            source, target = self._ends[name]
-            self._moves[name] = Regrouping(block.context, block.space, source, target, *grid)
         if name in self._moves:
-            self._moves[name]()
+            self._moves[name](self.block.context.link)

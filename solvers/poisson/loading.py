@@ -12,7 +12,7 @@ import numpy as np
 from hpcarrays.backends.pieces import host_chunk
 from hpcarrays.errors import BadValueError
 from hpcarrays.grid.box import Box
-from hpcarrays.runtime.sweeping import SweptBlock
+from hpcarrays.runtime.block import ResidentBlock
 
 from .axes import unknown_nodes
 from .system import System
@@ -27,7 +27,7 @@ def side_name(axis: int, end: int) -> str:
 class Data:
     """`chunks` are by name: "k", "mask", each `side_name`, and a call's "f", "guess", "vector"."""
 
-    def __init__(self, block: SweptBlock, system: System, chunks: Mapping[str, Any]) -> None:
+    def __init__(self, block: ResidentBlock, system: System, chunks: Mapping[str, Any]) -> None:
         self._block, self._system, self._box = block, system, block.box
         self._chunks = {name: host_chunk(c) for name, c in chunks.items()}
         self._unknown = unknown_nodes(system.axes) & block.box

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple, Protocol
 
-from hpcarrays.runtime.sweeping import SweptBlock
+from hpcarrays.runtime.block import ResidentBlock
 
 from .levels import Level
 
@@ -54,7 +54,7 @@ class OneSweep:
 
     correction = "p"
 
-    def __init__(self, block: SweptBlock) -> None:
+    def __init__(self, block: ResidentBlock) -> None:
         self._block = block
 
     def start(self, scale: float) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hpcarrays.cli.plots import preview
-from hpcarrays.io.writing import replacing
+from hpcarrays.io.writers import replacing
 
 if TYPE_CHECKING:
     import xarray as xr

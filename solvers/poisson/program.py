@@ -6,10 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import numpy as np
-
 from hpcarrays.grid.partition import Partition
-from hpcarrays.runtime.teams.team import RankContext, Result
+from hpcarrays.runtime.teams.team import Kept, RankContext, Result
 
 from .axes import coarsenings
 from .coarsest import MOST_NODES
@@ -25,18 +23,9 @@ from .system import System
 Task = Literal["solve", "apply", "precondition", "rhs"]
 
 
-class Kept:
-    """A block's set-up, which Dask holds for the client. If it is spilled, it is made again."""
-
-    finest: Level | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Kept, ()
-
-
 @dataclass(frozen=True)
 class Solving:
-    """Its results are the task's array and what was `Kept`, which later runs get as a chunk."""
+    """Its results are the task's array and, the first time, the `Kept` that later runs get."""
 
     system: System
     backend: str
@@ -48,14 +37,10 @@ class Solving:
 
     def __call__(self, context: RankContext, chunks: Sequence[Any]) -> Result:
         given = dict(zip(self.names, chunks, strict=True))
-        holder = given.pop("kept", np.full((1,) * len(self.system.axes), Kept()))
-        kept: Kept = holder.item()
-        # A run that fails may leave anything in the fields.
-        finest, kept.finest = kept.finest, None
-        if context.collectives.all_reduce(finest is not None, np.minimum) and finest:
+        kept: Kept[Level] = given.pop("kept", None) or Kept()
+        if finest := kept.take(context):
             finest.rejoin(context)
         else:
-            del finest
             finest = self._set_up(context, given)
         data = Data(finest.block, self.system, given)
         multigrid = self.system.preconditioner == "multigrid"
@@ -66,9 +51,9 @@ class Solving:
             array = data.read("x").astype(self.system.result_dtype, copy=False)
         else:
             array = self._linear(finest, data, method)
-        finest.rejoin(context)  # It lets go of this run's messages.
-        kept.finest = finest
-        return Result([array, holder], value)
+        finest.leave()
+        kept.put(finest)
+        return Result([array] if "kept" in self.names else [array, kept], value)
 
     def _set_up(self, context: RankContext, given: dict[str, Any]) -> Level:
         system = self.system
@@ -77,10 +62,9 @@ class Solving:
         )
         form = Form(len(system.axes), system.varies, system.masked, finest=True)
         layout = Layout(system.axes, form, system.dtype, below[0])
-        sweeps = layout.finest_sweeps(
-            system.preconditioner == "jacobi", system.singular, 1 / system.k
-        )
-        finest = Level(context, layout, self.backend, self.partition, sweeps)
+        jacobi = system.preconditioner == "jacobi"
+        steps = layout.finest_steps(jacobi, system.singular, 1 / system.k)
+        finest = Level(context, layout, self.backend, self.partition, steps)
         Data(finest.block, system, given).load_matrix()
         finest.descend_to(below[1:])
         return finest

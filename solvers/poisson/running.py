@@ -15,8 +15,8 @@ import xarray as xr
 from hpcarrays.cli.options import parse_sizes
 from hpcarrays.cli.outputs import check_outputs, print_written
 from hpcarrays.errors import BadValueError
-from hpcarrays.io.reading import contents, open_grid
-from hpcarrays.io.writing import write_dataset
+from hpcarrays.io.readers import contents, open_grid
+from hpcarrays.io.writers import write_dataset
 
 from . import ConvergenceError, Solver, pictures
 from .job import Job, pose

@@ -13,8 +13,8 @@ import numpy as np
 from hpcarrays.backends.choice import check_backend
 from hpcarrays.grid.partition import Partition
 from hpcarrays.runtime.capacity import check_room, parse_blocks, smallest_device
+from hpcarrays.runtime.driver import Driver
 from hpcarrays.runtime.load_balance import blocks_for
-from hpcarrays.runtime.teams.recovery import persevere
 from hpcarrays.runtime.teams.team import Job, Outline, Placed, Team
 from hpcarrays.workers import Workers
 
@@ -42,7 +42,7 @@ class Session:
     ) -> tuple[Placed, Any]:
         """`task` are the last fields of `Solving`."""
         with self._lock:
-            return persevere(functools.partial(self._attempt, arrays, watcher, task))
+            return Driver().run(functools.partial(self._attempt, arrays, watcher, task))
 
     def _attempt(
         self, arrays: Mapping[str, Any], watcher: Callable[[Any], None], task: Any, team: Team
@@ -63,8 +63,9 @@ class Session:
         tolerance = goal.rtol if goal and goal.step_tol is None else None
         outline = Outline(f"Poisson, {program.task}", cells, tolerance=tolerance)
         job = Job(program, self._partition, backend, watcher=watcher, outline=outline)
-        (result, kept), value = team.run(job, inputs)
-        self._placed.setdefault("kept", kept)
+        (result, *kept), value = team.run(job, inputs)
+        if kept:
+            self._placed["kept"] = kept[0]
         return result, value
 
     def _split(self, workers: Workers, backend: str) -> Partition:

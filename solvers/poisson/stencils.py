@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from hpcarrays.frontend.stencil import Stencil
-from hpcarrays.ir.scheme import stencil_over
+from hpcarrays.frontend.steps import stencil_over
 
 _SATURATION = 2.0
 """A sink is at most a node's conductances over this. A stronger one would pin a coarse cell."""
@@ -65,24 +65,24 @@ class Form:
     @_stencil("r", "x", "b", "source", "shift", "scale", "widths")
     def residual(self, f: Any) -> Any:
         o = self.here
-        source = self._volume(f) * ((f["b"][o] - f["shift"][o]) * f["source"][o])
-        return f["scale"][o] * self._free(f, source - self._flux(f, "x"))
+        source = self._volume(f) * ((f["b"][o] - f["shift"]) * f["source"])
+        return f["scale"] * self._free(f, source - self._flux(f, "x"))
 
     @_stencil("r", "p", "alpha")
     def descend(self, f: Any) -> Any:
-        return f["r"][self.here] - f["alpha"][self.here] * self._apply(f, "p")
+        return f["r"][self.here] - f["alpha"] * self._apply(f, "p")
 
     @_stencil("p", "x", "z", "beta", "step", matrix=False)
     def turn_and_move(self, f: Any) -> Any:
         o = self.here
-        p = f["z"][o] + f["beta"][o] * f["p"][o]
-        return p, f["x"][o] + f["step"][o] * p
+        p = f["z"][o] + f["beta"] * f["p"][o]
+        return p, f["x"][o] + f["step"] * p
 
     @_stencil("p", "x", "r", "beta", "step")
     def move_and_turn(self, f: Any, jacobi: bool) -> Any:
         o = self.here
         z = f["r"][o] * (1 / self._diagonal(f)) if jacobi else f["r"][o]
-        return z + f["beta"][o] * f["p"][o], f["x"][o] + f["step"][o] * f["p"][o]
+        return z + f["beta"] * f["p"][o], f["x"][o] + f["step"] * f["p"][o]
 
     @_stencil("rr", "rz", "pAp", "zAp", "ApMAp", "top", "r", "p")
     def products(self, f: Any, jacobi: bool) -> Any:
@@ -115,7 +115,7 @@ class Form:
 
     @_stencil("u", "mean", matrix=False)
     def centre(self, f: Any) -> Any:
-        return f["u"][self.here] - f["mean"][self.here]
+        return f["u"][self.here] - f["mean"]
 
     # Multigrid
 

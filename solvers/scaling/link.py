@@ -10,7 +10,7 @@ import numpy as np
 
 from hpcarrays.backends.space import Message
 from hpcarrays.grid.partition import Partition
-from hpcarrays.runtime.teams.recovery import persevere
+from hpcarrays.runtime.driver import Driver
 from hpcarrays.runtime.teams.team import Job, Outline, RankContext, Result
 from hpcarrays.workers import Workers
 
@@ -29,7 +29,7 @@ class Link(NamedTuple):
 def measure_link() -> Link:
     partition = Partition(((1,) * len(Workers.current().memory),))
     job = Job(_exchanges, partition, "cpu", outline=Outline("measuring the link"))
-    found: Link = persevere(lambda team: team.run(job, []))[1]
+    found: Link = Driver().run(lambda team: team.run(job, []))[1]
     return found
 
 

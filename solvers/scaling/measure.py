@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcarrays.cluster.connect import connect
-from hpcarrays.cluster.tracing import trace
+from hpcarrays.cluster.traces import trace
 from hpcarrays.errors import BadValueError, HpcArraysError
 
 from .cases import Timing, prepare

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from hpcarrays.errors import BadValueError, ExistingFileError, MissingFileError, StorageError
 from hpcarrays.grid.partition import Partition
-from hpcarrays.io.writing import replacing
+from hpcarrays.io.writers import replacing
 
 FORMAT = 1
 MODES = ("strong", "weak")

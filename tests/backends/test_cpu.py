@@ -14,6 +14,7 @@ import hpcarrays as ha
 from hpcarrays.backends.cpu.sweep import kernel
 from hpcarrays.backends.cpu.sweep import tiles as tiling
 from hpcarrays.frontend.arguments import parse_arguments
+from hpcarrays.plan.domain import Domain
 
 SCRIPT = """
 import numpy as np, hpcarrays as ha, sys
@@ -173,7 +174,7 @@ def test_ziglang_serves_where_the_system_has_no_compiler(tmp_path):
 def test_a_sweep_is_no_deeper_than_the_cache_holds(kilobytes, monkeypatch):
     monkeypatch.setattr(tiling, "cache_bytes", lambda: 1024 * kilobytes)
     given = parse_arguments(STENCILS["3d27"], [np.ones((4, 4, 4), "f4")], {}, "fixed", None)
-    tiler, extent = kernel.CpuKernel(given.problem)._tiler, (384,) * 3
+    tiler, extent = kernel.CpuSweep(given.scheme, Domain.of(given.scheme))._tiler, (384,) * 3
     steps = tiler.steps_per_sweep(extent)
     rows, cells = tiler.tile(extent, extent, steps)
     assert steps > 1

@@ -5,14 +5,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from devices import open_or_skip
-from scheme_cases import SteppedCase, SweptCase
+from scheme_cases import ReducingCase, SteppedCase
 from seeds import seeds
 
 from hpcarrays.backends.cpu.skewed import executor as cpu
 from hpcarrays.plan import tiles
 
 SEEDS = seeds(32, quick=4)
-KINDS = pytest.mark.parametrize("kind", [SteppedCase, SweptCase], ids=["stepped", "swept"])
+KINDS = pytest.mark.parametrize("kind", [SteppedCase, ReducingCase], ids=["stepped", "reducing"])
 SUMS = {"totals", "combined"}
 
 
@@ -70,7 +70,7 @@ def test_bands_and_wedges_in_any_order_give_the_same_bits(monkeypatch, seed, kin
         for job in reversed(jobs):
             job()
 
-    monkeypatch.setattr(tiles, "_LEANS_IN_A_BAND", 0)
+    monkeypatch.setattr(tiles, "_SKEWS_IN_A_BAND", 0)
     for cores in (cpu.CORES, SimpleNamespace(run=backwards)):
         monkeypatch.setattr(cpu, "CORES", cores)
         for depth, threads in ((1, 2), (1, 4), (2, 4), (4, 3), (6, 16)):

@@ -13,10 +13,12 @@ from scheme_cases import on_blocks
 
 import hpcarrays as ha
 from hpcarrays.backends.cpu.skewed import executor as cpu
+from hpcarrays.frontend.steps import StepBuilder
 from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Partition
-from hpcarrays.ir.scheme import Field, Scheme, Stage, Total
-from hpcarrays.runtime.sweeping import Sweep, SweptBlock
+from hpcarrays.ir.operations import Total
+from hpcarrays.ir.scheme import GridField, Scheme
+from hpcarrays.runtime.block import ResidentBlock
 
 BACKENDS = pytest.mark.parametrize("backend", ["cpu", "numpy", "opencl", "cuda"])
 DTYPES = pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -30,12 +32,13 @@ def totals_of(values, backend, region=None, counts=None, threads=1):
         return u[here], u[here]
 
     args = {"total": Total("sum"), "top": Total("top", largest=True), "u": "u"}
-    stages = (Stage.of(sum_and_top, args, region or grid, dtype),)
-    scheme = Scheme(values.shape, dtype, {"u": Field(grid)}, (stages,))
+    step, axes = StepBuilder(dtype), tuple(range(values.ndim))
+    step.apply(sum_and_top, args, region or grid)
+    scheme = Scheme(values.shape, axes, {"u": GridField(grid, dtype)}, {"add": step.build()})
     partition = Partition.even(values.shape, counts or [1] * values.ndim)
 
     def program(context):
-        block = SweptBlock(context, scheme, backend, partition, {"add": Sweep(stages)})
+        block = ResidentBlock(context, scheme, backend, partition, 1)
         block.write("u", block.box, values[block.box.within(grid)])
         return block.combined(block.run("add"))
 

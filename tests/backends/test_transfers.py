@@ -7,11 +7,12 @@ from hpcarrays.solvers.poisson.axes import Axis, Coarsening
 
 import hpcarrays as ha
 from hpcarrays.backends.cpu.skewed import executor as cpu
-from hpcarrays.backends.staged.storage import Stored
+from hpcarrays.frontend.steps import StepBuilder
 from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Partition
-from hpcarrays.ir.scheme import Field, Scheme, Stage, Total, Transfer
-from hpcarrays.runtime.sweeping import Sweep, SweptBlock
+from hpcarrays.ir.operations import Total
+from hpcarrays.ir.scheme import GridField, Scheme
+from hpcarrays.runtime.block import ResidentBlock
 from hpcarrays.runtime.teams.team import Job, Result
 from hpcarrays.runtime.teams.threads import ThreadTeam
 from hpcarrays.workers import Workers
@@ -52,24 +53,18 @@ def test_down_and_up_and_totals(monkeypatch, shape, dtype, backend):
     def sizes(total, top, u):
         return u[here] ** 2, abs(u[here])
 
-    sweeps = {
-        "down": Sweep((Transfer("u", "below", tuple(c.down() for c in along), grid, True),)),
-        "up": Sweep(
-            (
-                Transfer("u", "below", tuple(c.up() for c in along), grid, False),
-                Stage.of(sizes, TOTALS | {"u": "u"}, grid, dtype),
-            )
-        ),
-    }
-    scheme = Scheme(shape, dtype, {"u": Field(grid)}, tuple(s.operations for s in sweeps.values()))
+    down, up = StepBuilder(dtype), StepBuilder(dtype)
+    down.restrict("u", "below", [each.down() for each in along], grid)
+    up.interpolate("u", "below", [each.up() for each in along], grid)
+    up.apply(sizes, TOTALS | {"u": "u"}, grid)
+    steps = {"down": down.build(), "up": up.build()}
+    scheme = Scheme(shape, tuple(range(len(shape))), {"u": GridField(grid, dtype)}, steps)
     partition = Partition.whole(shape)
 
     def program(context, _):
-        block = SweptBlock(context._replace(threads=2), scheme, backend, partition, sweeps)
-        with block.space.lane(True):
-            below = block.fields["below"] = Stored.allocate(
-                block.space, Field(coarse), coarse, dtype, block.engine.alignment, 0
-            )
+        block = ResidentBlock(context._replace(threads=2), scheme, backend, partition, 1)
+        with block.space.stream(True):
+            below = block.staged.buffers["below"] = block.staged.new_buffer(coarse)
         block.write("u", grid, start)
         block.run("down")
         totals = block.combined(block.run("up"))

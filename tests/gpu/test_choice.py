@@ -5,7 +5,7 @@ from distributed import Client
 from hpcarrays.solvers.catalog import STENCILS
 
 import hpcarrays as ha
-from hpcarrays.backends.gpu.device import open_device
+from hpcarrays.backends.gpu.registry import open_device
 
 U = np.ones((9, 9), np.float32)
 

@@ -13,23 +13,19 @@ from seeds import seeds
 
 import hpcarrays as ha
 from hpcarrays.backends.gpu import arrays, transfers
-from hpcarrays.backends.gpu.device import open_device
+from hpcarrays.backends.gpu.registry import open_device
 from hpcarrays.backends.gpu.sweep import kernel, search, shapes
-from hpcarrays.backends.gpu.sweep.buffers import prepared
 from hpcarrays.frontend.arguments import parse_arguments
+from hpcarrays.passes.pipeline import optimised
 
 RNG = np.random.default_rng(0)
 ODD_SHAPES = {1: (5003,), 2: (83, 1103), 3: (23, 41, 139)}
 
 
 def shapes_for(stencil, backend, *args):
-    device, problem = (
-        open_device(backend),
-        parse_arguments(stencil, args, {}, "fixed", None).problem,
-    )
-    return shapes.launch_shapes(
-        prepared(problem.update.formula), device.group_threads, device.shared_bytes
-    )
+    device, update = open_device(backend), parse_arguments(stencil, args, {}, "fixed", None).update
+    formula = optimised(update.formula, True, True)
+    return shapes.launch_shapes(formula, device.group_threads, device.shared_bytes)
 
 
 @pytest.mark.parametrize("seed", seeds(9, quick=1))
@@ -75,7 +71,7 @@ def test_every_launch_shape_gives_the_same_bits(backend, name, monkeypatch):
     results = set()
     direct = shapes.LaunchShape(64, 1, 1, 1, tiled=False)
     for shape in [*shapes_for(stencil, backend, *args), direct]:
-        monkeypatch.setattr(kernel.GpuKernel, "_choose_shape", lambda *_, shape=shape: shape)
+        monkeypatch.setattr(kernel.GpuSweep, "_choose_shape", lambda *_, shape=shape: shape)
         got = ha.iterate(stencil, *args, steps=67, boundary=rules, backend=backend).compute()
         results.add(got.tobytes())
     assert len(results) == 1

@@ -93,9 +93,10 @@ def test_halos_of_read_only_fields_outlive_their_messages(cupy):
     np.testing.assert_array_equal(simulation.run_to(1)["u"], wanted)
 
 
-def test_a_long_lane_lets_go_of_what_it_has_dropped(pool, monkeypatch):
+def test_a_long_stream_lets_go_of_what_it_has_dropped(pool, monkeypatch):
     """Beside "nearest", each pass of a large block allocates its slabs anew."""
-    from hpcarrays.backends.gpu import cuda_memory, kernel
+    from hpcarrays.backends.gpu import cuda_memory
+    from hpcarrays.backends.gpu.sweep import kernel
 
     monkeypatch.setattr(kernel, "_LARGE_BLOCK", 0)
     monkeypatch.setattr(cuda_memory, "_MOST_HELD", 2**14)

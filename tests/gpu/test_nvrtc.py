@@ -11,12 +11,15 @@ from hpcarrays.solvers.poisson.axes import Axis, coarsenings
 from hpcarrays.solvers.poisson.stencils import Form
 from hpcarrays.solvers.poisson.sweeps import Layout
 
+from hpcarrays.backends.gpu.copy_kernel import CUDA_OPTIONS, copy_source
 from hpcarrays.backends.gpu.stages import source as gpu_source
-from hpcarrays.backends.gpu.sweep.buffers import prepared
 from hpcarrays.backends.gpu.sweep.shapes import launch_shapes
-from hpcarrays.backends.gpu.sweep.source import CUDA_OPTIONS, copy_source, write_source
+from hpcarrays.backends.gpu.sweep.source import write_source
+from hpcarrays.backends.staged.work import StageForm
 from hpcarrays.frontend.arguments import parse_arguments
-from hpcarrays.ir.scheme import Stage
+from hpcarrays.ir.operations import Map, Reduce
+from hpcarrays.passes.pipeline import optimised
+from hpcarrays.plan.rounds import Rounds
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
 
@@ -49,8 +52,25 @@ def is_in_registers(text):
 
 
 def sources(stencil, *args):
-    program = prepared(parse_arguments(stencil, args, {}, "fixed", None).problem.update.formula)
+    program = optimised(
+        parse_arguments(stencil, args, {}, "fixed", None).update.formula, True, True
+    )
     return {s: write_source(program, s, "cuda") for s in launch_shapes(program, 1024, 48 * 1024)}
+
+
+def stage_sources(scheme):
+    rounds = Rounds(scheme)
+    return {
+        gpu_source.stage_source(
+            optimised(call.operation.update.formula, call.operation.regroups, True),
+            StageForm.of(scheme, call),
+            "cuda",
+            256,
+        )
+        for step in scheme.steps
+        for call in rounds.calls(step, 1)
+        if isinstance(call.operation, Map | Reduce)
+    }
 
 
 @pytest.mark.slow
@@ -78,12 +98,10 @@ def test_wave_stages_do_not_spill(order, dtype, architecture):
     for ndim in (2, 3):
         grid = Grid((20,) * ndim, (10.0, 12.5, 8.0)[:ndim], order, 4, True, 1e-3, 2000.0, dtype)
         points = grid.points(np.full((1, ndim), 5.5))
-        step, _ = grid.scheme(points, points, 10.0).cycle
-        programs = {each.update.formula for each in step if isinstance(each, Stage)}
-        assert len(programs) == 1 + (order > 2) + 2 * ndim
-        for program in map(gpu_source.prepared, programs):
-            text = report(gpu_source.stage_source(program, "cuda", 256), architecture)
-            assert is_in_registers(text), (ndim, program.name, text)
+        stages = stage_sources(grid.scheme(points, points, 10.0))
+        assert len(stages) >= 1 + (order > 2) + 2 * ndim
+        for source in stages:
+            assert is_in_registers(text := report(source, architecture)), (ndim, source, text)
 
 
 @pytest.mark.parametrize(
@@ -93,23 +111,20 @@ def test_wave_stages_do_not_spill(order, dtype, architecture):
 def test_poisson_stages_do_not_spill(ndim, hard, dtype, architecture):
     axes = [Axis.of(np.ones(8), (False, False), True)] * ndim
     form = Form(ndim, varies=hard, masked=hard, finest=True)
-    sweeps = [
-        *Layout(axes, form, dtype, coarsenings(axes, 9)[0]).finest_sweeps(False, True, 1).values(),
-        *Layout(axes, form, dtype, ()).finest_sweeps(True, False, 1).values(),
-    ]
-    stages = [each for sweep in sweeps for each in sweep.operations if isinstance(each, Stage)]
-    kinds = {(s.update.formula, tuple(total.largest for total in s.totals)) for s in stages}
-    assert len(kinds) >= 13
-    for program, largest in kinds:
-        source = gpu_source.stage_source(gpu_source.prepared(program), "cuda", 256, largest)
-        assert is_in_registers(text := report(source, architecture)), (program.name, text)
+    stages = set()
+    for jacobi, coarsening in ((False, coarsenings(axes, 9)[0]), (True, ())):
+        layout = Layout(axes, form, dtype, coarsening)
+        stages |= stage_sources(layout.scheme(layout.finest_steps(jacobi, not jacobi, 1)))
+    assert len(stages) >= 13
+    for source in stages:
+        assert is_in_registers(text := report(source, architecture)), (source, text)
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_points_kernels_do_not_spill(dtype, architecture):
     text = report(gpu_source.points_source(dtype, "cuda", 64), architecture)
-    assert set(re.findall(r"\.entry (\w+)", text)) >= {"deposit", "sample", "transfer"}
+    assert set(re.findall(r"\.entry (\w+)", text)) >= {"inject", "sample", "transfer"}
     assert is_in_registers(text), text
 
 

@@ -10,7 +10,7 @@ import runs
 from hpcarrays.solvers.catalog import STENCILS
 
 import hpcarrays as ha
-from hpcarrays.backends.gpu.device import open_device
+from hpcarrays.backends.gpu.registry import open_device
 
 xr = pytest.importorskip("xarray")
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from hpcarrays.backends.gpu.arrays import download, upload
-from hpcarrays.backends.gpu.device import open_device
+from hpcarrays.backends.gpu.registry import open_device
 
 device, threads = open_device(sys.argv[1]), 8
 host = np.random.default_rng(0).random((800, 2048), dtype=np.float32)
@@ -19,7 +19,7 @@ array, together = upload(device, host), threading.Barrier(threads, timeout=300)
 def copy(first):
     for rows in range(first + 1, len(host) + 1, threads):
         together.wait()
-        with device.lane(False):
+        with device.stream(False):
             copied = array[:rows, :].copy()
     return np.array_equal(download(copied), host[:rows])
 

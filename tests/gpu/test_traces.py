@@ -6,12 +6,12 @@ import traces
 
 import hpcarrays as ha
 from hpcarrays.backends.gpu.arrays import DeviceArray, upload
-from hpcarrays.backends.gpu.device import open_device
+from hpcarrays.backends.gpu.registry import open_device
 
 
 def test_n_launches_give_n_events_on_each_side_and_one_wait(backend, tmp_path, monkeypatch):
     device, waits = open_device(backend), []
-    with device.lane(True):
+    with device.stream(True):
         source = upload(device, np.ones(2**16, np.float32))
         target = DeviceArray.empty(device, source.shape, source.dtype)
         target[:,] = source
@@ -19,7 +19,7 @@ def test_n_launches_give_n_events_on_each_side_and_one_wait(backend, tmp_path, m
     monkeypatch.setattr(device, "wait", lambda: (waits.append(1), wait()))
     with ha.trace() as trace:
         for urgent, count in ((True, 17), (False, 6)):
-            with device.lane(urgent):
+            with device.stream(urgent):
                 for _ in range(count):
                     target[:,] = source
                 assert not waits

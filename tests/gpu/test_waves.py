@@ -53,21 +53,21 @@ def test_a_checkpoint_goes_from_the_processor_to_the_device_and_back(
     backend, tmp_path, monkeypatch
 ):
     pytest.importorskip("zarr")
-    shot, taken, advance = waves.scattered(PLANE, 9), [], shooting.StagedBlock.advance
+    shot, taken, advance = waves.scattered(PLANE, 9), [], shooting._Shot._advance
     wanted = waves.traces(PLANE, shot, backend="cpu", **SETTINGS)
 
-    def stopping(block, first, *args):
-        if (block.engine.name, first) in (("cpu", 50), (backend, 75)):
+    def stopping(run, first, count):
+        if (run.block.backend, first) in (("cpu", 50), (backend, 75)):
             raise InterruptedError
-        taken.append((block.engine.name, first))
-        return advance(block, first, *args)
+        taken.append((run.block.backend, first))
+        return advance(run, first, count)
 
     def run(name):
         taken.clear()
         solver = Solver(Ricker(15), backend=name, **SETTINGS)
         return solver.forward(PLANE, shot, checkpoint=ha.Checkpoint(tmp_path, 25))["pressure"]
 
-    monkeypatch.setattr(shooting.StagedBlock, "advance", stopping)
+    monkeypatch.setattr(shooting._Shot, "_advance", stopping)
     for name, first in (("cpu", 0), (backend, 50)):
         with pytest.raises(InterruptedError):
             run(name)

@@ -17,7 +17,7 @@ STAR = [(-1, 0), (1, 0), (0, -1), (0, 1)]
 
 def plan(offsets, steps, rule=Word.FIXED):
     domain = Domain((30, 30), (((rule, rule),) * 2,), (Footprint.of_offsets(offsets, 2),))
-    return HaloPlan(domain, Partition.even((30, 30), (3, 3)), steps)
+    return HaloPlan(domain.reads(steps), Partition.even((30, 30), (3, 3)))
 
 
 def owners(halos):

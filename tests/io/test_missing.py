@@ -8,7 +8,7 @@ import zarr
 from hpcarrays.solvers.acoustic import open_gathers, open_model
 
 import hpcarrays as ha
-from hpcarrays.io.reading import lazily, open_grid
+from hpcarrays.io.readers import lazily, open_grid
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -143,7 +143,7 @@ def test_overrides(segy):
 
 
 def test_too_much_padding_is_refused(segy, monkeypatch):
-    monkeypatch.setattr("hpcarrays.io.segy_gathers.MAX_SLOTS", 7)
+    monkeypatch.setattr("hpcarrays.io.segy.gathers.MAX_SLOTS", 7)
     with pytest.raises(ha.HpcArraysError, match="2 shots of up to 4 traces"):
         open_gathers(segy(TRACES, FIELDS))
 

@@ -9,7 +9,7 @@ import xarray as xr
 import zarr
 
 import hpcarrays as ha
-from hpcarrays.lazy.inputs import LARGEST_COPY
+from hpcarrays.lazy.held_inputs import LARGEST_COPY
 
 
 def same(u):

@@ -17,7 +17,7 @@ import xarray as xr
 from distributed import Client, Event, LocalCluster
 
 import hpcarrays as ha
-from hpcarrays.runtime.teams import recovery
+from hpcarrays.runtime import driver
 
 pytestmark = pytest.mark.slow
 
@@ -29,7 +29,7 @@ PHASES = {
     "reduction": ("transports.collectives", "Collectives.all_reduce", 9),
     "checkpoint's data": ("storage.parallel", "flush", 12),
     "checkpoint's record": ("storage.checkpoint", "_write_record", 2),
-    "snapshot": ("storage.snapshots", "Recording.append", 2),
+    "snapshot": ("storage.snapshots", "SnapshotWriter.append", 2),
     "handing over": ("teams.team", "Result.summary", 1),
 }
 
@@ -149,7 +149,7 @@ def test_a_program_that_kills_its_workers_is_given_up(client, monkeypatch):
             os.kill(os.getpid(), signal.SIGKILL)
         block.all_reduce(1)
 
-    monkeypatch.setattr(recovery, "_MOST_LOSSES", 2)
+    monkeypatch.setattr(driver, "_MOST_LOSSES", 2)
     with pytest.raises(ConnectionError, match="failed 2 times"):
         ha.run_blocks(die, np.zeros(9))
     assert not blocks_running(client)

@@ -14,8 +14,8 @@ from hpcarrays.solvers.acoustic import Ricker, Shot, Solver
 
 import hpcarrays as ha
 from hpcarrays.io import snapshot_files
-from hpcarrays.io.reading import open_grid
-from hpcarrays.io.snapshot_reading import read_snapshots
+from hpcarrays.io.readers import open_grid
+from hpcarrays.io.snapshot_reader import read_snapshots
 
 RANDOM = np.random.default_rng(0)
 COORDS = {"y": np.arange(9.0), "x": list("abcdef"), "member": 0}

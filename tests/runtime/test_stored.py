@@ -16,7 +16,7 @@ import runs
 import xarray as xr
 
 import hpcarrays as ha
-from hpcarrays.io.snapshot_reading import read_snapshots
+from hpcarrays.io.snapshot_reader import read_snapshots
 
 STORED = Path(__file__).with_name("stored")
 # Small dyadic numbers, so that no back end or processor rounds anything.

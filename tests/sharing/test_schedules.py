@@ -213,11 +213,11 @@ def test_a_schedules_speeds_size_resident_blocks(client):
 
 def test_a_long_run_measures_its_workers_first(client, monkeypatch):
     def slow_down(slow):
-        from hpcarrays.backends.cpu.sweep.kernel import CpuKernel
+        from hpcarrays.backends.cpu.sweep.kernel import CpuSweep
 
-        advance = getattr(CpuKernel.advance, "real", CpuKernel.advance)
-        CpuKernel.advance = lambda *args: (time.sleep(0.4 * slow), advance(*args))[1]
-        CpuKernel.advance.real = advance
+        advance = getattr(CpuSweep.advance, "real", CpuSweep.advance)
+        CpuSweep.advance = lambda *args: (time.sleep(0.4 * slow), advance(*args))[1]
+        CpuSweep.advance.real = advance
 
     monkeypatch.setattr(balancing, "_LONG_RUN", 100)
     monkeypatch.setattr(balancing, "_SMALLEST_BLOCK", 100)

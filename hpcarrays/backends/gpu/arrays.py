@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 from dask.utils import format_bytes
 
-from hpcarrays.backends.gpu.device import Device, open_device
-from hpcarrays.backends.gpu.sweep.source import COPY_AXES, COPY_CELLS, copy_source
+from hpcarrays.backends.gpu.copy_kernel import COPY_AXES, COPY_CELLS, copy_source
+from hpcarrays.backends.gpu.device import Device
+from hpcarrays.backends.gpu.registry import open_device
 from hpcarrays.errors import TooLargeError
 from hpcarrays.tracing.recording import span
 
@@ -93,7 +94,7 @@ def upload(device: Device, host: Any) -> DeviceArray:
     """An axis along which `host` is broadcast takes no room on the device either."""
     small = host[tuple(slice(None if stride else 1) for stride in host.strides)]
     small = np.ascontiguousarray(small, host.dtype.name)
-    with span("upload", "staging"), device.lane(True):
+    with span("upload", "staging"), device.stream(True):
         array = DeviceArray.empty(device, small.shape, small.dtype)
         for offset, part, stage in _stages(device, small):
             stage[:] = part  # Meanwhile the part before is on its way.
@@ -104,7 +105,7 @@ def upload(device: Device, host: Any) -> DeviceArray:
 
 def download(array: DeviceArray) -> Any:
     device, host = array.device, np.empty(array.shape, array.dtype)
-    with span("download", "staging"), device.lane(True):
+    with span("download", "staging"), device.stream(True):
         if array.strides != c_strides(array.shape, array.dtype.itemsize):
             array = array.copy()
         arrived = None

@@ -12,9 +12,9 @@ import cupy
 import numpy as np
 
 from hpcarrays.backends.gpu.arrays import DeviceArray
-from hpcarrays.backends.gpu.cuda_memory import InUse, LaneAllocator
+from hpcarrays.backends.gpu.copy_kernel import CUDA_OPTIONS
+from hpcarrays.backends.gpu.cuda_memory import InUse, StreamAllocator
 from hpcarrays.backends.gpu.device import Device
-from hpcarrays.backends.gpu.sweep.source import CUDA_OPTIONS
 from hpcarrays.errors import BadValueError, TooLargeError, UnavailableError
 from hpcarrays.tracing import recording
 
@@ -46,7 +46,7 @@ class CudaDevice(Device):
         self._local, self._in_use = threading.local(), InUse()
 
     @contextlib.contextmanager
-    def stream(self, urgent: bool, timed: bool) -> Iterator[None]:
+    def switch_to(self, urgent: bool, timed: bool) -> Iterator[None]:
         with self._device:
             if not hasattr(self._local, "streams"):
                 # Non-blocking, so that Dask's own copies on the null stream go on meanwhile.
@@ -56,7 +56,7 @@ class CudaDevice(Device):
             stream = self._local.streams[urgent]
             # The inputs may still be in the making, on the stream that other tasks use.
             stream.wait_event(cupy.cuda.get_current_stream().record())
-            allocator = LaneAllocator.current() or LaneAllocator(self._in_use)  # Lanes nest.
+            allocator = StreamAllocator.current() or StreamAllocator(self._in_use)  # Streams nest.
             with stream, cupy.cuda.using_allocator(allocator):
                 try:
                     yield
@@ -71,8 +71,8 @@ class CudaDevice(Device):
         self._in_use.wait()
 
     def _allocate(self, size: int) -> Any:
-        lane = LaneAllocator.current()
-        return lane.allocate(size) if lane else cupy.cuda.alloc(size)
+        stream = StreamAllocator.current()
+        return stream.allocate(size) if stream else cupy.cuda.alloc(size)
 
     def pinned(self, size: int) -> Any:
         return np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
@@ -138,8 +138,8 @@ class CudaDevice(Device):
         return [(time(before), time(after)) for before, after in stamps]
 
     def to_chunk(self, array: DeviceArray) -> Any:
-        if lane := LaneAllocator.current():
-            lane.keep(array.memory)
+        if stream := StreamAllocator.current():
+            stream.keep(array.memory)
         return cupy.ndarray(array.shape, array.dtype, array.memory + array.offset, array.strides)
 
     def from_chunk(self, chunk: Any) -> DeviceArray:

@@ -11,7 +11,7 @@ from __future__ import annotations
 import cupy
 
 _MOST_HELD = 2**28
-"""Bytes that a lane allocates before it waits, and so lets go of those that it has dropped."""
+"""Bytes that a stream allocates before it waits, and so lets go of those that it has dropped."""
 
 
 class InUse:
@@ -35,10 +35,10 @@ class InUse:
         held.clear()
 
 
-class LaneAllocator:
-    """CuPy's allocator during one lane.
+class StreamAllocator:
+    """CuPy's allocator inside one `with device.stream(...)`.
 
-    `InUse` does not hear of CuPy's own kernels. So what they can reach is kept until the lane ends.
+    `InUse` does not hear of CuPy's own kernels. So what they can reach is kept until that ends.
     """
 
     def __init__(self, in_use: InUse) -> None:
@@ -47,8 +47,8 @@ class LaneAllocator:
         self._kept: list[cupy.cuda.MemoryPointer] = []
 
     @classmethod
-    def current(cls) -> LaneAllocator | None:
-        """That of this thread's lane."""
+    def current(cls) -> StreamAllocator | None:
+        """That of this thread's stream."""
         allocator = cupy.cuda.get_allocator()
         return allocator if isinstance(allocator, cls) else None
 

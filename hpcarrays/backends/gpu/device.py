@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import abc
-import functools
-import importlib
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, NamedTuple
 
 from hpcarrays.backends.gpu.stopwatch import Stopwatch
-from hpcarrays.errors import UnavailableError
 from hpcarrays.tracing.recording import span
 
-_opening = threading.Lock()
-_NEEDS = {
-    "cuda": ("cupy", "CuPy. Install this package's 'cuda12' or 'cuda13' extra"),
-    "opencl": ("pyopencl", "pyopencl. Install this package's 'opencl' extra"),
-}
+Kernel = tuple[str, object]
+"""A compiled kernel: its name, and CuPy's or OpenCL's own object."""
+
+Argument = object
+"""Device memory, or a NumPy scalar."""
+
+
+class Launch(NamedTuple):
+    """A kernel, and what `Device.launch` takes with it."""
+
+    kernel: Kernel
+    groups: int
+    threads: int
+    args: list[Argument]
 
 
 class Device(abc.ABC):
-    """Work is queued in order on the calling thread's current lane.
+    """Work is queued in order on the calling thread's current stream.
 
     Attributes
     ----------
@@ -47,9 +52,9 @@ class Device(abc.ABC):
     def __init__(self) -> None:
         self._watch = Stopwatch(self)
 
-    def lane(self, urgent: bool) -> AbstractContextManager[None]:
+    def stream(self, urgent: bool) -> AbstractContextManager[None]:
         """Queue on the stream for borders and copies, or on the other. Leaving waits for it."""
-        return self._watch.lane(urgent)
+        return self._watch.stream(urgent)
 
     def finish(self) -> None:
         """Wait for what is queued."""
@@ -66,7 +71,7 @@ class Device(abc.ABC):
     def read(self, memory: Any, offset: int, pinned: Any) -> None:
         self._watch.queue("download", "download", pinned.nbytes, self._read, memory, offset, pinned)
 
-    def compile(self, source: str, name: str) -> Any:
+    def compile(self, source: str, name: str) -> Kernel:
         with span("compile", name):
             return name, self._compile(source, name)
 
@@ -95,7 +100,7 @@ class Device(abc.ABC):
         """An array of bytes in host memory that the device reaches directly."""
 
     @abc.abstractmethod
-    def stream(self, urgent: bool, timed: bool) -> AbstractContextManager[None]: ...
+    def switch_to(self, urgent: bool, timed: bool) -> AbstractContextManager[None]: ...
 
     @abc.abstractmethod
     def wait(self) -> None: ...
@@ -122,26 +127,3 @@ class Device(abc.ABC):
 
     @abc.abstractmethod
     def _launch(self, kernel: Any, groups: int, threads: int, args: Sequence[Any]) -> Any: ...
-
-
-def open_device(backend: str) -> Device:
-    """The device for "cuda", "opencl" or "opencl:CHOICE"."""
-    with _opening:
-        return _open(backend)
-
-
-@functools.cache
-def _open(backend: str) -> Device:
-    dialect, _, choice = backend.partition(":")
-    module, what = _NEEDS[dialect]
-    try:
-        importlib.import_module(module)
-    except ImportError as error:
-        raise UnavailableError(f"The {dialect} back end needs {what} ({error}).") from None
-    if dialect == "cuda":
-        from hpcarrays.backends.gpu.cuda import CudaDevice
-
-        return CudaDevice()
-    from hpcarrays.backends.gpu.opencl import open_opencl
-
-    return open_opencl(choice)

@@ -26,7 +26,7 @@ def list_devices() -> list[Any]:
     return found
 
 
-def open_opencl(choice: str) -> Device:
+def open_opencl(choice: str = "") -> Device:
     """The device with that index, or with `choice` in its name. By default a GPU comes first."""
     devices = list_devices()
     if not devices:
@@ -69,7 +69,7 @@ class OpenclDevice(Device):
         self._before: list[Any] = []
 
     @contextlib.contextmanager
-    def stream(self, urgent: bool, timed: bool) -> Iterator[None]:
+    def switch_to(self, urgent: bool, timed: bool) -> Iterator[None]:
         """Core OpenCL has no priorities: the two queues only run side by side."""
         local = self._local
         if not hasattr(local, "queues"):

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from hpcarrays.backends.gpu.arrays import DeviceArray, allocate, c_strides, download, upload
-from hpcarrays.backends.gpu.device import Device, open_device
+from hpcarrays.backends.gpu.device import Device
+from hpcarrays.backends.gpu.registry import open_device
 from hpcarrays.backends.space import Message, Space
 
 
@@ -29,8 +30,8 @@ class DeviceSpace(Space):
         self.device = open_device(backend)
         self.largest_array = self.device.largest_array
 
-    def lane(self, urgent: bool) -> AbstractContextManager[None]:
-        return self.device.lane(urgent)
+    def stream(self, urgent: bool) -> AbstractContextManager[None]:
+        return self.device.stream(urgent)
 
     def empty(self, shape: Sequence[int], dtype: Any) -> Any:
         return DeviceArray.empty(self.device, shape, dtype)

@@ -1,6 +1,6 @@
 """Timing what a device does, for a trace.
 
-Each launch and copy gets the device's own events. They are read when the lane ends, where the
+Each launch and copy gets the device's own events. They are read when the stream ends, where the
 host waits anyway.
 """
 
@@ -9,29 +9,40 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from hpcarrays.tracing import recording
 from hpcarrays.tracing.kinds import KERNELS
 from hpcarrays.tracing.recording import Event
 
-if TYPE_CHECKING:
-    from hpcarrays.backends.gpu.device import Device
+
+class TimedDevice(Protocol):
+    """What a stopwatch asks of its `Device`."""
+
+    backend: str
+
+    def switch_to(self, urgent: bool, timed: bool) -> AbstractContextManager[None]: ...
+
+    def finish(self) -> None: ...
+
+    def stamp(self, call: Callable[[], Any]) -> Any: ...
+
+    def times(self, stamps: Sequence[Any]) -> list[tuple[int, int]]: ...
 
 
 class Stopwatch(threading.local):
-    """`_queued` is what this thread's lane has been given, if that is timed."""
+    """`_queued` is what this thread's stream has been given, if that is timed."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: TimedDevice) -> None:
         self._device = device
         self._queued: list[tuple[Event, Any]] | None = None
 
-    def lane(self, urgent: bool) -> AbstractContextManager[None]:
+    def stream(self, urgent: bool) -> AbstractContextManager[None]:
         if recording.active or self._queued is not None:
-            return self._timed_lane(urgent)
-        return self._device.stream(urgent, False)
+            return self._timed_stream(urgent)
+        return self._device.switch_to(urgent, False)
 
     def queue(self, kind: str, name: str, size: int, call: Callable[..., Any], *args: Any) -> None:
         if not (recorder := recording.active) or self._queued is None:
@@ -55,9 +66,9 @@ class Stopwatch(threading.local):
             self._queued = queued
 
     @contextlib.contextmanager
-    def _timed_lane(self, urgent: bool) -> Iterator[None]:
+    def _timed_stream(self, urgent: bool) -> Iterator[None]:
         device, queued = self._device, list[tuple[Event, Any]]()
-        with self.paused(), device.stream(urgent, True):
+        with self.paused(), device.switch_to(urgent, True):
             self._queued = queued
             yield
             if not (queued and (recorder := recording.active)):

@@ -6,11 +6,11 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from hpcarrays.backends.gpu.arrays import download, upload
-from hpcarrays.backends.gpu.device import open_device
+from hpcarrays.backends.gpu.registry import open_device
 
 
-def lane(backend: str, urgent: bool) -> AbstractContextManager[None]:
-    return open_device(backend).lane(urgent)
+def stream(backend: str, urgent: bool) -> AbstractContextManager[None]:
+    return open_device(backend).stream(urgent)
 
 
 def to_device(chunk: Any, backend: str) -> Any:

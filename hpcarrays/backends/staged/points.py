@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from hpcarrays.grid.box import Box
-from hpcarrays.ir.scheme import TAPS, TAPS_AFTER, TAPS_BEFORE, AxisMap, Points, Transfer
+from hpcarrays.ir.operations import Transfer
+from hpcarrays.ir.points import TAPS, TAPS_AFTER, TAPS_BEFORE, AxisMap, Points
 
 _AT_ONCE = 4096  # points
 
@@ -32,7 +34,7 @@ class Probes(NamedTuple):
     weights: Any
 
 
-def shares_in(points: Points, box: Box, dtype: str) -> Shares:
+def shares_in(points: Points, box: Box, dtype: DTypeLike) -> Shares:
     ndim = len(box.start)
     near = points.within(box.grow(((TAPS_AFTER, TAPS_BEFORE),) * ndim))
     found = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, dtype))]
@@ -55,18 +57,20 @@ def shares_in(points: Points, box: Box, dtype: str) -> Shares:
     )
 
 
-def probes_in(points: Points, own: Box, dtype: str) -> Probes:
+def probes_in(points: Points, own: Box, dtype: DTypeLike) -> Probes:
     mine = points.within(own)
     order = np.lexsort(points.cells[mine].T[::-1])
     weights = _on_three_axes(points.weights[mine[order]], np.arange(TAPS) == TAPS_BEFORE)
     return Probes(_on_three_axes(points.cells[mine[order]], 0), order, weights.astype(dtype))
 
 
-def map_tables(transfer: Transfer, dtype: str) -> list[AxisMap]:
+def map_tables(transfer: Transfer, dtype: DTypeLike) -> list[AxisMap]:
     """On three axes, with three taps each, and of the types that kernels read."""
     maps = list(transfer.maps)
     if len(maps) == 2:
-        maps.insert(1, AxisMap(0, [0], np.zeros((1, 1)), np.ones((1, 1))))
+        maps.insert(
+            1, AxisMap(0, np.zeros(1, np.int64), np.zeros((1, 1), np.int64), np.ones((1, 1)))
+        )
     tables = []
     for start, anchors, sources, weights in maps:
         last = np.minimum(np.arange(3), sources.shape[1] - 1)

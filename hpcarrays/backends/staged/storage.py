@@ -1,116 +1,125 @@
-"""How a block's part of a field lies in memory: in aligned rows, with zeros around it."""
+"""How a block's part of a field lies in memory: in aligned rows, with room around it."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from hpcarrays.arrays import Array
 from hpcarrays.backends.pieces import Piece
-from hpcarrays.backends.space import Message, Space
+from hpcarrays.backends.space import Memory, Space
 from hpcarrays.grid.box import Box
-from hpcarrays.ir.scheme import Field
+from hpcarrays.ir.scheme import GridField
 
 _SLACK = 160  # cells at either end, which vectors past a row's ends may load
 
 
-@dataclass(frozen=True)
-class Stored:
-    """A cell is at `origin + strides @ cell`, in cells. The grid's first may be out of bounds.
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Memory for one field. A cell is at `origin + strides @ cell`, counted in cells.
 
     Attributes
     ----------
     live
         The cells that are held. Those around them that are read are zero, and each row shares
         them with the next.
-    size, slots
-        The bytes of one copy of the field, and how many follow each other. A field with several
-        rolls: each step of a round says which it uses, and writes it before it is read.
+    size, copies
+        The bytes of one copy of the field, and how many follow each other. A buffer with several
+        is a ring: each step of a round says which copy it uses, and writes it before it is read.
     """
 
-    memory: Any
-    dtype: np.dtype[Any]
+    memory: Memory
+    dtype: np.dtype[np.generic]
     live: Box
     origin: int
     strides: tuple[int, ...]
     space: Space
     size: int
-    slots: int
+    copies: int
 
     @classmethod
     def allocate(
         cls,
         space: Space,
-        field: Field,
+        field: GridField,
         room: Box,
-        dtype: str,
         alignment: int,
-        number: int,
-        slots: int = 1,
-    ) -> Stored:
-        """`room` is all that is read. `number` differs between fields. It belongs in a lane."""
-        varies = varying_axes(field)
-        # Along an axis on which a field is broadcast, its one cell stands for all that are read.
-        live = Box.of_spans(
-            held if v else read
-            for held, read, v in zip((room & field.box).spans, room.spans, varies, strict=True)
-        )
-        (low, high), (start, stop) = room.spans[-1], live.spans[-1]
+        axes: Sequence[int] | None = None,
+        number: int = 0,
+        copies: int = 1,
+    ) -> Buffer:
+        """A buffer of zeros, or of the field's values. It belongs in a stream.
+
+        Parameters
+        ----------
+        room
+            All that is read.
+        axes
+            The scheme's own. Batch axes come before them in memory, with no gap in between.
+        number
+            It differs between buffers, and staggers their starts.
+        """
+        ndim, dtype = len(room.start), np.dtype(field.dtype)
+        own = list(axes or range(ndim))
+        order = [*(axis for axis in range(ndim) if axis not in own), *own]
+        # Ghost cells are held too. So is all of an axis whose one cell stands for any.
+        held = room if field.boundary else room & field.box
+        live = Box.of_spans((room if a in field.broadcast else held).spans[a] for a in range(ndim))
+
+        last, in_rows = own[-1], own[-1] not in field.broadcast
+        (low, high), (start, stop) = room.spans[last], live.spans[last]
         vectors = -(-stop // alignment) - start // alignment
         vectors = max(vectors, -(-max(high - start, stop - low) // alignment))
         # Rows, planes and fields that are a power of two apart would share the cache's sets.
-        strides, size = [int(varies[-1])], vectors + (not vectors % 8) if varies[-1] else 1
-        size *= alignment if varies[-1] else 1
-        for axis in reversed(range(len(varies) - 1)):
-            strides.insert(0, size * varies[axis])
-            size *= room.shape[axis] if varies[axis] else 1
-            size += alignment * (varies[-1] and not size // alignment % 2)
+        strides = [int(in_rows)] * ndim
+        size = (vectors + (not vectors % 8)) * alignment if in_rows else 1
+        for axis in order[-2::-1]:
+            strides[axis] = size * (axis not in field.broadcast)
+            size *= room.shape[axis] if strides[axis] else 1
+            size += alignment * (in_rows and axis in own and not size // alignment % 2)
         first = -(-_SLACK // alignment) * alignment + 11 * alignment * (number % 6)
-        corner = (*room.start[:-1], low - low % alignment)
-        origin = first - sum(i * stride for i, stride in zip(corner, strides, strict=True))
-        kind = np.dtype(dtype)
-        size = (-(-(first + size + high - corner[-1] + _SLACK) // alignment) | 1) * alignment
-        size *= kind.itemsize
-        memory = space.zeros(size) if slots == 1 else space.undefined(size * slots)
-        stored = cls(memory, kind, live, origin, tuple(strides), space, size, slots)
+        corner = room.with_span(last, (low - low % alignment, high))
+        origin = first - sum(i * stride for i, stride in zip(corner.start, strides, strict=True))
+        size = (-(-(first + size + corner.shape[last] + _SLACK) // alignment) | 1) * alignment
+        size *= dtype.itemsize
+        memory = space.zeros(size) if copies == 1 else space.undefined(size * copies)
+        buffer = cls(memory, dtype, live, origin, tuple(strides), space, size, copies)
         if field.values is not None and live.size:
-            values = np.broadcast_to(np.asarray(field.values, kind), field.box.shape)
             once = Box.of_spans(
-                span if v else (first, first + 1)
-                for span, first, v in zip(live.spans, field.box.start, varies, strict=True)
+                (at, at + 1) if axis in field.broadcast else span
+                for axis, (span, at) in enumerate(zip(live.spans, field.box.start, strict=True))
             )
-            stored.write(once, values[once.within(field.box)])
-        return stored
+            values = np.broadcast_to(field.values, field.box.shape)
+            buffer.write(once, values[once.within(field.box)])
+        return buffer
 
     @property
     def piece(self) -> Piece:
         return Piece(self.live, self.view(self.live))
 
-    def origin_at(self, slot: int) -> int:
-        return self.origin + int(slot) % self.slots * (self.size // self.dtype.itemsize)
+    def origin_of(self, copy: int) -> int:
+        """Where the grid's first cell would be in one copy of a ring. It may be out of bounds."""
+        return self.origin + int(copy) % self.copies * (self.size // self.dtype.itemsize)
 
-    def view(self, box: Box, slot: int = 0) -> Any:
+    def view(self, box: Box, copy: int = 0) -> Array:
         size = self.dtype.itemsize
-        first = self.origin_at(slot) + sum(
-            i * s for i, s in zip(box.start, self.strides, strict=True)
+        first = self.origin_of(copy) + sum(
+            [i * stride for i, stride in zip(box.start, self.strides, strict=True)]
         )
         first = first if box.size else 0  # An empty box may lie outside the memory.
-        strides = tuple(stride * size for stride in self.strides)
-        return self.space.strided(self.memory, first * size, box.shape, strides, self.dtype)
+        strides = tuple([stride * size for stride in self.strides])
+        view: Array = self.space.strided(self.memory, first * size, box.shape, strides, self.dtype)
+        return view
 
-    def write(self, box: Box, values: Any) -> None:
-        """Copy from the host. It belongs in a lane."""
+    def distinct(self, box: Box) -> Box:
+        """`box`, cut to one cell along each axis on which the buffer has just one."""
+        spans = zip(box.spans, self.strides, strict=True)
+        return Box.of_spans((a, b) if stride else (a, min(a + 1, b)) for (a, b), stride in spans)
+
+    def write(self, box: Box, values: ArrayLike) -> None:
+        """Copy from the host. It belongs in a stream."""
         host = np.broadcast_to(np.asarray(values, self.dtype), box.shape)
         self.view(box)[(slice(None),) * len(box.start)] = self.space.from_chunk(host)
-
-
-def varying_axes(field: Field) -> tuple[bool, ...]:
-    if field.values is None:
-        return (True,) * len(field.box.start)
-    return tuple(size > 1 for size in np.shape(field.values))
-
-
-def rows_of(series: Message, dtype: str, points: int) -> Any:
-    """A series on the host, by step and point."""
-    return series.host.view(dtype).reshape(-1, points) if points else np.zeros((0, 0), dtype)

@@ -1,81 +1,159 @@
-"""What every back end offers for a scheme, and how one is chosen."""
+"""What the staged strategy hands a back end: a round's operations, with their cells and memory."""
 
 from __future__ import annotations
 
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
-from hpcarrays.backends.choice import is_on_device, with_fallback
+from hpcarrays.arrays import HostArray
 from hpcarrays.backends.space import Message
-from hpcarrays.backends.staged.storage import Stored
+from hpcarrays.backends.staged.storage import Buffer
+from hpcarrays.backends.strategy import Parts
 from hpcarrays.grid.box import Box
-from hpcarrays.ir.scheme import Operation, Scheme, Stage, Total, Transfer
+from hpcarrays.ir.operations import Map, Operation, Reduce, Total, Transfer
+from hpcarrays.ir.scheme import Scheme
 from hpcarrays.plan.dependences import Access
+from hpcarrays.plan.rounds import Call
+
+SCALAR_BYTES = 8
+"""The room of each scalar in a table, whatever its type."""
 
 
 class Work(NamedTuple):
-    """An operation in a round, at the round's step `step`, on `box`. `parts` of that are wanted."""
+    """One operation of a round, on a block. Of the `box` that it covers there, `parts` are wanted.
 
-    operation: Operation
-    step: int
+    Attributes
+    ----------
+    reads, writes
+        The buffer of each version that the operation names.
+    other
+        A transfer's buffer on the coarser grid.
+    """
+
+    call: Call
     box: Box
     parts: Sequence[Box]
+    reads: tuple[Buffer, ...] = ()
+    writes: tuple[Buffer, ...] = ()
+    other: Buffer | None = None
+
+    @property
+    def operation(self) -> Operation:
+        return self.call.operation
+
+    @property
+    def step(self) -> int:
+        return self.call.step
 
     @property
     def access(self) -> Access:
-        return self.operation.access._replace(region=self.box)
+        return self.call.access._replace(region=self.box)
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        """All that a kernel gets: those that it reads, and then any others that it writes."""
+        return (*self.reads, *(buffer for buffer in self.writes if buffer not in self.reads))
+
+    @property
+    def ends(self) -> tuple[Buffer, Buffer]:
+        """A transfer's target and source."""
+        assert self.other
+        return (self.reads[0], self.other) if self.writes else (self.other, self.reads[0])
 
 
-class Holdings(NamedTuple):
-    """What a block keeps. A series has a row for each step of a round.
+class Tables(NamedTuple):
+    """What a block's rounds take and give beside its fields.
 
-    Its columns are all the points of a deposit, or those of a sampling that are in `own`. `slots`
-    has, for each step of the round that is about to run, the copy of the rolling fields to use.
+    Attributes
+    ----------
+    own
+        The block's cells.
+    scalars
+        The scheme's, in their order.
+    series
+        Each has a row for every step of a round. Its columns are all the points that are injected,
+        or those in `own` that are sampled.
+    ring
+        For each step of the round that is about to run, the copy of the rings that it uses.
     """
 
     own: Box
-    fields: Mapping[str, Stored]
+    scalars: Message
     series: Mapping[str, Message]
-    slots: Any = (0,)
-
-    def rolling(self, operation: Operation) -> list[tuple[int, Stored]]:
-        """Those of a stage's fields that roll, each with its position."""
-        names = operation.fields if isinstance(operation, Stage) else ()
-        return [(i, self.fields[n]) for i, n in enumerate(names) if self.fields[n].slots > 1]
+    ring: NDArray[np.int64]
 
 
-class Engine(Protocol):
-    """A scheme's kernels.
+class Executor(Protocol):
+    """A scheme's kernels on one back end.
 
     Attributes
     ----------
     alignment
-        The cells whose number is a multiple of this start a vector, in every row of every field.
+        The cells whose number is a multiple of this start a vector, in every row of every buffer.
+    deepest
+        The most steps that are worth a round, on a block that exchanges nothing.
     """
 
-    name: str
     alignment: int
+    deepest: int
 
-    def round_steps(self, shape: tuple[int, ...]) -> int:
-        """The steps in a round that suit a block of that shape, if it exchanges nothing."""
-        ...
+    def on_block(self, tables: Tables) -> Preparer: ...
 
-    def prepare(self, held: Holdings, works: Sequence[Work], threads: int) -> Callable[[], Any]:
-        """A call that does the works, as if one after the other. It belongs in a lane.
 
-        If they have totals, it returns an array with those along its last axis, in parts, as
-        `totals_of` lists them. Their bits depend neither on `threads` nor on timing.
-        """
-        ...
+Preparer = Callable[[Sequence[Work], int], Callable[[], Parts]]
+"""Takes one block's works and its threads, and gives a call that does them, as if in their order.
+
+Both belong in a stream. The call returns the totals, as `totals_of` lists them. Their bits depend
+neither on the threads nor on timing.
+"""
+
+
+class StageForm(NamedTuple):
+    """What shapes the kernel of a map or a reduction, beside its formula.
+
+    Attributes
+    ----------
+    in_rows
+        For each buffer that the kernel gets, whether it varies along a row.
+    targets
+        For each output of a map, the number of the buffer that it goes to.
+    bases
+        For each of those, the buffer that its frame is copied from, or None if it has no frame.
+    largest
+        For each output of a reduction, whether it is a largest value, and not a sum.
+    """
+
+    in_rows: tuple[bool, ...]
+    targets: tuple[int, ...]
+    bases: tuple[int | None, ...]
+    largest: tuple[bool, ...]
+
+    @classmethod
+    def of(cls, scheme: Scheme, call: Call) -> StageForm:
+        operation = call.operation
+        assert isinstance(operation, Map | Reduce)
+        fields = (scheme.fields[version.field] for version in operation.reads)
+        in_rows = tuple([scheme.axes[-1] not in field.broadcast for field in fields])
+        if isinstance(operation, Reduce):
+            return cls(in_rows, (), (), tuple([total.largest for total in operation.totals]))
+        roles = [*call.reads, *(role for role in call.writes if role not in call.reads)]
+        bases = (
+            None if written == operation.region else operation.reads.index(new.base)
+            for new, written in zip(operation.writes, operation.written, strict=True)
+        )
+        in_rows += (True,) * (len(roles) - len(in_rows))
+        return cls(in_rows, tuple(map(roles.index, call.writes)), tuple(bases), ())
 
 
 def totals_of(works: Iterable[Work]) -> list[Total]:
     """The columns of a round's result. A total that several works take has one for each."""
-    return [total for work in works for total in getattr(work.operation, "totals", ())]
+    operations = (work.operation for work in works)
+    return [total for each in operations if isinstance(each, Reduce) for total in each.totals]
 
 
 def first_columns(works: Iterable[Work]) -> list[int]:
@@ -84,32 +162,19 @@ def first_columns(works: Iterable[Work]) -> list[int]:
     return list(itertools.accumulate(counts, initial=0))[:-1]
 
 
-def effort_of(scheme: Scheme, works: Iterable[Work]) -> tuple[int, int]:
-    """Cells times steps, and the bytes moved if each step passes once over each field."""
+def effort_of(works: Iterable[Work]) -> tuple[int, int]:
+    """Cells times steps, and the bytes moved if each step passes once over each whole field."""
     cells: Counter[int] = Counter()
-    moved: Counter[tuple[int, str, int]] = Counter()
-    for operation, step, _, parts in works:
-        if isinstance(operation, Stage | Transfer):
-            size = sum([part.size for part in parts])
-            cells[step] = max(cells[step], size)
-            for way, names in enumerate(operation.access[1:]):
-                for name in names:
-                    if scheme.fields[name].values is None:
-                        moved[step, name, way] = max(moved[step, name, way], size)
-    return cells.total(), moved.total() * np.dtype(scheme.dtype).itemsize
+    moved: Counter[tuple[int, Buffer, int]] = Counter()
+    for work in (work for work in works if isinstance(work.operation, Map | Reduce | Transfer)):
+        size = sum([part.size for part in work.parts])
+        cells[work.step] = max(cells[work.step], size)
+        for way, buffers in enumerate((work.reads, work.writes)):
+            for key in ((work.step, buffer, way) for buffer in buffers if all(buffer.strides)):
+                moved[key] = max(moved[key], size * key[1].dtype.itemsize)
+    return cells.total(), moved.total()
 
 
-def open_engine(scheme: Scheme, backend: str) -> Engine:
-    from hpcarrays.backends.oracle import NumpyEngine
-
-    if is_on_device(backend):
-        from hpcarrays.backends.gpu.stages.executor import GpuEngine
-
-        return GpuEngine(scheme, backend)
-
-    def compiled() -> Engine:
-        from hpcarrays.backends.cpu.skewed.executor import CpuEngine
-
-        return CpuEngine(scheme)
-
-    return with_fallback(backend, compiled, lambda: NumpyEngine(scheme))
+def rows_of(series: Message, dtype: np.dtype[np.generic], points: int) -> HostArray:
+    """A series on the host, by step and point."""
+    return series.host.view(dtype).reshape(-1, points) if points else np.zeros((0, 0), dtype)

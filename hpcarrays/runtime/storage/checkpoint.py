@@ -88,7 +88,7 @@ def last_saved(path: Path, identity: Identity, names: tuple[str, ...]) -> Saved 
 @contextlib.contextmanager
 def open_checkpoint(
     checkpoint: Checkpoint, identity: Identity, names: tuple[str, ...]
-) -> Iterator[Saving]:
+) -> Iterator[CheckpointWriter]:
     """Hold the checkpoint for one attempt at a run."""
     path = Path(checkpoint.path)
     last_saved(path, identity, names)
@@ -101,14 +101,14 @@ def open_checkpoint(
                 _write_record(path, identity, None)
         _prune(claim)
         try:
-            yield Saving(claim, identity, names, checkpoint.every, last)
+            yield CheckpointWriter(claim, identity, names, checkpoint.every, last)
         finally:
             with contextlib.suppress(OSError):
                 _prune(claim)
 
 
 @dataclass(frozen=True)
-class Saving:
+class CheckpointWriter:
     """What the blocks need to read and write a checkpoint. All of them call each method."""
 
     claim: Claim
@@ -128,7 +128,7 @@ class Saving:
         change: float | None = None,
         extents: Mapping[str, Box] | None = None,
         tables: Mapping[str, Any] | None = None,
-    ) -> Saving:
+    ) -> CheckpointWriter:
         """A field that has `extents` is zero outside them. Only block 0's `tables` count."""
         if self.last and self.last.step == step:
             return self

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hpcarrays.errors import BadTypeError, BadValueError, HpcArraysError, StorageError
-from hpcarrays.io.writing import replacing
+from hpcarrays.io.writers import replacing
 
 LOCK, OWNER = ".lock", ".owner"
 

@@ -11,8 +11,10 @@ from typing import Any
 
 from hpcarrays.frontend.arguments import Arguments
 from hpcarrays.frontend.boundaries import inherited
+from hpcarrays.frontend.stencil_scheme import stencil_scheme
 from hpcarrays.grid.boundary import Constant, Edges, Fixed, OwnReach, Rule
 from hpcarrays.ir.formula import Apply, Formula, Literal, Read
+from hpcarrays.plan.domain import Domain
 from hpcarrays.runtime.storage.digest import digest_of
 
 Identity = dict[str, Any]
@@ -25,7 +27,7 @@ _RULES = {
 
 
 def identify(given: Arguments) -> Identity:
-    formula, domain, arrays = given.recorded, given.problem.domain, iter(given.arrays)
+    formula, domain, arrays = given.recorded, Domain.of(given.scheme), iter(given.arrays)
     updated = len(formula.outputs)
 
     def texts(edges: Edges) -> list[list[str]]:
@@ -51,7 +53,7 @@ def with_one_frame(given: Arguments) -> Arguments:
 
     A store may hold a run that began so, and that must not change its frames half way.
     """
-    domain = given.problem.domain
+    domain, shapes = Domain.of(given.scheme), tuple(array.shape for array in given.arrays)
 
     def widened(rule: Rule, cells: int) -> Rule:
         return OwnReach(cells) if isinstance(rule, OwnReach) else rule
@@ -63,7 +65,7 @@ def with_one_frame(given: Arguments) -> Arguments:
         )
         for rules in domain.edges
     )
-    return replace(given, problem=replace(given.problem, domain=replace(domain, edges=edges)))
+    return replace(given, scheme=stencil_scheme(given.update, given.scheme.axes, shapes, edges))
 
 
 def difference(stored: Identity, now: Identity, names: tuple[str, ...]) -> str | None:

@@ -51,7 +51,7 @@ class Snapshots:
 
 
 @dataclass(frozen=True)
-class Recording(SnapshotStore):
+class SnapshotWriter(SnapshotStore):
     """What the blocks need to append to a store, which has `count` snapshots up to step `last`."""
 
     every: int
@@ -60,7 +60,7 @@ class Recording(SnapshotStore):
     count: int
     last: int
 
-    def append(self, writer: Writer, own: Sequence[Piece], step: int) -> Recording:
+    def append(self, writer: Writer, own: Sequence[Piece], step: int) -> SnapshotWriter:
         """All blocks call it. A run that takes its steps again finds their snapshots there."""
         if step <= self.last:
             return self
@@ -99,7 +99,7 @@ def open_snapshots(
     names: tuple[str, ...],
     partition: Partition,
     template: Callable[[], xr.Dataset],
-) -> Iterator[Recording]:
+) -> Iterator[SnapshotWriter]:
     """Hold the store for one attempt at a run. `template` has the labels of one snapshot."""
     path = Path(snapshots.path)
     if not stored_steps(path, identity, names):
@@ -109,7 +109,9 @@ def open_snapshots(
     arrays, dim = found.record["arrays"], found.record["dim"]
     with hold_store(path, OF_SIMULATION, dim) as claim:
         steps = _steps(path, dim)
-        yield Recording(claim, snapshots.every, arrays, dim, len(steps), max(steps, default=-1))
+        yield SnapshotWriter(
+            claim, snapshots.every, arrays, dim, len(steps), max(steps, default=-1)
+        )
 
 
 def _steps(path: Path, dim: str) -> list[int]:

@@ -8,7 +8,7 @@ from collections import deque
 from typing import Any
 
 from hpcarrays.backends.space import Space
-from hpcarrays.progress import Report, Tally, listen
+from hpcarrays.progress import Tally, WorkDone, listen
 from hpcarrays.runtime.teams.team import Outline
 from hpcarrays.runtime.transports.link import Channel, Link, Messages
 
@@ -112,6 +112,6 @@ class Panel:
             work = float(tally.cell_steps)
             return {"cell_steps": work, "seconds": tally.seconds, "backend": tally.backend}
 
-    def _add(self, report: Report) -> None:
+    def _add(self, report: WorkDone) -> None:
         with self._lock:
             self._tally.add(report)

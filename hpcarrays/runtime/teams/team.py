@@ -5,9 +5,10 @@ from __future__ import annotations
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import dask.array as da
+import numpy as np
 from dask.array.utils import meta_from_array
 from dask.task_spec import DataNode, TaskRef
 
@@ -18,6 +19,8 @@ from hpcarrays.runtime.transports.collectives import Collectives
 from hpcarrays.runtime.transports.link import Link
 from hpcarrays.tracing.recording import as_block, span
 from hpcarrays.workers import Workers
+
+T = TypeVar("T")
 
 
 class RankContext(NamedTuple):
@@ -40,6 +43,33 @@ class RankContext(NamedTuple):
     report: Callable[[Any], None]
 
 
+class Kept(Generic[T]):
+    """What a block keeps for its next run, such as its buffers and plans.
+
+    A program returns it among its arrays, and a later one gets it among its chunks. Dask holds it
+    in between. If Dask spills or moves it, it is empty.
+    """
+
+    _held: tuple[T, object] | None = None
+
+    def __reduce__(self) -> tuple[type[Kept[T]], tuple[()]]:
+        return type(self), ()
+
+    def take(self, context: RankContext, mark: object = None) -> T | None:
+        """What was put here under `mark`, if every block has its own. All blocks call it.
+
+        It is taken out, since a run that fails may leave anything in it.
+        """
+        held, self._held = self._held, None
+        fits = held is not None and held[1] == mark
+        if context.link.size > 1:
+            fits = bool(context.collectives.all_reduce(fits, np.minimum))
+        return held[0] if held and fits else None
+
+    def put(self, value: T, mark: object = None) -> None:
+        self._held = value, mark
+
+
 @dataclass
 class Result:
     """A block's part of each resulting array. Only block 0's `value` reaches the client."""
@@ -48,7 +78,9 @@ class Result:
     value: Any
 
     def summary(self) -> tuple[Any, list[Any]]:
-        return self.value, [meta_from_array(array) for array in self.arrays]
+        return self.value, [
+            None if isinstance(a, Kept) else meta_from_array(a) for a in self.arrays
+        ]
 
 
 Program = Callable[[RankContext, Sequence[Any]], Result]
@@ -134,5 +166,6 @@ def play(
     with as_block(None if alone else context.link.rank), span("run", title):
         result = program(context, chunks)
         # No message is left under way, and a block that still expects one finds out.
-        context.collectives.barrier()
+        if context.link.size > 1:
+            context.collectives.barrier()
     return result

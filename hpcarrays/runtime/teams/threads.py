@@ -1,10 +1,10 @@
-"""A run in this process: a thread for each block."""
+"""A run in this process: a thread for each block, or the caller's for a lone one."""
 
 from __future__ import annotations
 
 import threading
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from typing import Any
 
@@ -53,22 +53,9 @@ class ThreadTeam:
             finally:
                 link.close(True)
 
-        pool = ThreadPoolExecutor(len(indices), "hpcarrays-block")
-        futures: list[Future[Result]] = []
-        try:
-            futures += (pool.submit(run_block, rank) for rank in range(len(indices)))
-            # With no timeout, a signal that another thread took would not wake this one.
-            while not any(future.done() for future in futures):
-                wait(futures, PATIENCE, FIRST_EXCEPTION)
-            wait(futures, return_when=FIRST_EXCEPTION)
-        finally:
-            cancelled.set()
-            pool.shutdown(wait=False)
-            wait(futures, _GRACE)
-        errors = [error for f in futures if f.done() and (error := f.exception())]
-        if errors:
-            raise min(errors, key=lambda error: isinstance(error, Stopped))
-        results = [future.result() for future in futures]
+        # To start a thread would take longer than a short run does.
+        is_lone = len(indices) == 1
+        results = [run_block(0)] if is_lone else _on_threads(run_block, len(indices), cancelled)
         value, metas = results[0].summary()
         return [
             Placed(
@@ -79,6 +66,28 @@ class ThreadTeam:
             )
             for n, meta in enumerate(metas)
         ], value
+
+
+def _on_threads(
+    run_block: Callable[[int], Result], count: int, cancelled: threading.Event
+) -> list[Result]:
+    """Each block's result. The first failure sets `cancelled`, and is raised."""
+    pool = ThreadPoolExecutor(count, "hpcarrays-block")
+    futures: list[Future[Result]] = []
+    try:
+        futures += (pool.submit(run_block, rank) for rank in range(count))
+        # With no timeout, a signal that another thread took would not wake this one.
+        while not any(future.done() for future in futures):
+            wait(futures, PATIENCE, FIRST_EXCEPTION)
+        wait(futures, return_when=FIRST_EXCEPTION)
+    finally:
+        cancelled.set()
+        pool.shutdown(wait=False)
+        wait(futures, _GRACE)
+    errors = [error for f in futures if f.done() and (error := f.exception())]
+    if errors:
+        raise min(errors, key=lambda error: isinstance(error, Stopped))
+    return [future.result() for future in futures]
 
 
 def lone_context() -> RankContext:

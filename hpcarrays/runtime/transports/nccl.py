@@ -38,7 +38,7 @@ class NcclLink:
             raise UnavailableError(
                 f"NCCL did not start ({error}). It needs a GPU of its own for each block."
             ) from None
-        # A stream of its own, since leaving a lane waits for that lane's.
+        # A stream of its own, since leaving a stream waits for that stream's.
         self.stream = cupy.cuda.Stream(non_blocking=True, priority=-1)
 
     def halo_channel(

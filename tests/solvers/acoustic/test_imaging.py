@@ -156,7 +156,7 @@ def with_nan(data):
 )
 @pytest.mark.filterwarnings("ignore:.*filtered out")
 def test_bad_data_is_refused_before_any_step(data, change, words, monkeypatch):
-    monkeypatch.delattr(stacking, "persevere")
+    monkeypatch.delattr(stacking, "Driver")
     with pytest.raises(ha.HpcArraysError, match=words):
         SOLVER.migrate(VP, SHOTS, change(data))
 

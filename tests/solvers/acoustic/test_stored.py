@@ -64,16 +64,16 @@ def folder(request, tmp_path):
 
 @pytest.mark.parametrize("options", [{}, {"chunks": 4, "backend": "numpy"}])
 def test_both_stores_go_on(folder, tmp_path, monkeypatch, options):
-    wanted, firsts, advance = survey(tmp_path), [], shooting.StagedBlock.advance
+    wanted, firsts, advance = survey(tmp_path), [], shooting._Shot._advance
     finished = runs.contents(folder / "checkpoint" / "shot-0")
     unwritten = xr.open_zarr(folder / "wavefields")["pressure"].isnull().any(["z", "x"])
     assert unwritten.values.tolist() == [[0, 0, 0], [0, 0, 1]]
 
-    def counted(block, first, *args):
+    def counted(run, first, count):
         firsts.append(first)
-        return advance(block, first, *args)
+        return advance(run, first, count)
 
-    monkeypatch.setattr(shooting.StagedBlock, "advance", counted)
+    monkeypatch.setattr(shooting._Shot, "_advance", counted)
     assert_close(survey(folder, **options), wanted)
     assert min(firsts) == 40
     assert runs.contents(folder / "checkpoint" / "shot-0") == finished

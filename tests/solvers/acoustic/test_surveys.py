@@ -30,16 +30,16 @@ def wanted():
 @pytest.fixture
 def steps(monkeypatch):
     """The first step of each round in this process. Adding "stop", n ends a run after n more."""
-    taken, advance = [], shooting.StagedBlock.advance
+    taken, advance = [], shooting._Shot._advance
 
-    def counted(block, first, *args):
+    def counted(run, first, count):
         if "stop" in taken and len(taken) - taken.index("stop") - 2 >= taken[1]:
             taken.clear()
             raise InterruptedError
         taken.append(first)
-        return advance(block, first, *args)
+        return advance(run, first, count)
 
-    monkeypatch.setattr(shooting.StagedBlock, "advance", counted)
+    monkeypatch.setattr(shooting._Shot, "_advance", counted)
     return taken
 
 
@@ -140,17 +140,17 @@ def test_a_restart_keeps_finished_shots_and_goes_on_in_a_long_one(
 @pytest.mark.parametrize("kept", [False, True])
 def test_a_killed_worker_changes_no_bit(own_client, tmp_path, wanted, chunks, kept):
     def doom(marker):
-        from hpcarrays.runtime.staging import StagedBlock
+        from hpcarrays.solvers.acoustic.shooting import _Shot
 
-        advance = StagedBlock.advance
+        advance = _Shot._advance
 
-        def deadly(block, first, *args):
+        def deadly(run, first, count):
             if first >= 60 and not marker.exists():
                 marker.touch()
                 os.kill(os.getpid(), signal.SIGKILL)
-            return advance(block, first, *args)
+            return advance(run, first, count)
 
-        StagedBlock.advance = deadly
+        _Shot._advance = deadly
 
     own_client.run(doom, tmp_path / "died", workers=[min(own_client.nthreads())])
     checkpoint = ha.Checkpoint(tmp_path / "c", 50) if kept else None

@@ -1,186 +1,202 @@
-"""Schemes on the `cpu` back end: a round's work, in leaning tiles that stay in the cache."""
+"""Running a round on the `cpu` back end, in skewed tiles that go through all of it in the cache."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
 import os
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
 from hpcarrays.backends.cores import CORES
 from hpcarrays.backends.cpu.compiler import find_compiler
-from hpcarrays.backends.cpu.skewed.source import build_driver, build_stage
+from hpcarrays.backends.cpu.skewed.arguments import ArgumentMaker, Arguments
+from hpcarrays.backends.cpu.skewed.source import BuiltStage, build_driver, build_stage
+from hpcarrays.backends.cpu.skewed.structs import Entry, Place, Plan
 from hpcarrays.backends.cpu.skewed.totals import Tally
-from hpcarrays.backends.kernel_axes import bounds_on_three_axes, on_three_axes
-from hpcarrays.backends.staged.points import map_tables, probes_in, shares_in, steady_runs
-from hpcarrays.backends.staged.storage import Stored, varying_axes
-from hpcarrays.backends.staged.work import Holdings, Work, first_columns, totals_of
-from hpcarrays.ir.scheme import Deposit, Operation, Sampling, Scheme, Stage, Transfer
-from hpcarrays.passes.multiply_adds import slot_values
-from hpcarrays.plan.tiles import tiles_for
+from hpcarrays.backends.kernel_axes import KernelAxes
+from hpcarrays.backends.staged.storage import Buffer
+from hpcarrays.backends.staged.work import StageForm, Tables, Work, first_columns, totals_of
+from hpcarrays.backends.strategy import Job, Parts
+from hpcarrays.ir.operations import Fill, Inject, Map, Operation, Reduce, Sample, Transfer
+from hpcarrays.plan.rounds import Rounds
+from hpcarrays.plan.tiles import Tiles, tiles_for
 from hpcarrays.tracing.recording import span
 
 _WORK_PER_THREAD = 2**19  # cells times operations; less is done before another thread has woken
 _LINE = 8  # words in a cache line
-_SEEN: set[tuple[Any, ...]] = set()  # Builds that are done, and so not worth waking threads for.
+_BUILT: set[Hashable] = set()  # Builds that are done, and so not worth waking threads for.
 
 
-class CpuEngine:
-    name = "cpu"
+class SkewedExecutor:
+    """A scheme's C functions: one for each map and reduction, and a driver with the rest."""
 
-    def __init__(self, scheme: Scheme) -> None:
-        self._scheme, compiler = scheme, find_compiler()
-        self._itemsize = np.dtype(scheme.dtype).itemsize
-        self.alignment = 64 // self._itemsize
-        stages = [each for step in scheme.cycle for each in step if isinstance(each, Stage)]
-        kinds = {
-            stage: (
-                stage.update.formula,
-                tuple(varying_axes(scheme.fields[name])[-1] for name in stage.fields),
-                tuple(total.largest for total in stage.totals),
-            )
-            for stage in stages
+    def __init__(self, rounds: Rounds) -> None:
+        scheme, compiler = rounds.scheme, find_compiler()
+        self._scheme, self._axes = scheme, KernelAxes(scheme.axes, len(scheme.shape))
+        sizes = [np.dtype(field.dtype).itemsize for field in scheme.fields.values()]
+        self._itemsize, self.alignment = max(sizes), 64 // min(sizes)
+        self.deepest = 8 if len(scheme.axes) == 3 else 32
+
+        calls = [call for name in rounds.steps for call in rounds.calls(name, 1)]
+        stages = {
+            operation: (operation.update.formula, operation.regroups, StageForm.of(scheme, call))
+            for call in calls
+            if isinstance(operation := call.operation, Map | Reduce)
         }
-        builds: set[tuple[Any, ...]] = {(build_stage, *kind) for kind in kinds.values()}
-        builds.add((build_driver, scheme.dtype))
-        if new := builds - _SEEN:
-            jobs = [functools.partial(build, *args, compiler) for build, *args in new]
+        has_points = any(isinstance(call.operation, Inject | Sample | Transfer) for call in calls)
+        real = next(iter(scheme.fields.values())).dtype if has_points else None
+        builds: dict[Hashable, Callable[[], object]] = {
+            kind: functools.partial(build_stage, *kind, compiler) for kind in stages.values()
+        }
+        builds[real] = functools.partial(build_driver, real, compiler)
+        if new := builds.keys() - _BUILT:
             with span("compile", "stages"):
-                CORES.run(jobs, min(os.cpu_count() or 1, 4))
-            _SEEN.update(new)
-        self._driver = build_driver(scheme.dtype, compiler)
-        self._built = {stage: build_stage(*kind, compiler) for stage, kind in kinds.items()}
-        self._calls: dict[tuple[Operation, int], tuple[int, int, Any]] = {}
-        self._tables: dict[object, tuple[Any, ...]] = {}
+                CORES.run([builds[kind] for kind in new], min(os.cpu_count() or 1, 4))
+            _BUILT.update(new)
+        self._driver = build_driver(real, compiler)
+        self._stages: dict[Operation, BuiltStage] = {
+            operation: build_stage(*kind, compiler) for operation, kind in stages.items()
+        }
 
-    def round_steps(self, shape: tuple[int, ...]) -> int:
-        return 8 if len(shape) == 3 else 32
+    def on_block(self, tables: Tables) -> _BlockRounds:
+        return _BlockRounds(self, tables)
 
-    def prepare(self, held: Holdings, works: Sequence[Work], threads: int) -> Callable[[], Any]:
-        """The structs are those of `cpu/templates/round.c`."""
-        cells = sum(part.size for work in works for part in work.parts)
-        names = totals_of(works)
-        if not cells:
-            return lambda: np.zeros(len(names))
+
+class _BlockRounds:
+    """Prepares one block's rounds. Operations that come again keep their arguments."""
+
+    def __init__(self, executor: SkewedExecutor, tables: Tables) -> None:
+        self._executor, self._tables, self._axes = executor, tables, executor._axes
+        self._maker = ArgumentMaker(executor._driver, executor._axes, tables)
+        self._arguments: dict[Hashable, Arguments] = {}
+
+    def __call__(self, works: Sequence[Work], threads: int) -> Callable[[], Parts]:
+        executor, axes = self._executor, self._axes
+        totals = np.zeros((max(len(work.parts) for work in works), len(totals_of(works))))
+        columns = dict(zip(map(id, works), first_columns(works), strict=True))
+        # One whose parts are all done later still holds back those that depend on it.
+        works = [work for work in works if work.box.size]
+        if not (cells := sum([part.size for work in works for part in work.parts])):
+            return lambda: totals
         threads = min(threads, cells // _WORK_PER_THREAD + 1)
-        tiles = tiles_for(works, self._itemsize, self.alignment, threads)
-        cuts, bands, wedges = tiles.cuts, tiles.bands, tiles.wedges
-        counts, spans = [along.shape[1] - 1 for along in cuts[1:]], bands + wedges
-        starts = [(table.ctypes.data, table.strides[0]) for table in cuts]
-        entries, rolls, finishes = [], [], []
-        columns = first_columns(works)
-        totals = np.zeros((max(len(work.parts) for work in works), len(names)))
-        coming = self._coming(held, works, cuts[0])
-        for number, (operation, step, _, parts) in enumerate(works):
-            rolling = held.rolling(operation) if parts else []
-            key = operation, step if rolling or isinstance(operation, Deposit | Sampling) else 0
-            if parts and key not in self._calls:
-                function, arguments = self._call(held, operation, step)
-                self._calls[key] = function, arguments.ctypes.data, arguments
-            rolls += [(self._calls[key][2], step, *each) for each in rolling]
-            rows = [first + number * stride for first, stride in starts]
-            for part, results in zip(parts, totals[:, columns[number] :], strict=False):
-                address = 0
-                if isinstance(operation, Stage) and operation.totals:
-                    tally = Tally(operation, part, counts[1] > 1, results)
-                    finish = self._built[operation][1].finish
-                    # The reference also keeps the tally, whose address is in the plan.
-                    finishes.append(functools.partial(finish, ctypes.byref(tally)))
-                    address = ctypes.addressof(tally)
-                call = *self._calls[key][:2], address, *coming.get(number, (0, 0, 0))
-                entries.append((*bounds_on_three_axes(part), *rows, *call))
-        table = np.array(entries, np.int64)
-        lines = counts[0] * counts[1]
-        progress = np.zeros((len(spans), (lines + 1) * _LINE), np.int64)
-        common = *counts, len(table), table.ctypes.data
-        plans = [
-            np.array([*ends, *common, done.ctypes.data], np.int64)
-            for ends, done in zip(spans, progress, strict=True)
-        ]
-        sweeps = [functools.partial(self._driver.sweep, plan.ctypes.data) for plan in plans]
-        phases = (
-            [sweeps[: len(bands)], sweeps[len(bands) :]]
-            if wedges
-            else [sweeps * min(threads, lines)]
-        )
-        kept = [self, held, cuts, table, plans]
+        batches = axes.batches(self._tables.own)
+        # Threads share each grid's tiles, unless each can have grids of the batch to itself.
+        sharers = 1 if batches >= threads or len(executor._scheme.axes) == 1 else threads
+        accesses, form = [work.access for work in works], (executor._itemsize, executor.alignment)
+        tiles = tiles_for(accesses, executor._scheme.axes, *form, sharers)
 
-        def run(kept: object = kept) -> Any:
-            """The plan holds raw addresses. `kept` is here to keep what they point to."""
-            progress[:] = totals[:] = 0
-            for arguments, step, position, stored in rolls:
-                arguments[3 * position] = _place(stored, held.slots[step])[0]
-            for jobs in phases:
-                CORES.run(jobs, threads)
-            for finish in finishes:
-                finish()
+        entries, rings, tallies = [], [], []
+        coming, cuts = (
+            self._coming(works, tiles),
+            [(c.ctypes.data, c.strides[0]) for c in tiles.cuts],
+        )
+        for number, work in enumerate(works):
+            if not work.parts:
+                continue
+            function, given, _ = self._arguments_of(work)
+            rings += [(given, work.step, *ring) for ring in _rings_of(work)]
+            rows = tuple([first + number * stride for first, stride in cuts])
+            for part, results in zip(work.parts, totals[:, columns[id(work)] :], strict=False):
+                entry = Entry(bounds=axes.bounds(part), cuts=rows, run=function)
+                entry.given, entry.coming = ctypes.addressof(given), coming.get(number, _NOWHERE)
+                if isinstance(work.operation, Reduce):
+                    tally = Tally(work.operation, axes.bounds(part), tiles.cuts_rows, results)
+                    tallies.append((executor._stages[work.operation].library.finish, tally))
+                    entry.tally = ctypes.addressof(tally)
+                entries.append(entry)
+        sweep = self._sweep((Entry * len(entries))(*entries), tiles, batches, threads, sharers)
+
+        def run() -> Parts:
+            totals[:] = 0
+            for given, step, position, buffer in rings:
+                given.fields[position] = self._maker.place(buffer, self._tables.ring[step])
+            sweep()
+            for finish, tally in tallies:
+                finish(ctypes.byref(tally))
             return totals
 
         return run
 
-    def _coming(self, held: Holdings, works: Sequence[Work], planes: Any) -> dict[int, list[int]]:
-        """For some of the large stages, by number, a field to fetch for the next tile.
+    def _sweep(
+        self, entries: ctypes.Array[Entry], tiles: Tiles, batches: int, threads: int, sharers: int
+    ) -> Job:
+        """A call that takes every tile through the entries."""
+        driver, spans = self._executor._driver, tiles.bands + tiles.wedges
+        rows, cells = (along.shape[1] - 1 for along in tiles.cuts[1:])
+        progress = np.zeros((len(spans), (rows * cells + 1) * _LINE), np.int64)
+        plans = [
+            Plan(
+                first=first,
+                tiles=(last, rows, cells),
+                count=len(entries),
+                entries=ctypes.addressof(entries),
+                progress=done.ctypes.data,
+                batch=batches,
+            )
+            for (first, last), done in zip(spans, progress, strict=True)
+        ]
+        function = driver.sweep_batch if sharers == 1 else driver.sweep
+        jobs = [functools.partial(function, ctypes.byref(plan)) for plan in plans]
+        if tiles.wedges:
+            phases = [jobs[: len(tiles.bands)], jobs[len(tiles.bands) :]]
+        else:
+            phases = [jobs * min(threads, batches if sharers == 1 else rows * cells)]
 
-        Otherwise a tile's first stages would wait for memory, and its last ones leave that idle.
+        def run(kept: object = (entries, tiles)) -> None:
+            """The plans hold raw addresses. `kept` is here to keep what they point to."""
+            for batch in range(batches) if sharers > 1 else [batches]:
+                progress[:] = 0
+                for plan in plans:
+                    plan.batch = batch
+                for phase in phases:
+                    CORES.run(phase, threads)
+
+        return run
+
+    def _coming(self, works: Sequence[Work], tiles: Tiles) -> dict[int, Place]:
+        """For some of the large maps, by number, a buffer to fetch for the next tile.
+
+        Otherwise a tile's first operations would wait for memory, and its last ones leave it idle.
         """
+        planes = tiles.cuts[0]
         if planes.shape[1] < 4:
             return {}
-        sizes = [work.box.size * isinstance(work.operation, Stage) for work in works]
+        sizes = [work.box.size * isinstance(work.operation, Map | Reduce) for work in works]
         half = max(sizes) / 2
         large = [number for number, size in enumerate(sizes) if size > half]
-        names = {name: 0 for number in large for name in works[number].operation.access.reads}
-        fields = [held.fields[name] for name in names if self._scheme.fields[name].values is None]
-        places = [_place(field) for field in fields if field.slots == 1]
-        ahead = int(planes[0, 2] - planes[0, 1])
-        return {
-            number: [origin + ahead * plane, plane, row]
-            for number, (origin, plane, row) in zip(reversed(large), places, strict=False)
-        }
+        buffers = dict.fromkeys(buffer for number in large for buffer in works[number].buffers)
+        places = [self._maker.place(b) for b in buffers if b.copies == 1 and all(b.strides)]
+        for place in places:
+            place.origin += int(planes[0, 2] - planes[0, 1]) * place.plane
+        return dict(zip(reversed(large), places, strict=False))
 
-    def _call(self, held: Holdings, operation: Operation, step: int) -> tuple[int, Any]:
-        """The address of an operation's function, and its arguments."""
-        dtype = self._scheme.dtype
-        if isinstance(operation, Stage):
-            formula, library = self._built[operation]
-            scalars = np.frombuffer(slot_values(formula, operation.update.scalars), np.int64)
-            places = [word for name in operation.fields for word in _place(held.fields[name])]
-            return _address(library.stage), np.array([*places, *scalars.tolist()], np.int64)
-        if isinstance(operation, Transfer):
-            maps = map_tables(operation, dtype)
-            in_rows = steady_runs(maps[2], operation.down), maps[2].weights.T.copy()
-            self._tables[operation] = maps, in_rows
-            words = [word for name in operation.ends for word in _place(held.fields[name])]
-            for start, *tables in maps:
-                words += [start, len(tables[0]), *(table.ctypes.data for table in tables)]
-            words += [*(table.ctypes.data for table in in_rows), operation.down]
-            return _address(self._driver.transfer), np.array(words, np.int64)
-        field, key = held.fields[operation.field], (type(operation), operation.series)
-        if isinstance(operation, Deposit):
-            if key not in self._tables:
-                self._tables[key] = shares_in(operation.points, field.live, dtype)
-            function, scale = self._driver.deposit, held.fields[operation.scale]
-            columns = len(operation.points.cells)
-        else:
-            if key not in self._tables:
-                self._tables[key] = probes_in(operation.points, held.own, dtype)
-            function, scale, columns = self._driver.sample, field, len(self._tables[key][0])
-        tables = list(self._tables[key])
-        row = held.series[operation.series].host.ctypes.data + step * columns * self._itemsize
-        words = [*_place(field), *_place(scale), row, len(tables[0])]
-        words += [table.ctypes.data for table in tables]
-        words += [scale.strides[-1]] if isinstance(operation, Deposit) else []
-        return _address(function), np.array(words, np.int64)
+    def _arguments_of(self, work: Work) -> Arguments:
+        operation = work.operation
+        by_step = isinstance(operation, Inject | Sample) or _rings_of(work)
+        key = operation, work.reads, work.writes, work.step if by_step else 0
+        if key not in self._arguments:
+            self._arguments[key] = self._make(operation, work)
+        return self._arguments[key]
+
+    def _make(self, operation: Operation, work: Work) -> Arguments:
+        match operation:
+            case Map() | Reduce():
+                return self._maker.stage(operation, work, self._executor._stages[operation])
+            case Fill():
+                return self._maker.fill(operation, work)
+            case Transfer():
+                return self._maker.transfer(operation, work)
+            case Inject():
+                return self._maker.inject(operation, work)
+            case Sample():
+                return self._maker.sample(operation, work)
 
 
-def _place(stored: Stored, slot: int = 0) -> list[int]:
-    """The address of the grid's first cell, and the bytes from plane to plane and row to row."""
-    plane, row, _ = on_three_axes(stored.strides)
-    size = stored.dtype.itemsize
-    return [stored.memory.ctypes.data + stored.origin_at(slot) * size, plane * size, row * size]
+_NOWHERE = Place()
 
 
-def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
+def _rings_of(work: Work) -> list[tuple[int, Buffer]]:
+    """Those of a work's buffers that are rings, each with its position."""
+    return [(i, buffer) for i, buffer in enumerate(work.buffers) if buffer.copies > 1]

@@ -3,79 +3,79 @@
 from __future__ import annotations
 
 import ctypes
-import dataclasses
 import functools
+from typing import NamedTuple
 
 import numpy as np
 
-from hpcarrays.backends import printer
 from hpcarrays.backends.cpu import cache
 from hpcarrays.backends.cpu.compiler import Compiler, Target
-from hpcarrays.backends.cpu.sweep.source import vector_operation
-from hpcarrays.backends.kernel_axes import on_three_axes
-from hpcarrays.backends.printer import identifier, signed, type_name
+from hpcarrays.backends.printer import Listing, LoopLevel, identifier, signed, type_name
+from hpcarrays.backends.staged.work import StageForm
 from hpcarrays.backends.templates import templates_of
-from hpcarrays.ir.formula import Apply, Builder, Formula, Literal, Read, Scalar, renumbered
-from hpcarrays.ir.scheme import TAPS, TAPS_BEFORE
-from hpcarrays.passes.lowering import lower
-from hpcarrays.passes.multiply_adds import fuse
+from hpcarrays.ir.formula import Formula
+from hpcarrays.ir.points import TAPS, TAPS_BEFORE
+from hpcarrays.passes.pipeline import optimised
 
 _TEMPLATES = templates_of("hpcarrays.backends.cpu")
+_MOST_NODES_TWICE = 150  # Past this, two planes at once would only spill their registers.
+
+
+class BuiltStage(NamedTuple):
+    """A formula as it was rewritten, and the library with its function `stage`."""
+
+    formula: Formula
+    library: ctypes.CDLL
 
 
 @functools.lru_cache(maxsize=16)
-def build_driver(dtype: str, compiler: Compiler) -> ctypes.CDLL:
+def build_driver(real: str | None, compiler: Compiler) -> ctypes.CDLL:
+    """The library of `round.c`. With a type `real`, it has points and transfers in that type."""
+    dtype = real or "float32"
     source = _TEMPLATES.get_template("round.c").render(
-        type=type_name(dtype), widths=[8 * np.dtype(dtype).itemsize], taps=TAPS, before=TAPS_BEFORE
+        type=real and type_name(real),
+        widths=[8 * np.dtype(dtype).itemsize],
+        taps=TAPS,
+        before=TAPS_BEFORE,
     )
-    library = cache.load(source, "round", compiler)
-    library.sweep.argtypes, library.sweep.restype = [ctypes.c_void_p], None
-    return library
+    return cache.load(source, "round", compiler)
 
 
 @functools.lru_cache(maxsize=256)
 def build_stage(
-    formula: Formula, along_rows: tuple[bool, ...], largest: tuple[bool, ...], compiler: Compiler
-) -> tuple[Formula, ctypes.CDLL]:
-    """The formula as it was rewritten, and its library. `along_rows` says which fields vary so.
-
-    `largest` has the kind of each total. Sums keep the order in which they were written.
-    """
-    formula = fuse(lower(formula), compiler.target.has_fma)
-    source = _write(formula, along_rows, largest, compiler.target)
-    return formula, cache.load(source, identifier(formula.name), compiler)
+    formula: Formula, regroups: bool, form: StageForm, compiler: Compiler
+) -> BuiltStage:
+    formula = optimised(formula, regroups, compiler.target.has_fma)
+    source = _write(formula, form, compiler.target)
+    return BuiltStage(formula, cache.load(source, identifier(formula.name), compiler))
 
 
-def _write(
-    formula: Formula, along_rows: tuple[bool, ...], largest: tuple[bool, ...], target: Target
-) -> str:
-    dtype = formula.dtypes[0]
-    lanes = target.vector_bytes // np.dtype(dtype).itemsize
+def _write(formula: Formula, form: StageForm, target: Target) -> str:
+    dtypes = [*formula.dtypes]
     names = [f"f{i}_{identifier(name)}" for i, name in enumerate(formula.fields)]
-    shifted = lanes if target.vector_bytes == 64 else 0
+    for output, number in zip(formula.outputs, form.targets, strict=False):
+        if number == len(names):
+            names.append(f"f{number}_next")
+            dtypes.append(formula.nodes[output].dtype)
+    all_types = {*dtypes, *(node.dtype for node in formula.nodes)} - {"bool"}
+    widths = sorted({8 * np.dtype(dtype).itemsize for dtype in all_types})
+    lanes = min(8 * target.vector_bytes // widths[-1], 32)
+    shifts = target.vector_bytes == 64 and widths[0] == widths[-1] >= 32
     # Each row has its own sums, and those of two would not fit in the registers.
-    together = (2, 1) if any(formula.footprint().reach[0]) and not largest else (1,)
-    loops = [_Loop(formula, names, along_rows, largest, shifted, planes) for planes in together]
-    constants = []
-    for position, node in enumerate(formula.nodes):
-        if isinstance(node, Scalar):
-            number = f"*(const {type_name(node.dtype)} *)&given->scalars[{node.slot}]"
-        elif isinstance(node, Literal):
-            number = printer.literal(node)
-        else:
-            continue
-        vector = f"v{type_name(node.dtype)}"
-        constants.append(f"const {vector} c{position} = EACH_LANE({vector}, {number});")
+    twice = formula.ndim > 1 and any(formula.footprint().reach[0]) and not form.largest
+    together = (2, 1) if twice and len(formula.nodes) <= _MOST_NODES_TWICE else (1,)
     return _TEMPLATES.get_template("stage.c").render(
         name=identifier(formula.name),
-        type=type_name(dtype),
-        widths=[8 * np.dtype(dtype).itemsize],
+        type=type_name(dtypes[0]),
+        widths=widths,
         lanes=lanes,
         fields=names,
-        constants=constants,
-        loops=loops,
-        largest=largest,
-        summed=[total for total, is_largest in enumerate(largest) if not is_largest],
+        field_types=sorted(set(map(type_name, dtypes))),
+        outputs=len(form.targets),
+        has_frames=any(base is not None for base in form.bases),
+        loops=[_Loop(formula, form, names, dtypes, lanes * shifts, n) for n in together],
+        largest=form.largest,
+        summed=[total for total, is_largest in enumerate(form.largest) if not is_largest],
         widths_of_sums=[width for width in (8, 4, 2) if 8 * width <= target.vector_bytes],
     )
 
@@ -83,79 +83,78 @@ def _write(
 class _Loop:
     """The statements for a vector in each of `planes` planes, which share their loads.
 
-    Those in `head` are the same all along a row, and those in `body` are not.
     With `lanes`, a cell's neighbours in its row are shifted out of aligned vectors of that length.
+
+    Attributes
+    ----------
+    stores, edge_stores
+        A map's, for a vector that is written whole, and for one at the edge of a box or a frame.
     """
 
     def __init__(
         self,
         formula: Formula,
+        form: StageForm,
         fields: list[str],
-        along_rows: tuple[bool, ...],
-        largest: tuple[bool, ...],
+        dtypes: list[str],
         lanes: int,
         planes: int,
     ) -> None:
-        self._fields, self._along_rows, self._lanes = fields, along_rows, lanes
-        self._defined: dict[str, str] = {}
-        self._moving: set[str] = set()
-        copies, last = Builder(), []
+        self._fields, self._in_rows, self._lanes = fields, form.in_rows, lanes
+        self._types, self.planes = list(map(type_name, dtypes)), planes
+        self.listing = listing = Listing("vector", "given->scalars[{}]", "given->variables[{}]")
+        self.stores: list[str] = []
+        self.edge_stores: list[str] = []
+        self.prefetches: list[str] = []
         for plane in range(planes):
-            moved: list[int] = []
-            names: list[str] = []
-            for position, node in enumerate(formula.nodes):
-                if isinstance(node, Read):
-                    z, y, x = on_three_axes(node.offset)
-                    node = dataclasses.replace(node, offset=(z + plane, y, x))
-                moved.append(copies.add(renumbered(node, moved)))
-                if isinstance(node, Read):
-                    names.append(self._read(node.field, *node.offset))
-                elif isinstance(node, Apply):
-                    args = [names[arg] for arg in node.args]
-                    value, kind = vector_operation(node, args), f"v{type_name(node.dtype)}"
-                    moves = not self._moving.isdisjoint(args)
-                    names.append(self._define(f"t{moved[-1]}", value, moves, kind))
-                else:
-                    names.append(f"c{position}")
-            for field, output in enumerate(formula.outputs):
-                if largest:
-                    into = f"RAISE(largest{field}" if largest[field] else f"ADD(sum{field}"
-                    last.append(f"{into}, {names[output]});")
-                    continue
-                old = self._read(field, plane, 0, 0)
-                last.append(f"STORE({self._pointer(field, plane, 0)}, {names[output]}, {old});")
+            results = listing.add(formula, (plane, 0, 0), self._read)
+            for total, (largest, result) in enumerate(zip(form.largest, results, strict=False)):
+                into = f"RAISE(largest{total}" if largest else f"ADD(sum{total}"
+                self.stores.append(f"{into}, {result});")
+            for output, (target, base) in enumerate(zip(form.targets, form.bases, strict=True)):
+                self._store(output, plane, results[output], target, base, dtypes[target])
             # Rows are too short, and too many, for the processor to see which comes next.
-            for field, name in enumerate(fields):
-                if formula.ndim == 3 and along_rows[field]:
+            for field, name in enumerate(fields if formula.ndim == 3 else ()):
+                if form.in_rows[field]:
                     front = self._pointer(field, plane + formula.footprint(field).reach[0][1], 0)
-                    last.append(f"__builtin_prefetch((char *){front} + {name}.row);")
-        self.planes = planes
-        self.head = [line for name, line in self._defined.items() if name not in self._moving]
-        self.body = [line for name, line in self._defined.items() if name in self._moving] + last
+                    self.prefetches.append(f"__builtin_prefetch((char *){front} + {name}.row);")
+
+    def _store(
+        self, output: int, plane: int, value: str, target: int, base: int | None, dtype: str
+    ) -> None:
+        kind, at = self._types[target], self._pointer(target, plane, 0)
+        select = f"SELECT(v{kind}, vi{8 * np.dtype(dtype).itemsize}, {{}}, {{}}, {{}})".format
+        self.stores.append(f"AT({kind}, {at}, 0) = {value};")
+        if base is not None:
+            kept = f"AT({kind}, {self._pointer(base, plane, 0)}, 0)"
+            framed = f"framed{output}_z{plane}"
+            written = f"lanes_in(given->written + {output}, z + {plane}, y, x)"
+            self.edge_stores.insert(0, f"const v{kind} {framed} = {select(written, value, kept)};")
+            value = framed
+        old = f"AT({kind}, {at}, 0)"
+        self.edge_stores.append(f"{old} = {select('inside', value, old)};")
 
     def _pointer(self, field: int, z: int, y: int) -> str:
-        place = self._fields[field]
+        place, kind, in_rows = self._fields[field], self._types[field], self._in_rows[field]
         if z or y:
             sign = 1 if (y or z) > 0 else -1
             nearer = self._pointer(field, z, y - sign) if y else self._pointer(field, z - sign, 0)
             value = f"MOVED({nearer}, {'-' * (sign < 0)}{place}.{'row' if y else 'plane'})"
         else:
-            value = f"MOVED(row_{place}, {'x * sizeof(real)' if self._along_rows[field] else 0})"
-        name = f"{place}_z{signed(z)}_y{signed(y)}"
-        return self._define(name, value, self._along_rows[field], "pointer")
+            value = f"MOVED(row_{place}, {f'x * sizeof({kind})' if in_rows else 0})"
+        name, level = (
+            f"{place}_z{signed(z)}_y{signed(y)}",
+            LoopLevel.CELL if in_rows else LoopLevel.ROW,
+        )
+        return self.listing.define(name, "pointer", value, level)
 
     def _read(self, field: int, z: int, y: int, x: int) -> str:
-        pointer = self._pointer(field, z, y)
-        if not self._along_rows[field]:
-            return self._define(f"{pointer}_all", f"EACH_LANE(vector, *{pointer})", False)
-        value = f"LOAD({pointer}, {x})"
+        pointer, kind, define = self._pointer(field, z, y), self._types[field], self.listing.define
+        if not self._in_rows[field]:
+            value = f"EACH_LANE(v{kind}, *({kind} *){pointer})"
+            return define(f"{pointer}_all", f"v{kind}", value, LoopLevel.ROW)
+        value = f"AT({kind}, {pointer}, {x})"
         if self._lanes and (rest := x % self._lanes):
             low, high = (self._read(field, z, y, x - rest + more) for more in (0, self._lanes))
-            value = f"SHIFTED({low}, {high}, {rest})"
-        return self._define(f"{pointer}_x{signed(x)}", value, True)
-
-    def _define(self, name: str, value: str, moves: bool, kind: str = "vector") -> str:
-        if moves:
-            self._moving.add(name)
-        self._defined.setdefault(name, f"const {kind} {name} = {value};")
-        return name
+            value = f"SHIFTED({kind}, {low}, {high}, {rest})"
+        return define(f"{pointer}_x{signed(x)}", f"v{kind}", value, LoopLevel.CELL)

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-import math
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcarrays.backends.kernel_axes import bounds_on_three_axes
-from hpcarrays.grid.box import Box
-from hpcarrays.ir.scheme import Stage
+from hpcarrays.backends.cpu.skewed.structs import Bounds
+from hpcarrays.ir.operations import Reduce
 
 _MOST_LANES = 8  # of float64, in the widest vector
 
@@ -23,16 +21,19 @@ class Tally(ctypes.Structure):
     """
 
     _fields_ = (
-        ("bounds", ctypes.c_int64 * 6),
+        ("bounds", Bounds),
         ("rows", ctypes.c_int64),
         ("row_sums", ctypes.c_void_p),
         ("carried", ctypes.c_void_p),
         ("totals", ctypes.c_void_p),
     )
 
-    def __init__(self, stage: Stage, box: Box, cut_rows: bool, totals: NDArray[np.float64]) -> None:
-        rows, sums = math.prod(box.shape[:-1]), sum(not total.largest for total in stage.totals)
+    def __init__(
+        self, reduce: Reduce, bounds: tuple[int, ...], cut_rows: bool, totals: NDArray[np.float64]
+    ) -> None:
+        rows = (bounds[3] - bounds[0]) * (bounds[4] - bounds[1])
+        sums = sum(not total.largest for total in reduce.totals)
         carried = np.empty((sums, rows * cut_rows, _MOST_LANES))
         self._arrays = np.empty((sums, rows)), carried, totals
         addresses = (array.ctypes.data for array in self._arrays)
-        super().__init__(bounds_on_three_axes(box), rows, *addresses)
+        super().__init__(bounds, rows, *addresses)

@@ -15,9 +15,7 @@ from hpcarrays.backends.cpu.sweep.source import write_source
 from hpcarrays.backends.printer import identifier
 from hpcarrays.grid.box import Reach
 from hpcarrays.ir.formula import Formula
-from hpcarrays.passes.lowering import lower
-from hpcarrays.passes.multiply_adds import fuse
-from hpcarrays.passes.regrouping import regroup
+from hpcarrays.passes.pipeline import optimised
 from hpcarrays.tracing.recording import span
 
 _building = threading.Lock()
@@ -31,16 +29,16 @@ class Built(NamedTuple):
     advance: Callable[..., int]
 
 
-def build(formula: Formula, reach: Reach) -> Built:
+def build(formula: Formula, regroups: bool, reach: Reach) -> Built:
     """Scalars, array shapes, step counts and boundary rules are arguments, and are not built in."""
     with _building:
-        return _build(formula, reach, find_compiler())
+        return _build(formula, regroups, reach, find_compiler())
 
 
 @functools.lru_cache(maxsize=256)
-def _build(formula: Formula, reach: Reach, compiler: Compiler) -> Built:
+def _build(formula: Formula, regroups: bool, reach: Reach, compiler: Compiler) -> Built:
     with span("compile", formula.name):
-        formula = fuse(regroup(lower(formula)), compiler.target.has_fma)
+        formula = optimised(formula, regroups, compiler.target.has_fma)
         shape = choose_shape(formula, reach, compiler.target)
         source = write_source(formula, shape, compiler.target)
     advance = cache.load(source, identifier(formula.name), compiler).advance

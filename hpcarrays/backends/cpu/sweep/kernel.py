@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import array
+import ctypes
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,39 +11,43 @@ import numpy as np
 
 from hpcarrays.backends.cores import CORES
 from hpcarrays.backends.cpu.sweep.build import build
-from hpcarrays.backends.cpu.sweep.structs import Grid, Sweep
+from hpcarrays.backends.cpu.sweep.structs import SweepSettings, SweptGrid
 from hpcarrays.backends.cpu.sweep.tiles import Tiler
 from hpcarrays.backends.host_memory import new_array, scratch
-from hpcarrays.backends.kernel import Problem, check_type
-from hpcarrays.backends.pieces import Copies, Piece, paste, unrolled
-from hpcarrays.errors import BadTypeError
+from hpcarrays.backends.pieces import Copies, Piece, check_chunk, paste, unrolled
+from hpcarrays.backends.space import Space
 from hpcarrays.grid.box import Box, hull
 from hpcarrays.grid.partition import Partition
+from hpcarrays.ir.scheme import Scheme
 from hpcarrays.passes.multiply_adds import slot_values
+from hpcarrays.plan.domain import Domain
 from hpcarrays.progress import working
 
 _WORK_PER_THREAD = 2**21  # cells times steps; less is done before another thread has woken
+_HOST = Space()
 
 
-class CpuKernel:
-    name = "cpu"
+class CpuSweep:
+    """A stencil's sweep on the `cpu` back end. See `SweepKernel`."""
 
-    def __init__(self, problem: Problem) -> None:
-        self._domain, self._formula = problem.domain, problem.update.formula
-        self._grid = grid = Grid(problem)
-        self._built = build(problem.update.formula, grid.on_axes(grid.reach, (0, 0))[1:])
-        self._scalars = slot_values(self._built.formula, problem.update.scalars)
+    def __init__(self, scheme: Scheme, domain: Domain) -> None:
+        assert scheme.stencil
+        update, regroups = scheme.stencil.update, scheme.stencil.regroups
+        self._domain, self._formula = domain, update.formula
+        self._grid = grid = SweptGrid(domain, scheme.axes, update.formula.dtypes)
+        self._built = build(update.formula, regroups, grid.on_axes(grid.reach, (0, 0))[1:])
+        self._scalars = slot_values(self._built.formula, update.scalars)
         self._tiler = Tiler(self._built.formula, self._built.shape)
         # Short rows are slow, so the last axis is the last to be cut.
         self._cut_costs = [sum(reach) for reach in grid.reach]
-        self._cut_costs[problem.axes[-1]] *= 8
+        self._cut_costs[scheme.axes[-1]] *= 8
 
     def advance(
         self, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box, threads: int
     ) -> list[Any]:
         domain, formula = self._domain, self._formula
         fields = [
-            [_native(check_type(p, t)) for p in f]
+            [check_chunk(p, t, _HOST) for p in f]
             for f, t in zip(fields, formula.dtypes, strict=True)
         ]
         extent = self._grid.on_axes(box.shape, 1)[1:]
@@ -59,7 +63,7 @@ class CpuKernel:
         with CORES.claim():
             for i, target in enumerate(targets):
                 taken = left[i] - left[i + 1]
-                with working(self.name, box.size * taken):
+                with working("cpu", box.size * taken):
                     self.prepare(fields, target, taken, written, CORES.share(threads))()
                 written = [result.view(target) for result in results]
                 fields[:updated] = [[piece] for piece in written]
@@ -70,7 +74,7 @@ class CpuKernel:
         return self._tiler.steps_per_sweep(extent), self._tiler.most_steps(extent)
 
     def hold(self, fields: Sequence[Sequence[Piece]], box: Box, steps: int) -> list[Piece]:
-        held = [_native(own) for own, *_ in fields]
+        held = [own for own, *_ in fields]
         for field in range(len(self._formula.outputs)):
             held[field] = Piece(box, new_array(box.shape, self._formula.dtypes[field]))
             paste(fields[field][:1], held[field])
@@ -104,7 +108,7 @@ class CpuKernel:
                 sources[field] = [result.view(part), *(rim for _, rim in rims), *halos]
                 saved += rims
             owned, stored = (grid.on_axes(each.shape, 1)[1:] for each in (part, window))
-            sweep = Sweep(steps, *self._tiler.tile(owned, stored, steps), in_place)
+            sweep = SweepSettings(steps, *self._tiler.tile(owned, stored, steps), in_place)
             jobs = list(grid.jobs(part, sweep, results, sources))
             runs.append(functools.partial(self._run, jobs, (results, sources)))
         save_rims = Copies(saved)
@@ -115,19 +119,10 @@ class CpuKernel:
 
         return run
 
-    def _run(self, jobs: Sequence[array.array[int]], arrays: object) -> None:
+    def _run(self, jobs: Sequence[ctypes.Structure], arrays: object) -> None:
         """Jobs hold raw addresses. `arrays` is here to keep what they point to."""
         address, size = scratch()
         for job in jobs:
-            call = (job.buffer_info()[0], self._grid.packed, self._scalars)
+            call = (ctypes.byref(job), ctypes.byref(self._grid.struct), self._scalars)
             while (needed := self._built.advance(*call, address, size)) > size:
                 address, size = scratch(needed)
-
-
-def _native(piece: Piece) -> Piece:
-    if not isinstance(piece.data, np.ndarray):
-        raise BadTypeError(
-            f"The chunk at {piece.box.start} is a {type(piece.data).__name__}, but its Dask array "
-            "says NumPy. Correct the meta= of the call that made it."
-        )
-    return Piece(piece.box, piece.data.astype(piece.data.dtype.name, copy=False))

@@ -7,16 +7,15 @@ from collections.abc import Container, Iterable
 
 import numpy as np
 
-from hpcarrays.backends import printer
 from hpcarrays.backends.cpu.compiler import Target
 from hpcarrays.backends.cpu.sweep.registers import Turn, Use, plan_turn
 from hpcarrays.backends.cpu.sweep.shape import KernelShape
-from hpcarrays.backends.printer import identifier, signed, type_name
+from hpcarrays.backends.printer import Listing, identifier, signed, statement, type_name
 from hpcarrays.backends.templates import templates_of
-from hpcarrays.ir.arithmetic import COMPARISONS
-from hpcarrays.ir.formula import Apply, Formula, Literal, Read, Scalar
+from hpcarrays.ir.formula import Apply, Formula, Read
 
 _TEMPLATES = templates_of("hpcarrays.backends.cpu")
+_LISTING = Listing("vector", "scalars[{}]")
 
 
 def write_source(formula: Formula, shape: KernelShape, target: Target) -> str:
@@ -77,7 +76,7 @@ def write_source(formula: Formula, shape: KernelShape, target: Target) -> str:
 
 
 class _Loop:
-    """Prints the values of a turn as vector statements."""
+    """Names the values of a turn, and orders their statements."""
 
     def __init__(
         self,
@@ -106,7 +105,7 @@ class _Loop:
         return f"{self._prefix}{stem}_x{signed(use.shift)}"
 
     def type(self, use: Use) -> str:
-        return f"v{type_name(self._turn.values[use.value].node.dtype)}"
+        return _LISTING.type(self._turn.values[use.value].node.dtype)
 
     def define(self, uses: Iterable[Use], at: str) -> list[str]:
         """Statements for `uses` and what they need, each as late as it can be."""
@@ -120,7 +119,7 @@ class _Loop:
                 continue
             if pending.pop() not in self.defined:
                 self.defined.add(use)
-                lines.append(f"const {self.type(use)} {self.name(use)} = {self._value(use, at)};")
+                lines.append(statement(self.type(use), self.name(use), self._value(use, at)))
         return lines
 
     def _value(self, use: Use, at: str) -> str:
@@ -128,32 +127,10 @@ class _Loop:
         if isinstance(node, Read):
             plane, row = node.offset
             return f"{self.field(node.field)}_z{signed(plane)}[{_index(row, at, use.shift)}]"
-        if isinstance(node, Apply):
-            args = [self.name(operand) for operand in self._turn.operands(use)]
-            if use.value in self._as_fma:
-                return vector_operation(Apply("fma", (), node.dtype), [args[0], "one", args[1]])
-            return vector_operation(node, args)
-        if isinstance(node, Scalar):
-            stored = "u8" if node.dtype == "bool" else type_name(node.dtype)
-            number = f"*(const {stored} *)&scalars[{node.slot}]"
-        else:
-            number = printer.literal(Literal(node.value, node.dtype))
-        return f"EACH_LANE({self.type(use)}, {'-(flag)' * (node.dtype == 'bool')}{number})"
-
-
-def vector_operation(node: Apply, args: list[str]) -> str:
-    vector = f"v{type_name(node.dtype)}"
-    if node.op == "where":
-        mask = "vflag" if node.dtype == "bool" else f"vi{8 * np.dtype(node.dtype).itemsize}"
-        return f"SELECT({vector}, {mask}, {', '.join(args)})"
-    if node.op == "cast":
-        return f"__builtin_convertvector({args[0]}, {vector})"
-    if node.op in COMPARISONS:
-        return f"__builtin_convertvector({printer.expression(node, args)}, vflag)"
-    if node.op in printer.OPERATORS:
-        return printer.OPERATORS[node.op].format(*args)
-    lane = printer.expression(node, [f"{arg}[l]" for arg in args], "__builtin_{name}{suffix}")
-    return f"EACH_LANE({vector}, {lane})"
+        args = [self.name(operand) for operand in self._turn.operands(use)]
+        if use.value in self._as_fma:
+            node, args = Apply("fma", (), node.dtype), [args[0], "one", args[1]]
+        return _LISTING.value(node, args)
 
 
 def _index(row: int, at: str, shift: int) -> str:

@@ -1,19 +1,21 @@
-"""Packing a grid and a job into the structs that `templates/` declares."""
+"""The structs that the sweep's templates declare, and filling them for a grid and for a job."""
 
 from __future__ import annotations
 
-import array
+import ctypes
+import functools
 import itertools
-import struct
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from ctypes import Structure, c_int64
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from hpcarrays.backends.kernel import Problem
+from hpcarrays.arrays import HostArray
 from hpcarrays.backends.pieces import Piece
-from hpcarrays.grid.boundary import Constant, Rule, Word
+from hpcarrays.grid.boundary import Constant, Rule, Word, frame_of
 from hpcarrays.grid.box import Box
+from hpcarrays.plan.domain import Domain
 
 T = TypeVar("T")
 
@@ -21,9 +23,53 @@ _RULES: dict[object, int] = {Word.PERIODIC: 0, Word.NEAREST: 1, Word.REFLECT: 2,
 _CONSTANT = 4
 _ENDLESS = 2**60
 
+_Axes = c_int64 * 4
 
-class Sweep(NamedTuple):
-    """The settings of a `Job`."""
+
+class _Box(Structure):
+    _fields_ = (("start", _Axes), ("stop", _Axes))
+
+
+class _Piece(Structure):
+    _fields_ = (("data", ctypes.c_uint64), ("box", _Box), ("stride", _Axes))
+
+
+class _Side(Structure):
+    _fields_ = (("rule", c_int64), ("frame", c_int64), ("value", ctypes.c_uint8 * 8))
+
+
+@functools.cache
+def _grid_struct(fields: int) -> type[Structure]:
+    class Grid(Structure):
+        """See `edges.c`. The sides are by field, axis and end."""
+
+        _fields_ = (
+            ("size", _Axes),
+            ("stored", _Box),
+            ("computed", _Box),
+            ("side", _Side * (8 * fields)),
+        )
+
+    return Grid
+
+
+@functools.cache
+def _job_struct(fields: int, pieces: int) -> type[Structure]:
+    class Job(Structure):
+        """See `tiles.c`."""
+
+        _fields_ = (
+            ("box", _Box),
+            *((name, c_int64) for name in SweepSettings._fields),
+            ("counts", c_int64 * fields),
+            ("pieces", _Piece * pieces),
+        )
+
+    return Job
+
+
+class SweepSettings(NamedTuple):
+    """How one job sweeps its part of a block."""
 
     steps: int
     tile_rows: int
@@ -31,8 +77,8 @@ class Sweep(NamedTuple):
     in_place: bool
 
 
-class Grid:
-    """A problem on the kernel's four axes: batch, planes, rows and cells.
+class SweptGrid:
+    """A domain on the kernel's four axes: batch, planes, rows and cells.
 
     Attributes
     ----------
@@ -40,12 +86,9 @@ class Grid:
         Per array axis. Where a boundary folds, it is the same both ways.
     stored
         The cells that a tile may hold: the grid, and those around it that are read.
-    packed
-        The `Grid` of `templates/edges.c`.
     """
 
-    def __init__(self, problem: Problem) -> None:
-        domain, axes, formula = problem.domain, problem.axes, problem.update.formula
+    def __init__(self, domain: Domain, axes: Sequence[int], dtypes: Sequence[str]) -> None:
         batch = [axis for axis in range(len(domain.shape)) if axis not in axes]
         longest = max(batch, key=domain.shape.__getitem__, default=None)
         self._axes = (longest, *axes[:-1], *[None] * (3 - len(axes)), axes[-1])
@@ -63,22 +106,30 @@ class Grid:
             computed.append(endless or (0, size))
         self.stored = Box.of_spans(stored)
 
-        boxes = (*self._box(self.stored), *self._box(Box.of_spans(computed)))
-        self.packed = array.array("q", (*self.on_axes(domain.shape, 1), *boxes)).tobytes()
-        for field, dtype in enumerate(formula.dtypes):
-            rules = self.on_axes(domain.edges[field], (Word.NEAREST, Word.NEAREST))
-            widths = self.on_axes(domain.frame(field), (0, 0))
-            for rule, width in zip(itertools.chain(*rules), itertools.chain(*widths), strict=True):
-                self.packed += _side(rule, width, dtype)
+        sides = []
+        for edges, dtype in zip(domain.edges, dtypes, strict=True):
+            rules = itertools.chain(*self.on_axes(edges, (Word.NEAREST, Word.NEAREST)))
+            widths = itertools.chain(*self.on_axes(frame_of(edges), (0, 0)))
+            sides += [_side(rule, width, dtype) for rule, width in zip(rules, widths, strict=True)]
+        self.struct = _grid_struct(len(dtypes))(
+            size=self.on_axes(domain.shape, 1),
+            stored=self._box(self.stored),
+            computed=self._box(Box.of_spans(computed)),
+            side=tuple(sides),
+        )
 
     def on_axes(self, values: Sequence[T], missing: T) -> tuple[T, ...]:
         """One value per axis of the kernel, from one per axis of the arrays."""
         return tuple([missing if axis is None else values[axis] for axis in self._axes])
 
     def jobs(
-        self, part: Box, sweep: Sweep, targets: Sequence[Piece], sources: Sequence[Sequence[Piece]]
-    ) -> Iterator[array.array[int]]:
-        """The `Job`s that compute `part`: one, unless there are several batch axes."""
+        self,
+        part: Box,
+        sweep: SweepSettings,
+        targets: Sequence[Piece],
+        sources: Sequence[Sequence[Piece]],
+    ) -> Iterator[Structure]:
+        """The jobs that compute `part`: one, unless there are several batch axes."""
         axes = self._other_batches
         for indices in itertools.product(*(range(*part.spans[axis]) for axis in axes)):
             at = list(zip(axes, indices, strict=True))
@@ -86,17 +137,24 @@ class Grid:
                 [p for p in pieces if all(p.box.start[a] <= i < p.box.stop[a] for a, i in at)]
                 for pieces in sources
             ]
-            job = array.array("q", (*self._box(part), *sweep, *map(len, chosen)))
-            for box, data in itertools.chain(targets, *chosen):
-                start = data.ctypes.data + sum((i - box.start[a]) * data.strides[a] for a, i in at)
-                job.extend((start, *self._box(box), *self.on_axes(data.strides, 0)))
-            yield job
+            pieces = [self._piece(piece, at) for piece in itertools.chain(targets, *chosen)]
+            yield _job_struct(len(sources), len(pieces))(
+                box=self._box(part),
+                counts=tuple(map(len, chosen)),
+                pieces=tuple(pieces),
+                **sweep._asdict(),
+            )
 
-    def _box(self, box: Box) -> tuple[int, ...]:
-        return *self.on_axes(box.start, 0), *self.on_axes(box.stop, 1)
+    def _piece(self, piece: Piece, at: Sequence[tuple[int, int]]) -> _Piece:
+        box, data = piece.box, cast(HostArray, piece.data)
+        first = data.ctypes.data + sum([(i - box.start[a]) * data.strides[a] for a, i in at])
+        return _Piece(data=first, box=self._box(box), stride=self.on_axes(data.strides, 0))
+
+    def _box(self, box: Box) -> _Box:
+        return _Box(start=self.on_axes(box.start, 0), stop=self.on_axes(box.stop, 1))
 
 
-def _side(rule: Rule, frame: int, dtype: str) -> bytes:
+def _side(rule: Rule, frame: int, dtype: str) -> _Side:
     if isinstance(rule, Constant):
-        return struct.pack("2q8s", _CONSTANT, 0, np.array(rule.value, dtype).tobytes())
-    return struct.pack("2q8x", _RULES.get(rule, _RULES[Word.NEAREST]), min(frame, _ENDLESS))
+        return _Side(rule=_CONSTANT, value=tuple(np.array(rule.value, dtype).tobytes()))
+    return _Side(rule=_RULES.get(rule, _RULES[Word.NEAREST]), frame=min(frame, _ENDLESS))

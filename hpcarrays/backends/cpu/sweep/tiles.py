@@ -6,16 +6,15 @@ smaller tiles, and more cells computed twice where tiles overlap.
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
-from pathlib import Path
 
 import numpy as np
 
 from hpcarrays.backends.cpu.sweep.shape import KernelShape
 from hpcarrays.ir.arithmetic import TRANSCENDENTAL
 from hpcarrays.ir.formula import Apply, Formula
+from hpcarrays.plan.cost import cache_bytes
 
 _STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 
@@ -42,7 +41,7 @@ class Tiler:
 
     def steps_per_sweep(self, extent: tuple[int, ...]) -> int:
         if extent not in self._chosen:
-            self._chosen[extent] = self._best_steps(extent)
+            self._chosen[extent] = min(_STEPS, key=lambda steps: self.cycles(extent, steps))
         return self._chosen[extent]
 
     def most_steps(self, extent: tuple[int, ...]) -> int:
@@ -62,21 +61,19 @@ class Tiler:
         rows, cells = self._largest(steps)
         return along(1, rows), along(2, cells)
 
-    def _best_steps(self, extent: tuple[int, ...]) -> int:
-        def cycles(steps: int) -> float:
-            halo = [steps * cells for cells in self._halo]
-            largest = (math.inf, *self._largest(steps))
-            tile = [min(most, n + h) for most, n, h in zip(largest, extent, halo, strict=True)]
-            spills = steps > 1 and any(map(operator.gt, tile[1:], self._fitting(steps)))
-            if spills or tile[2] <= halo[2]:
-                return math.inf
-            extra = [h / (size - h) for size, h in zip(tile, halo, strict=True)]
-            # Planes and rows are left out as they cease to matter. Cells of a row are not.
-            computed = (1 + extra[0] / 2) * (1 + extra[1] / 2) * (1 + extra[2])
-            step = self._step + _ROW * self._shape.lanes / tile[2]
-            return computed * step + math.prod(1 + e for e in extra) * self._pass / steps
-
-        return min(_STEPS, key=cycles)
+    def cycles(self, extent: tuple[int, ...], steps: int) -> float:
+        """For one step of one vector, in sweeps of that many steps."""
+        halo = [steps * cells for cells in self._halo]
+        largest = (math.inf, *self._largest(steps))
+        tile = [min(most, n + h) for most, n, h in zip(largest, extent, halo, strict=True)]
+        spills = steps > 1 and any(map(operator.gt, tile[1:], self._fitting(steps)))
+        if spills or tile[2] <= halo[2]:
+            return math.inf
+        extra = [h / (size - h) for size, h in zip(tile, halo, strict=True)]
+        # Planes and rows are left out as they cease to matter. Cells of a row are not.
+        computed = (1 + extra[0] / 2) * (1 + extra[1] / 2) * (1 + extra[2])
+        step = self._step + _ROW * self._shape.lanes / tile[2]
+        return computed * step + math.prod(1 + e for e in extra) * self._pass / steps
 
     def _largest(self, steps: int) -> tuple[int, int]:
         """The most rows and cells that a tile may store. Half of them are its own, at the least."""
@@ -98,13 +95,3 @@ class Tiler:
         row = (8192 if self._ndim == 2 else 16384) // (self._updated_bytes + self._read_bytes)
         cells = min(row, 3 * cache_bytes() // (4 * kept))
         return 1, max(cells, 8 * shape.lanes)
-
-
-@functools.cache
-def cache_bytes() -> int:
-    """The size of a core's second-level cache."""
-    try:
-        text = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
-        return min(max(int(text.strip().removesuffix("K")), 256), 2048) * 1024
-    except (OSError, ValueError):
-        return 2**20

@@ -25,7 +25,7 @@ static i64 find(const Points *points, i64 z, i64 y, i64 x)
 
 typedef struct { Points at; const i64 *starts, *points; const real *weights; i64 scale_stride; } Shares;
 
-void deposit(const i64 start[3], const i64 stop[3], const Shares *shares, const void *tally, const Place *coming)
+void inject(const i64 start[3], const i64 stop[3], const Shares *shares, const void *tally, const Place *coming, i64 batch)
 {
     EACH_POINT(i, &shares->at) {
         const Cell cell = shares->at.cells[i];
@@ -38,7 +38,7 @@ void deposit(const i64 start[3], const i64 stop[3], const Shares *shares, const 
 
 typedef struct { Points at; const i64 *columns; const real (*weights)[3][TAPS]; } Probes;
 
-void sample(const i64 start[3], const i64 stop[3], const Probes *probes, const void *tally, const Place *coming)
+void sample(const i64 start[3], const i64 stop[3], const Probes *probes, const void *tally, const Place *coming, i64 batch)
 {
     EACH_POINT(i, &probes->at) {
         const Cell cell = probes->at.cells[i];

@@ -12,15 +12,12 @@ enum { LANES = {{ taps }}, TAPS = {{ taps }}, BEFORE = {{ before }}, LINE = 8, S
 
 {% include "flushing.c" %}
 
-typedef {{ type }} real;
-typedef v{{ type }} taps __attribute__((aligned(sizeof(real))));
-
-typedef struct { char *origin; i64 plane, row; } Place;
+{% include "place.c" %}
 
 typedef struct {
-    i64 start[3], stop[3];
+    Bounds bounds;
     const i64 *cuts[3]; /* where its part of each tile starts */
-    void (*run)(const i64 *start, const i64 *stop, const void *given, const void *tally, const Place *coming);
+    void (*run)(const i64 *start, const i64 *stop, const void *given, const void *tally, const Place *coming, i64 batch);
     const void *given;
     const void *tally; /* where a stage with totals adds them up */
     Place coming; /* a field as it lies in the next tile, which a stage fetches as it computes */
@@ -31,26 +28,28 @@ typedef struct {
     i64 tiles[3], count;
     const Entry *entries;
     i64 *progress; /* the lines taken, and then the tiles done in each, a cache line apart */
+    i64 batch;
 } Plan;
 
 int sched_yield(void);
 
-static void run_tile(const Plan *plan, const i64 tile[3])
+static void run_tile(const Plan *plan, const i64 tile[3], i64 batch)
 {
     for (const Entry *entry = plan->entries; entry < plan->entries + plan->count; entry++) {
         i64 start[3], stop[3];
         int axis = 0;
         for (; axis < 3; axis++) {
-            start[axis] = most(entry->start[axis], entry->cuts[axis][tile[axis]]);
-            stop[axis] = least(entry->stop[axis], entry->cuts[axis][tile[axis] + 1]);
+            start[axis] = most(entry->bounds.start[axis], entry->cuts[axis][tile[axis]]);
+            stop[axis] = least(entry->bounds.stop[axis], entry->cuts[axis][tile[axis] + 1]);
             if (start[axis] >= stop[axis])
                 break;
         }
         if (axis == 3)
-            entry->run(start, stop, entry->given, entry->tally, &entry->coming);
+            entry->run(start, stop, entry->given, entry->tally, &entry->coming, batch);
     }
 }
 
+/* The grid number `batch`, which the calling threads share. */
 void sweep(const Plan *plan)
 {
     const u64 mode = float_mode();
@@ -62,12 +61,31 @@ void sweep(const Plan *plan)
             for (int spin = 0; line && __atomic_load_n(done - LINE, __ATOMIC_ACQUIRE) <= z; spin++)
                 if (spin % SPINS == SPINS - 1)
                     sched_yield();
-            run_tile(plan, (i64[]){ z, line % plan->tiles[1], line / plan->tiles[1] });
+            run_tile(plan, (i64[]){ z, line % plan->tiles[1], line / plan->tiles[1] }, plan->batch);
             __atomic_store_n(done, z + 1, __ATOMIC_RELEASE);
         }
     }
     set_float_mode(mode);
 }
+
+/* The first `batch` grids. Each calling thread takes the next when it is done with one. */
+void sweep_batch(const Plan *plan)
+{
+    const u64 mode = float_mode();
+    set_float_mode(mode | FLUSH_TO_ZERO);
+    i64 batch;
+    while ((batch = __atomic_fetch_add(plan->progress, 1, __ATOMIC_RELAXED)) < plan->batch)
+        for (i64 line = 0; line < plan->tiles[1] * plan->tiles[2]; line++)
+            for (i64 z = plan->first; z < plan->tiles[0]; z++)
+                run_tile(plan, (i64[]){ z, line % plan->tiles[1], line / plan->tiles[1] }, batch);
+    set_float_mode(mode);
+}
+
+{% include "ghosts.c" %}
+{% if type %}
+
+typedef {{ type }} real;
+typedef v{{ type }} taps __attribute__((aligned(sizeof(real))));
 
 static real *at(Place place, i64 z, i64 y, i64 x)
 {
@@ -77,3 +95,4 @@ static real *at(Place place, i64 z, i64 y, i64 x)
 {% include "points.c" %}
 
 {% include "transfer.c" %}
+{% endif %}

@@ -5,7 +5,7 @@
  * When all tiles are done, `finish` adds the rows' sums in a fixed tree.
  */
 
-/* As `Tally` in staged/cpu_totals.py. */
+/* As `Tally` in skewed/totals.py. */
 typedef struct { i64 start[3], stop[3], rows; f64 *row_sums, *carried, *totals; } Tally;
 
 {% for width in widths_of_sums %}

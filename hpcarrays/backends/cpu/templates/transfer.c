@@ -82,7 +82,7 @@ static void pick(real *restrict target, const real *restrict sum, const Transfer
     }
 }
 
-void transfer(const i64 start[3], const i64 stop[3], const Transfer *given, const void *tally, const Place *coming)
+void transfer(const i64 start[3], const i64 stop[3], const Transfer *given, const void *tally, const Place *coming, i64 batch)
 {
     i64 low[3], high[3];
     for (int axis = 0; axis < 3; axis++) {

@@ -1,188 +1,226 @@
-"""Schemes on a device: a launch for each operation, recorded once for all rounds."""
+"""Running a round on a device: a launch for each operation, recorded once for all such rounds."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+import operator
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hpcarrays.backends.gpu.arrays import upload
-from hpcarrays.backends.gpu.device import Device, open_device
+from hpcarrays.backends.gpu.device import Argument, Device, Kernel, Launch
+from hpcarrays.backends.gpu.registry import open_device
 from hpcarrays.backends.gpu.space import DeviceMessage
-from hpcarrays.backends.gpu.stages.source import points_source, prepared, stage_source
-from hpcarrays.backends.kernel_axes import bounds_on_three_axes, on_three_axes
+from hpcarrays.backends.gpu.stages.source import PLACE_WORDS, points_source, stage_source
+from hpcarrays.backends.kernel_axes import KernelAxes
+from hpcarrays.backends.space import Memory, Message
+from hpcarrays.backends.staged.ghosts import ghost_copies
 from hpcarrays.backends.staged.points import map_tables, probes_in, shares_in
-from hpcarrays.backends.staged.storage import Stored
-from hpcarrays.backends.staged.work import Holdings, Work, first_columns, totals_of
+from hpcarrays.backends.staged.storage import Buffer
+from hpcarrays.backends.staged.work import StageForm, Tables, Work, first_columns, totals_of
+from hpcarrays.backends.strategy import Job, Parts
 from hpcarrays.errors import UnavailableError
 from hpcarrays.grid.box import Box
 from hpcarrays.ir.formula import Formula
-from hpcarrays.ir.scheme import Deposit, Operation, Sampling, Scheme, Stage, Transfer
+from hpcarrays.ir.operations import Fill, Inject, Map, Reduce, Sample, Transfer
+from hpcarrays.ir.scheme import Scheme
 from hpcarrays.passes.multiply_adds import slot_values
+from hpcarrays.passes.pipeline import optimised
+from hpcarrays.plan.rounds import Rounds
 
 _GROUPS_PER_UNIT = 16
 _SHORTEST_SEGMENT = 8  # planes; a queue is filled anew for each segment
 
-_Launch = tuple[Any, int, int, list[Any]]
 
+class GpuExecutor:
+    deepest = 32
 
-class GpuEngine:
-    def __init__(self, scheme: Scheme, backend: str) -> None:
-        self.name, self._dtype = backend, scheme.dtype
-        self._device = device = open_device(backend)
-        adds_up = any(getattr(each, "totals", ()) for step in scheme.cycle for each in step)
-        if (adds_up or scheme.dtype == "float64") and not device.has_float64:
+    def __init__(self, backend: str, rounds: Rounds) -> None:
+        self._scheme, self._device = scheme, device = rounds.scheme, open_device(backend)
+        dtypes = [np.dtype(field.dtype) for field in scheme.fields.values()]
+        operations = (each for step in rounds.steps.values() for each in step.operations)
+        is_wide = np.float64 in dtypes or any(isinstance(each, Reduce) for each in operations)
+        if is_wide and not device.has_float64:
             raise UnavailableError(
                 f"{device.name} lacks float64, which this needs. Use another, or backend='cpu'."
             )
-        self.alignment = 128 // np.dtype(scheme.dtype).itemsize
+        self.alignment = 128 // min(dtype.itemsize for dtype in dtypes)
+
+    def on_block(self, tables: Tables) -> _BlockRounds:
+        return _BlockRounds(self._scheme, self._device, tables)
+
+
+class _BlockRounds:
+    """Prepares one block's rounds. What an operation is given goes to the device only once."""
+
+    def __init__(self, scheme: Scheme, device: Device, tables: Tables) -> None:
+        self._scheme, self._device, self._tables = scheme, device, tables
+        self._axes = KernelAxes(scheme.axes, len(scheme.shape))
         # A power of two, since a group is cut into rows, and halved to add up its totals.
         self._threads = min(256, 1 << device.group_threads.bit_length() - 1)
-        self._given: dict[Operation, tuple[list[Any], int]] = {}
-        self._rolling: dict[tuple[Stage, int], DeviceMessage] = {}
-        self._tables: dict[object, tuple[list[Any], int]] = {}
+        self._uploaded: dict[Hashable, tuple[list[Argument], int]] = {}
+        self._stage_tables: dict[Hashable, DeviceMessage] = {}
 
-    def round_steps(self, shape: tuple[int, ...]) -> int:
-        return 32
-
-    def prepare(self, held: Holdings, works: Sequence[Work], threads: int) -> Callable[[], Any]:
-        device, names = self._device, totals_of(works)
-        launches, adding, rows, rolls = [], [], 0, []
-        for (operation, step, _, parts), column in zip(works, first_columns(works), strict=True):
-            rolling = held.rolling(operation) if parts else []
-            if rolling and isinstance(operation, Stage):
-                rolls.append((self._rolling_table(held, operation, step), step, rolling))
-            for box in parts:
-                if isinstance(operation, Transfer):
-                    launches.append(self._transfer(held, operation, box))
-                elif not isinstance(operation, Stage):
-                    launches.append(self._points(held, operation, step, box))
-                else:
-                    launches.append(launch := self._stage(held, operation, box))
-                    if rolling:
-                        launch[3][len(operation.fields)] = rolls[-1][0].memory
-                    if operation.totals:
-                        adding.append((launch, rows * len(names) + column))
-                        rows += launch[1]
-        totals = DeviceMessage(device, 8 * rows * len(names))
+    def __call__(self, works: Sequence[Work], threads: int) -> Callable[[], Parts]:
+        device, columns = self._device, len(totals_of(works))
+        queued: list[Launch | Job] = []
+        adding, rows = [], 0
+        for work, column in zip(works, first_columns(works), strict=True):
+            for box in work.parts:
+                queued += self._launches(work, box)
+                if isinstance(work.operation, Reduce) and isinstance(launch := queued[-1], Launch):
+                    adding.append((launch, rows * columns + column))
+                    rows += launch.groups
+        totals = DeviceMessage(device, 8 * rows * columns)
         if adding:
             totals.host[:] = 0
             device.write(totals.memory, 0, totals.host)
             device.finish()
-        for (*_, args), first in adding:
-            args += [totals.memory, np.int64(first), np.int64(len(names))]
-        launches = [launch for launch in launches if launch[1]]
+        for launch, first in adding:
+            launch.args.extend([totals.memory, np.int64(first), np.int64(columns)])
+        rings = [work for work in works if work.parts and _has_rings(work)]
 
         def launch_all() -> None:
-            for launch in launches:
-                device.launch(*launch)
+            for each in queued:
+                if not isinstance(each, Launch):
+                    each()
+                elif each.groups:
+                    device.launch(*each)
 
-        recorded = device.record(launch_all) if launches else launch_all
+        # Copies are compiled at their first use, which must not be while launches are recorded.
+        has_copies = not all(isinstance(each, Launch) for each in queued)
+        recorded = device.record(launch_all) if queued and not has_copies else launch_all
 
-        def run() -> Any:
-            for table, step, rolling in rolls:
-                for position, stored in rolling:
-                    table.host.view(np.int64)[4 * position] = stored.origin_at(held.slots[step])
-                device.write(table.memory, 0, table.host)
+        def run() -> Parts:
+            for work in rings:
+                self._point_to_rings(work)
             recorded()
             if adding:
                 device.read(totals.memory, 0, totals.host)
                 device.finish()
-            return totals.host.view(np.float64).reshape(rows, len(names))
+            return totals.host.view(np.float64).reshape(rows, columns)
 
         return run
 
-    def _transfer(self, held: Holdings, transfer: Transfer, box: Box) -> _Launch:
-        if transfer not in self._given:
-            fields, maps = (
-                [held.fields[n] for n in transfer.ends],
-                map_tables(transfer, self._dtype),
-            )
-            tables = [upload(self._device, table).memory for each in maps for table in each[2:]]
-            numbers = map(np.int64, (*(each.start for each in maps), transfer.down))
-            memory = [field.memory for field in fields]
-            self._given[transfer] = [*memory, self._table(fields), *tables, *numbers], 0
-        rows, threads = transfer.rows(box), min(self._threads, 64)
-        args = [*self._given[transfer][0], *map(np.int64, bounds_on_three_axes(rows))]
-        groups = math.prod(rows.shape[:-1]) * -(-rows.shape[-1] // threads)
-        return _points_kernel(self._device, "transfer", self._dtype, threads), groups, threads, args
+    def _launches(self, work: Work, box: Box) -> list[Launch | Job]:
+        match operation := work.operation:
+            case Map() | Reduce():
+                return [self._stage(operation, work, box)]
+            case Fill():
+                copies = ghost_copies(operation, work.writes[0], box)
+                return [functools.partial(operator.setitem, *copy) for copy in copies]
+            case Transfer():
+                return [self._transfer(operation, work, box)]
+            case Inject() | Sample():
+                return [self._points(operation, work, box)]
 
-    def _stage(self, held: Holdings, stage: Stage, box: Box) -> _Launch:
-        formula, threads = prepared(stage.update.formula), self._threads
-        largest = tuple(total.largest for total in stage.totals)
-        fields = [held.fields[name] for name in stage.fields]
-        broadcast = frozenset(i for i, field in enumerate(fields) if not field.strides[-1])
-        if stage not in self._given:
-            table = self._table(fields, slot_values(formula, stage.update.scalars))
-            self._given[stage] = [*(field.memory for field in fields), table], 0
-        bounds = bounds_on_three_axes(box)
-        planes, rows, cells = (
-            stop - start for start, stop in zip(bounds, bounds[3:], strict=False)
-        )
+    def _stage(self, operation: Map | Reduce, work: Work, box: Box) -> Launch:
+        formula, threads = _optimised(operation), self._threads
+        bounds = self._axes.bounds(box)
+        planes, rows, cells = self._axes.pick(box.shape, 1)
         # A thin layer's threads take more rows instead.
         across = min(1 << (cells - 1).bit_length(), 32 if rows > 1 else threads, threads)
         tiles = -(-rows // (threads // across)), -(-bounds[5] // across) - bounds[2] // across
-        segments = -(-_GROUPS_PER_UNIT * self._device.units // (tiles[0] * tiles[1]))
+        side_by_side = math.prod(tiles) * self._axes.batches(box)
+        segments = -(-_GROUPS_PER_UNIT * self._device.units // side_by_side)
         segment = max(-(-planes // segments), _SHORTEST_SEGMENT)
-        args = [*self._given[stage][0], *map(np.int64, (*bounds, across, *tiles, segment))]
-        groups = tiles[0] * tiles[1] * -(-planes // segment)
-        kernel = _stage_kernel(self._device, formula, threads, largest, broadcast)
-        return kernel, groups, threads, args
+        segments = -(-planes // segment)
+        args: list[Argument] = [buffer.memory for buffer in work.buffers]
+        args += [self._stage_table(operation, work).memory, _memory_of(self._tables.scalars)]
+        args += map(np.int64, (*bounds, across, *tiles, segment, segments))
+        kernel = _stage_kernel(
+            self._device, formula, StageForm.of(self._scheme, work.call), threads
+        )
+        return Launch(kernel, side_by_side * segments, threads, args)
 
-    def _points(
-        self, held: Holdings, operation: Deposit | Sampling, step: int, box: Box
-    ) -> _Launch:
-        adds = isinstance(operation, Deposit)
-        if operation not in self._given:
-            fields = [held.fields[name] for name in operation.access.reads]
-            if (key := (adds, operation.series)) not in self._tables:
-                where = (shares_in, fields[0].live) if adds else (probes_in, held.own)
-                host = where[0](operation.points, where[1], self._dtype)
-                self._tables[key] = [upload(self._device, t).memory for t in host], len(host[0])
-            tables, count = self._tables[key]
-            series: Any = held.series[operation.series]
-            memory = [*(field.memory for field in fields), series.memory]
-            self._given[operation] = [*memory, self._table(fields), *tables], count
-        given, count = self._given[operation]
-        row = step * (len(operation.points.cells) if adds else count)
-        args = [*given, *map(np.int64, (count, row, *bounds_on_three_axes(box)))]
-        name, threads = "deposit" if adds else "sample", min(self._threads, 64)
-        kernel = _points_kernel(self._device, name, self._dtype, threads)
-        return kernel, -(-count // threads), threads, args
+    def _stage_table(self, operation: Map | Reduce, work: Work) -> DeviceMessage:
+        """One with rings is written before each round, so that the recorded launches can stay."""
+        key = operation, work.buffers, work.step if _has_rings(work) else 0
+        if key not in self._stage_tables:
+            written = operation.written if isinstance(operation, Map) else ()
+            boxes = np.array([self._axes.bounds(box) for box in written], np.int64)
+            scalars = slot_values(_optimised(operation), operation.update.scalars)
+            words = self._places(work.buffers).tobytes() + boxes.tobytes() + scalars
+            table = self._stage_tables[key] = DeviceMessage(self._device, len(words))
+            table.host[:] = np.frombuffer(words, np.uint8)
+            self._device.write(table.memory, 0, table.host)
+            self._device.finish()
+        return self._stage_tables[key]
 
-    def _table(self, fields: Iterable[Stored], scalars: bytes = b"") -> Any:
-        return upload(self._device, _words(fields, scalars)).memory
+    def _point_to_rings(self, work: Work) -> None:
+        assert isinstance(work.operation, Map | Reduce)
+        table, buffers = self._stage_table(work.operation, work), work.buffers
+        places = self._places(buffers, int(self._tables.ring[work.step]))
+        table.host.view(np.int64)[: PLACE_WORDS * len(buffers)] = places
+        self._device.write(table.memory, 0, table.host)
 
-    def _rolling_table(self, held: Holdings, stage: Stage, step: int) -> DeviceMessage:
-        """It is written before each round, so that the recorded launches need not change."""
-        if (stage, step) not in self._rolling:
-            scalars = slot_values(prepared(stage.update.formula), stage.update.scalars)
-            words = _words((held.fields[name] for name in stage.fields), scalars)
-            table = self._rolling[stage, step] = DeviceMessage(self._device, words.nbytes)
-            table.host[:] = words.view(np.uint8)
-        return self._rolling[stage, step]
+    def _transfer(self, transfer: Transfer, work: Work, box: Box) -> Launch:
+        ends, dtype = work.ends, work.ends[0].dtype
+        if (transfer, ends) not in self._uploaded:
+            maps = map_tables(transfer, dtype)
+            tables = [self._places(ends), *(t for m in maps for t in (m.sources, m.weights))]
+            args: list[Argument] = [*(buffer.memory for buffer in ends), *self._upload(tables)]
+            args += map(np.int64, (*(each.start for each in maps), transfer.down))
+            self._uploaded[transfer, ends] = args, 0
+        rows, threads = transfer.rows(box), min(self._threads, 64)
+        args = [*self._uploaded[transfer, ends][0], *map(np.int64, self._axes.bounds(rows))]
+        groups = math.prod(rows.shape[:-1]) * -(-rows.shape[-1] // threads)
+        kernel = _points_kernel(self._device, "transfer", dtype.name, threads)
+        return Launch(kernel, groups, threads, args)
+
+    def _points(self, operation: Inject | Sample, work: Work, box: Box) -> Launch:
+        injects, buffers, field = isinstance(operation, Inject), work.reads, work.reads[0]
+        if (key := (injects, operation.series, field.live)) not in self._uploaded:
+            if injects:
+                host: Sequence[NDArray[np.number]] = shares_in(
+                    operation.points, field.live, field.dtype
+                )
+            else:
+                host = probes_in(operation.points, self._tables.own, field.dtype)
+            self._uploaded[key] = self._upload(host), len(host[0])
+        if buffers not in self._uploaded:
+            self._uploaded[buffers] = self._upload([self._places(buffers)]), 0
+        tables, count = self._uploaded[key]
+        row = work.step * (len(operation.points.cells) if injects else count)
+        args: list[Argument] = [buffer.memory for buffer in buffers]
+        args += [_memory_of(self._tables.series[operation.series]), *self._uploaded[buffers][0]]
+        args += [*tables, *map(np.int64, (count, row, *self._axes.bounds(box)))]
+        name, threads = "inject" if injects else "sample", min(self._threads, 64)
+        kernel = _points_kernel(self._device, name, field.dtype.name, threads)
+        return Launch(kernel, -(-count // threads), threads, args)
+
+    def _places(self, buffers: Iterable[Buffer], copy: int = 0) -> NDArray[np.int64]:
+        words = []
+        for buffer in buffers:
+            first, batch = self._axes.batch_strides(buffer.strides, self._tables.own)
+            words += [buffer.origin_of(copy) + first, batch, *self._axes.pick(buffer.strides, 0)]
+        return np.array(words, np.int64)
+
+    def _upload(self, tables: Iterable[NDArray[np.number]]) -> list[Argument]:
+        return [upload(self._device, table).memory for table in tables]
 
 
-def _words(fields: Iterable[Stored], scalars: bytes) -> Any:
-    places = [word for field in fields for word in (field.origin, *on_three_axes(field.strides))]
-    return np.append(places, np.frombuffer(scalars, np.int64))
+def _has_rings(work: Work) -> bool:
+    return any(buffer.copies > 1 for buffer in work.buffers)
+
+
+def _memory_of(message: Message) -> Memory:
+    assert isinstance(message, DeviceMessage)
+    return message.memory
+
+
+def _optimised(operation: Map | Reduce) -> Formula:
+    return optimised(operation.update.formula, operation.regroups, True)
 
 
 @functools.lru_cache(maxsize=256)
-def _stage_kernel(
-    device: Device,
-    formula: Formula,
-    threads: int,
-    largest: tuple[bool, ...],
-    broadcast: frozenset[int],
-) -> Any:
-    source = stage_source(formula, device.dialect, threads, largest, broadcast)
-    return device.compile(source, "stage")
+def _stage_kernel(device: Device, formula: Formula, form: StageForm, threads: int) -> Kernel:
+    return device.compile(stage_source(formula, form, device.dialect, threads), "stage")
 
 
 @functools.cache
-def _points_kernel(device: Device, name: str, dtype: str, threads: int) -> Any:
+def _points_kernel(device: Device, name: str, dtype: str, threads: int) -> Kernel:
     return device.compile(points_source(dtype, device.dialect, threads), name)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,27 +14,20 @@ from hpcarrays.backends.gpu.arrays import DeviceArray, allocate, c_strides, uplo
 from hpcarrays.backends.gpu.device import Device
 from hpcarrays.backends.gpu.sweep.shapes import LaunchShape
 from hpcarrays.backends.gpu.sweep.source import field_starts, write_source
-from hpcarrays.backends.kernel import Problem
-from hpcarrays.backends.kernel_axes import reach_of
+from hpcarrays.backends.kernel_axes import KernelAxes, reach_of
 from hpcarrays.backends.pieces import Copies, Piece, unrolled
-from hpcarrays.grid.boundary import Constant, Rule, Word, source_cell
-from hpcarrays.grid.box import Box, Span
+from hpcarrays.grid.boundary import Constant, Word, outside_frame, source_runs
+from hpcarrays.grid.box import Box
 from hpcarrays.ir.formula import Formula
-from hpcarrays.passes.lowering import lower
-from hpcarrays.passes.multiply_adds import fuse, slot_values
-from hpcarrays.passes.regrouping import regroup
-
-T = TypeVar("T")
+from hpcarrays.ir.scheme import Scheme
+from hpcarrays.passes.multiply_adds import slot_values
+from hpcarrays.passes.pipeline import optimised
+from hpcarrays.plan.domain import Domain
 
 _ALIGNMENT = 32  # cells
 _ENDLESS = 2**60
 _GROUPS_PER_UNIT = 32
 _LONGEST_SEGMENT = 4096
-
-
-@functools.lru_cache(maxsize=256)
-def prepared(formula: Formula) -> Formula:
-    return fuse(regroup(lower(formula)), has_fma=True)
 
 
 @functools.lru_cache(maxsize=512)
@@ -43,20 +36,21 @@ def compiled(device: Device, formula: Formula, shape: LaunchShape) -> Any:
 
 
 class Setup:
-    """What all blocks of a problem share on a device."""
+    """What all blocks of a stencil share on a device."""
 
-    def __init__(self, problem: Problem, device: Device) -> None:
-        self.problem, self.device = problem, device
-        self.formula = prepared(problem.update.formula)
+    def __init__(self, scheme: Scheme, domain: Domain, device: Device) -> None:
+        assert scheme.stencil
+        update, axes = scheme.stencil.update, scheme.axes
+        self.domain, self.axes, self.device = domain, axes, device
+        self.formula = optimised(update.formula, scheme.stencil.regroups, True)
         self.reach = reach_of(self.formula)
-        domain, axes = problem.domain, problem.axes
-        self.order = [*(axis for axis in range(len(domain.shape)) if axis not in axes), *axes]
-        self._axes = (*axes[:-1], *[None] * (3 - len(axes)), axes[-1])
+        kernel_axes = KernelAxes(axes, len(domain.shape))
+        self.order, self.on_axes = [*kernel_axes.batch, *axes], kernel_axes.pick
 
         endless = Box((-_ENDLESS,) * len(domain.shape), (_ENDLESS,) * len(domain.shape))
-        frees = [domain.free(field, endless) for field in range(len(self.formula.outputs))]
-        bounds = [(*self.on_axes(box.start, 0), *self.on_axes(box.stop, 1)) for box in frees]
-        scalars = np.frombuffer(slot_values(self.formula, problem.update.scalars), np.int64)
+        updated = domain.edges[: len(self.formula.outputs)]
+        bounds = [kernel_axes.bounds(outside_frame(endless, e, domain.shape)) for e in updated]
+        scalars = np.frombuffer(slot_values(self.formula, update.scalars), np.int64)
         words = [min(max(word, -_ENDLESS), _ENDLESS) for word in itertools.chain(*bounds)]
         self.table = upload(device, np.concatenate([words, scalars]))
         self.constants = {
@@ -68,17 +62,13 @@ class Setup:
             if isinstance(rule := edges[axis][side], Constant)
         }
 
-    def on_axes(self, values: Sequence[T], missing: T) -> tuple[T, ...]:
-        """One value each for planes, rows and cells, from one per axis of the arrays."""
-        return tuple([missing if axis is None else values[axis] for axis in self._axes])
 
-
-class Block:
+class SweepBuffers:
     """The old and the next step of the updated fields, and the other fields, all on `box`."""
 
     def __init__(self, setup: Setup, fields: Sequence[Sequence[Piece]], box: Box) -> None:
         self._setup = setup
-        formula, last = setup.formula, setup.problem.axes[-1]
+        formula, last = setup.formula, setup.axes[-1]
         stop = box.stop[last] + -box.shape[last] % _ALIGNMENT
         self.box = box.with_span(last, (box.start[last], stop))
         updated = len(formula.outputs)
@@ -89,7 +79,7 @@ class Block:
 
     def gathering(self, fields: Sequence[Sequence[Piece]], held: bool = False) -> Copies:
         """The copies that fill the first fields. If `held`, their first pieces are in place."""
-        window, domain = self._window, self._setup.problem.domain
+        window, domain = self._window, self._setup.domain
         return Copies(
             (piece, target.view(window))
             for pieces, target in zip(fields, self.old + self.unchanged, strict=False)
@@ -102,15 +92,15 @@ class Block:
 
     def fill(self, field: int, window: Box, wrapped: Sequence[int]) -> None:
         """Set a field's cells of `window` beyond the grid. Periodic ones only along `wrapped`."""
-        domain, data = self._setup.problem.domain, (self.old + self.unchanged)[field].data
-        for axis in self._setup.problem.axes:
+        domain, data = self._setup.domain, (self.old + self.unchanged)[field].data
+        for axis in self._setup.axes:
             size, (low, high) = domain.shape[axis], window.spans[axis]
             for side, span in enumerate([(low, min(high, 0)), (max(low, size), high)]):
                 rule = domain.edges[field][axis][side]
                 if isinstance(rule, Constant) and span[0] < span[1]:
                     data[self._slab(axis, range(*span))] = self._setup.constants[field, axis, side]
                 elif rule is not Word.PERIODIC or axis in wrapped:
-                    for cells, sources in _runs(rule, span, size):
+                    for cells, sources in source_runs(rule, span, size):
                         data[self._slab(axis, cells)] = data[self._slab(axis, sources)]
 
     def launch(self, shape: LaunchShape, target: Box) -> None:
@@ -157,18 +147,3 @@ class Block:
         start, stop = (cell - self.box.start[axis] for cell in (cells.start, cells.stop))
         along = slice(start, stop if stop >= 0 else None, cells.step)
         return tuple(along if i == axis else slice(None) for i in range(len(self.box.start)))
-
-
-def _runs(rule: Rule, span: Span, size: int) -> Iterator[tuple[range, range]]:
-    """Cells beyond an edge, in runs that are each one strided copy, with their sources."""
-    cell = span[0]
-    while cell < span[1]:
-        first = source_cell(rule, cell, size)
-        step, count = source_cell(rule, cell + 1, size) - first, 1
-        while (
-            cell + count < span[1] and source_cell(rule, cell + count, size) == first + count * step
-        ):
-            count += 1
-        sources = range(first, first + count * step, step) if step else range(first, first + 1)
-        yield range(cell, cell + count), sources
-        cell += count

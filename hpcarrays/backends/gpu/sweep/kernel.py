@@ -7,14 +7,15 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hpcarrays.backends.gpu.device import open_device
-from hpcarrays.backends.gpu.sweep.buffers import Block, Setup, compiled, prepared
+from hpcarrays.backends.gpu.space import DeviceSpace
+from hpcarrays.backends.gpu.sweep.buffers import Setup, SweepBuffers, compiled
 from hpcarrays.backends.gpu.sweep.search import fastest
 from hpcarrays.backends.gpu.sweep.shapes import LaunchShape, launch_shapes
-from hpcarrays.backends.kernel import Problem, check_type
-from hpcarrays.backends.pieces import Copies, Piece, paste
+from hpcarrays.backends.pieces import Copies, Piece, check_chunk, paste
 from hpcarrays.errors import UnavailableError
 from hpcarrays.grid.box import Box, hull
+from hpcarrays.ir.scheme import Scheme
+from hpcarrays.plan.domain import Domain
 from hpcarrays.progress import working
 
 _LARGE_BLOCK = 2**24
@@ -24,12 +25,16 @@ _WORTH_A_SEARCH = 2**34  # cells times steps
 _MOST_IN_A_ROUND = 256
 
 
-class GpuKernel:
-    def __init__(self, problem: Problem, backend: str) -> None:
-        self.name = backend
-        self._device = device = open_device(backend)
-        self._problem, domain = problem, problem.domain
-        formula = prepared(problem.update.formula)
+class GpuSweep:
+    """A stencil's sweep on a device. See `SweepKernel`."""
+
+    def __init__(self, backend: str, scheme: Scheme, domain: Domain) -> None:
+        assert scheme.stencil
+        self._backend, self._domain, self._space = backend, domain, DeviceSpace(backend)
+        self._device = device = self._space.device
+        self._dtypes = scheme.stencil.update.formula.dtypes
+        self._setup = Setup(scheme, domain, device)
+        formula = self._setup.formula
         if not device.has_float64 and "float64" in {
             *formula.dtypes,
             *(n.dtype for n in formula.nodes),
@@ -38,7 +43,6 @@ class GpuKernel:
                 f"{formula.name} needs float64, which {device.name} lacks. Convert the fields to "
                 "float32, or choose another device or backend='cpu'."
             )
-        self._setup = Setup(problem, device)
         self._shapes = launch_shapes(formula, device.group_threads, device.shared_bytes)
         compiled(device, formula, self._shapes[-1])
 
@@ -51,13 +55,16 @@ class GpuKernel:
     def advance(
         self, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box, threads: int
     ) -> list[Any]:
-        """Call this inside one of the device's lanes."""
+        """Call this inside one of the device's streams."""
         device = self._device
         fields = [
-            [Piece(p.box, device.from_chunk(check_type(p, dtype).data)) for p in pieces]
-            for pieces, dtype in zip(fields, self._problem.update.formula.dtypes, strict=True)
+            [
+                Piece(p.box, device.from_chunk(check_chunk(p, dtype, self._space).data))
+                for p in pieces
+            ]
+            for pieces, dtype in zip(fields, self._dtypes, strict=True)
         ]
-        with working(self.name, box.size * steps):
+        with working(self._backend, box.size * steps):
             results = self._run(fields, box, steps, room, self._choose_shape(fields, box, steps))
             device.finish()
         return [device.to_chunk(result.data) for result in results]
@@ -66,12 +73,12 @@ class GpuKernel:
         return 2 * max(each.steps for each in self._shapes), _MOST_IN_A_ROUND
 
     def hold(self, fields: Sequence[Sequence[Piece]], box: Box, steps: int) -> list[Piece]:
-        domain = self._problem.domain
+        domain = self._domain
         self._held_shape = shape = self._choose_shape(fields, box, _WORTH_A_SEARCH)
         # Fewer steps, or a smaller box, may leave a period open that these steps would close.
         reached = [box, domain.needs(box, steps), *domain.targets(box, [steps - 1])]
         window = domain.needs(hull(reached), shape.steps).grow(domain.reach, shape.steps)
-        self._held = Block(self._setup, fields, window)
+        self._held = SweepBuffers(self._setup, fields, window)
         return [piece.view(box) for piece in self._held.old + self._held.unchanged]
 
     def prepare(
@@ -85,7 +92,7 @@ class GpuKernel:
         in_place = fields[0][0].data is results[0].data
         shape = self._held_shape if in_place else self._choose_shape(fields, box, steps)
         shapes, targets, window = self._plan(box, steps, box, shape)
-        block = self._held if in_place else Block(self._setup, fields, window)
+        block = self._held if in_place else SweepBuffers(self._setup, fields, window)
         gather = block.gathering(fields[: len(results)], in_place)
         first = block.old
         last = block.next if len(shapes) % 2 else first
@@ -102,19 +109,21 @@ class GpuKernel:
         return run
 
     def _choose_shape(self, fields: Sequence[Sequence[Piece]], box: Box, steps: int) -> LaunchShape:
-        domain = self._problem.domain
+        domain = self._domain
         if domain.single_step or (box.size < _LARGE_BLOCK and self._core(box, 1) != box):
             return self._shapes[-1]
         if box.size < _LARGE_BLOCK or box.size * steps < _WORTH_A_SEARCH:
             return self._shapes[0]
         window = box.grow(domain.reach, max(shape.steps for shape in self._shapes))
-        return fastest(self._setup, self._shapes, box, lambda: Block(self._setup, fields, window))
+        return fastest(
+            self._setup, self._shapes, box, lambda: SweepBuffers(self._setup, fields, window)
+        )
 
     def _run(
         self, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box, shape: LaunchShape
     ) -> list[Piece]:
         shapes, targets, window = self._plan(box, steps, room, shape)
-        block = Block(self._setup, fields, window)
+        block = SweepBuffers(self._setup, fields, window)
         self._queue(block, fields, shapes, targets)
         return [piece.view(room) for piece in block.old]
 
@@ -122,7 +131,7 @@ class GpuKernel:
         self, box: Box, steps: int, room: Box, shape: LaunchShape
     ) -> tuple[list[LaunchShape], list[Box], Box]:
         """Each pass's shape and target, and the cells that their buffers span."""
-        domain = self._problem.domain
+        domain = self._domain
         whole, rest = divmod(steps, shape.steps)
         shapes = [shape] * whole + [self._shapes[-1]] * rest
         left = (steps - taken for taken in itertools.accumulate(s.steps for s in shapes))
@@ -132,7 +141,7 @@ class GpuKernel:
 
     def _queue(
         self,
-        block: Block,
+        block: SweepBuffers,
         fields: Sequence[Sequence[Piece]],
         shapes: Sequence[LaunchShape],
         targets: Sequence[Box],
@@ -165,13 +174,13 @@ class GpuKernel:
 
     def _pass(
         self,
-        block: Block,
+        block: SweepBuffers,
         fields: Sequence[Sequence[Piece]],
         shape: LaunchShape,
         valid: Box | None,
         target: Box,
     ) -> None:
-        domain = self._problem.domain
+        domain = self._domain
         wrapped = [a for a in domain.wrapping if valid and valid.spans[a] == (0, domain.shape[a])]
         for field in range(len(block.old)):
             block.fill(field, self._read_by(target, shape.steps), wrapped)
@@ -189,7 +198,7 @@ class GpuKernel:
 
     def _read_by(self, target: Box, steps: int) -> Box:
         """The cells around `target` that a pass needs filled."""
-        periodic = self._problem.domain.periodic
+        periodic = self._domain.periodic
         return target.grow(
             tuple(
                 (before * steps, after * steps) if axis in periodic else (before, after)
@@ -199,7 +208,7 @@ class GpuKernel:
 
     def _core(self, target: Box, steps: int) -> Box:
         """The cells of `target` whose `steps` steps meet no rule but frames and periods."""
-        domain = self._problem.domain
+        domain = self._domain
         for axis, (before, after) in enumerate(self._filled):
             if axis not in domain.periodic:
                 clear = steps * before, domain.shape[axis] - steps * after

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from hpcarrays.backends.cache_folder import cache_folder, private
-from hpcarrays.backends.gpu.sweep.buffers import Block, Setup
+from hpcarrays.backends.gpu.sweep.buffers import Setup, SweepBuffers
 from hpcarrays.backends.gpu.sweep.shapes import LaunchShape
 from hpcarrays.backends.gpu.sweep.source import write_source
 from hpcarrays.grid.box import Box
@@ -21,7 +21,7 @@ _found: dict[tuple[object, ...], LaunchShape] = {}
 
 
 def fastest(
-    setup: Setup, shapes: Sequence[LaunchShape], box: Box, sample: Callable[[], Block]
+    setup: Setup, shapes: Sequence[LaunchShape], box: Box, sample: Callable[[], SweepBuffers]
 ) -> LaunchShape:
     """All shapes give the same bits, so the choice needn't be the same in each process."""
     sizes = tuple(size.bit_length() for size in setup.on_axes(box.shape, 1))
@@ -34,7 +34,9 @@ def fastest(
     return _found[key]
 
 
-def _race(setup: Setup, shapes: Sequence[LaunchShape], box: Box, block: Block) -> LaunchShape:
+def _race(
+    setup: Setup, shapes: Sequence[LaunchShape], box: Box, block: SweepBuffers
+) -> LaunchShape:
     def seconds(shape: LaunchShape) -> float:
         setup.device.finish()
         start = time.perf_counter()

@@ -2,33 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any
 
 import numpy as np
 
-from hpcarrays.backends import printer
 from hpcarrays.backends.gpu.sweep.shapes import LaunchShape, plan_queues
-from hpcarrays.backends.kernel_axes import on_three_axes, reach_of
-from hpcarrays.backends.printer import identifier, signed, type_name
+from hpcarrays.backends.kernel_axes import reach_of
+from hpcarrays.backends.printer import Listing, LoopLevel, identifier, signed, type_name
 from hpcarrays.backends.templates import templates_of
-from hpcarrays.ir.formula import Apply, Builder, Formula, Literal, Read, Scalar, renumbered
-
-CUDA_OPTIONS = ("--fmad=false",)
-"""Fused multiply-adds are written out by `codegen.fusing`."""
-
-COPY_AXES = 4
-COPY_CELLS = 8
+from hpcarrays.ir.formula import Formula
 
 _TEMPLATES = templates_of("hpcarrays.backends.gpu")
-_WRAPPING = ("add", "subtract", "multiply", "negative", "left_shift")
-
-
-def copy_source(dialect: str, itemsize: int, threads: int) -> str:
-    template = _TEMPLATES.get_template("copy.c")
-    return template.render(
-        dialect=dialect, type=f"u{8 * itemsize}", threads=threads, cells=COPY_CELLS
-    )
 
 
 def write_source(formula: Formula, shape: LaunchShape, dialect: str) -> str:
@@ -37,41 +21,18 @@ def write_source(formula: Formula, shape: LaunchShape, dialect: str) -> str:
     fields = [_field(formula, field, shape, dialect) for field in range(len(formula.fields))]
 
     # One copy of the formula for each of a thread's cells. They share what they have in common.
-    cells = Builder()
-    outputs = []
-    for cell in range(shape.width):
-        moved: list[int] = []
-        for node in formula.nodes:
-            if isinstance(node, Read):
-                z, y, x = on_three_axes(node.offset)
-                node = dataclasses.replace(node, offset=(z, y, x + cell))
-            moved.append(cells.add(renumbered(node, moved)))
-        outputs.append([moved[output] for output in formula.outputs])
+    listing = Listing(dialect, f"table[{6 * updated} + {{}}]")
 
-    names: list[str] = []
-    constants, body = [], []
-    for position, node in enumerate(cells.nodes):
-        name = f"t{position}"
-        start = f"const {type_name(node.dtype)} {name} ="
-        if isinstance(node, Literal):
-            constants.append(f"{start} {printer.literal(node)};")
-        elif isinstance(node, Scalar):
-            stored = "u8" if node.dtype == "bool" else type_name(node.dtype)
-            constants.append(
-                f"{start} *(GLOBAL const {stored} *)&table[{6 * updated + node.slot}];"
-            )
-        elif isinstance(node, Apply):
-            body.append(
-                f"{start} {cell_operation(node, [names[arg] for arg in node.args], dialect)};"
-            )
-        elif shape.tiled:
-            name = f"{_register(fields[node.field]['name'], *node.offset)}[step]"
-        else:
-            index = "at + {} * plane + {} * size_x + {}".format(*node.offset)
-            body.append(f"{start} {fields[node.field]['name']}[{index}];")
-        names.append(name)
+    def read(field: int, z: int, y: int, x: int) -> str:
+        register = _register(name := fields[field]["name"], z, y, x)
+        if shape.tiled:
+            return f"{register}[step]"
+        value = f"{name}[at + {z} * plane + {y} * size_x + {x}]"
+        return listing.define(register, fields[field]["type"], value, LoopLevel.CELL)
+
+    outputs = [listing.add(formula, (0, 0, cell), read) for cell in range(shape.width)]
     for field in range(updated):
-        fields[field]["results"] = [names[of_cell[field]] for of_cell in outputs]
+        fields[field]["results"] = [of_cell[field] for of_cell in outputs]
 
     return _TEMPLATES.get_template("kernel.c").render(
         name=identifier(formula.name),
@@ -83,8 +44,8 @@ def write_source(formula: Formula, shape: LaunchShape, dialect: str) -> str:
         pad=shape.padding(reach),
         fields=fields,
         members=[".x", ".y", ".z", ".w"] if shape.width > 1 else [""],
-        constants=constants,
-        body=body,
+        constants=listing.constants,
+        body=listing.body,
     )
 
 
@@ -145,10 +106,3 @@ def _vector(dtype: np.dtype[Any], width: int, dialect: str) -> str:
 
 def _register(field: str, z: int, y: int, x: int) -> str:
     return f"{field}_z{signed(z)}_y{signed(y)}_x{signed(x)}"
-
-
-def cell_operation(node: Apply, args: list[str], dialect: str) -> str:
-    if "int" in node.dtype and node.op in _WRAPPING:
-        # Neither dialect has -fwrapv, and only unsigned arithmetic is sure to wrap.
-        args = [f"(u{64 if '64' in node.dtype else 32}){arg}" for arg in args]
-    return printer.expression(node, args, "{name}{suffix}" if dialect == "cuda" else "{name}")

@@ -19,8 +19,8 @@ import segyio
 from dask.base import tokenize
 
 from hpcarrays.errors import BadTypeError, BadValueError, StorageError
-from hpcarrays.io import segy_headers as sh
 from hpcarrays.io.raw import BYTE_ORDERS, Mapped, ordinary_share, parse_byteorder, slabs
+from hpcarrays.io.segy import headers as sh
 from hpcarrays.io.unit_names import FOOT
 
 Columns = dict[str, np.ndarray[Any, Any]]

@@ -10,8 +10,8 @@ import numpy as np
 
 from hpcarrays.errors import BadValueError
 from hpcarrays.io.map_lines import fit_line, roundest
-from hpcarrays.io.segy_headers import EMPTY_CODES, scaled
-from hpcarrays.io.segy_reading import Columns, SegyFile
+from hpcarrays.io.segy.headers import EMPTY_CODES, scaled
+from hpcarrays.io.segy.reader import Columns, SegyFile
 
 Array = np.ndarray[Any, Any]
 _POSITIONS = (("CDP_X", "CDP_Y"), ("GroupX", "GroupY"), ("SourceX", "SourceY"))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hpcarrays.errors import BadValueError
-from hpcarrays.io import segy_headers as sh
+from hpcarrays.io.segy import headers as sh
 
 MOST = 2**16 - 1
 """Of samples in a trace, and of microseconds between them."""

@@ -10,12 +10,12 @@ import numpy as np
 import xarray as xr
 
 from hpcarrays.errors import BadValueError, TooLargeError
-from hpcarrays.io import segy_writing
 from hpcarrays.io.map_lines import fit_line
-from hpcarrays.io.reading import CHUNK_BYTES
-from hpcarrays.io.segy_headers import DEAD, DUMMY, PRESSURE_CODES, SEISMIC, scaled
-from hpcarrays.io.segy_reading import Columns, SegyFile
-from hpcarrays.io.writing import replacing
+from hpcarrays.io.readers import CHUNK_BYTES
+from hpcarrays.io.segy import writer
+from hpcarrays.io.segy.headers import DEAD, DUMMY, PRESSURE_CODES, SEISMIC, scaled
+from hpcarrays.io.segy.reader import Columns, SegyFile
+from hpcarrays.io.writers import replacing
 
 MAX_SLOTS = 2**27
 """Of shots × receivers, with the padding. The geometry of that many takes 4 GiB."""
@@ -50,7 +50,7 @@ def read_gathers(
             f"The coordinates of {path} are angles, not lengths. Give projected ones, or correct "
             "the header, as headers={'CoordinateUnits': 1, 'GroupX': metres, ...}."
         )
-    notes = segy_writing.read_notes(file.text)
+    notes = writer.read_notes(file.text)
     live = _live(path, columns["TraceIdentificationCode"])
     doubtful = elevations is None and _may_be_depths(columns, live)
     places = _places(columns, "down" if doubtful else elevations or "up", live)
@@ -159,7 +159,7 @@ def _by_shot(path: Path, records: Any, sources: Any, live: Any) -> np.ndarray[An
 def write_gathers(ds: xr.Dataset, path: Path, overwrite: bool, sample: float) -> None:
     """`ds` has the solver's layout. Its padding is left out, and other unreal traces are dead."""
     samples, delay = ds.sizes["time"], float(ds["time"][0]) * 1000
-    interval = segy_writing.whole_microseconds(path, sample, samples)
+    interval = writer.whole_microseconds(path, sample, samples)
     if abs(delay - round(delay)) > 1e-6 * interval or abs(delay) >= 2**15:
         raise BadValueError(
             f"{path} cannot hold a first time of {delay / 1000:.9g} s: SEG-Y and SU take whole "
@@ -197,10 +197,10 @@ def write_gathers(ds: xr.Dataset, path: Path, overwrite: bool, sample: float) ->
     width = kept.shape[1] if kept.shape[1] < 2**15 else 0
     binary = {"Traces": width, "Interval": interval, "Samples": samples}
     binary |= {"SortingCode": 1, "MeasurementSystem": 1}
-    text = segy_writing.text_header({_AXES_NOTE: axes, **ds.attrs})
+    text = writer.text_header({_AXES_NOTE: axes, **ds.attrs})
     with replacing(path, overwrite) as new:
         blocks = _blocks(ds["pressure"].variable, kept)
-        segy_writing.write_traces(new, path.suffix.lower() == ".su", text, binary, columns, blocks)
+        writer.write_traces(new, path.suffix.lower() == ".su", text, binary, columns, blocks)
 
 
 def _has_records(ds: xr.Dataset) -> bool:
@@ -212,8 +212,8 @@ def _has_records(ds: xr.Dataset) -> bool:
 
 
 def _geometry(path: Path, places: Columns) -> dict[str, Any]:
-    across = segy_writing.choose_scalar(path, np.array([places[name] for name in _MAP]))
-    down = segy_writing.choose_scalar(path, np.array([places["source_z"], places["receiver_z"]]))
+    across = writer.choose_scalar(path, np.array([places[name] for name in _MAP]))
+    down = writer.choose_scalar(path, np.array([places["source_z"], places["receiver_z"]]))
     depth, height = (
         np.rint(places["source_z"] * abs(down)),
         np.rint(-places["receiver_z"] * abs(down)),
@@ -237,7 +237,7 @@ def check_positions(path: Path, places: Columns, shots: Any, live: Any) -> None:
     errors = []
     for names in (_MAP, ("source_z", "receiver_z")):
         values = np.array([places[name] for name in names])
-        factor = abs(segy_writing.choose_scalar(path, values))
+        factor = abs(writer.choose_scalar(path, values))
         errors.append(np.abs(np.rint(values * factor) / factor - values).max())
     points = np.stack([places[f"receiver_{axis}"][live] for axis in "xyz"], axis=1)
     gaps = np.linalg.norm(np.diff(points, axis=0), axis=1)[np.diff(shots[live]) == 0]

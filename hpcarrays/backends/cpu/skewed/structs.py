@@ -1,0 +1,127 @@
+"""The structs that the templates of the skewed tiles declare, field for field."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from ctypes import Structure, c_int64, c_uint64, c_void_p
+
+Bounds = c_int64 * 6
+"""A box's start and then its stop, as planes, rows and cells."""
+
+
+class Place(Structure):
+    """Where a buffer is. See `place.c`."""
+
+    _fields_ = (("origin", c_uint64), ("batch", c_int64), ("plane", c_int64), ("row", c_int64))
+
+
+class Entry(Structure):
+    """One part of one operation of a round. See `round.c`."""
+
+    _fields_ = (
+        ("bounds", Bounds),
+        ("cuts", c_void_p * 3),
+        ("run", c_void_p),
+        ("given", c_void_p),
+        ("tally", c_void_p),
+        ("coming", Place),
+    )
+
+
+class Plan(Structure):
+    """The tiles of a round, or of one band or wedge of it. See `round.c`."""
+
+    _fields_ = (
+        ("first", c_int64),
+        ("tiles", c_int64 * 3),
+        ("count", c_int64),
+        ("entries", c_void_p),
+        ("progress", c_void_p),
+        ("batch", c_int64),
+    )
+
+
+class Ghosts(Structure):
+    """What a fill is given. See `ghosts.c`."""
+
+    _fields_ = (
+        ("field", Place),
+        ("bytes", c_int64),
+        ("in_rows", c_int64),
+        ("axis", c_int64),
+        ("first", c_int64),
+        ("sources", c_void_p),
+        ("value", ctypes.c_uint8 * 8),
+    )
+
+
+class PointList(Structure):
+    """See `Points` in `points.c`."""
+
+    _fields_ = (
+        ("field", Place),
+        ("scale", Place),
+        ("series", c_void_p),
+        ("count", c_int64),
+        ("cells", c_void_p),
+    )
+
+
+class Injection(Structure):
+    """See `Shares` in `points.c`."""
+
+    _fields_ = (
+        ("at", PointList),
+        ("starts", c_void_p),
+        ("points", c_void_p),
+        ("weights", c_void_p),
+        ("scale_stride", c_int64),
+    )
+
+
+class Sampling(Structure):
+    """See `Probes` in `points.c`."""
+
+    _fields_ = (("at", PointList), ("columns", c_void_p), ("weights", c_void_p))
+
+
+class AxisTable(Structure):
+    """See `Map` in `transfer.c`."""
+
+    _fields_ = (
+        ("start", c_int64),
+        ("count", c_int64),
+        ("anchors", c_void_p),
+        ("sources", c_void_p),
+        ("weights", c_void_p),
+    )
+
+
+class GridTransfer(Structure):
+    """See `Transfer` in `transfer.c`."""
+
+    _fields_ = (
+        ("target", Place),
+        ("source", Place),
+        ("maps", AxisTable * 3),
+        ("steady", c_void_p),
+        ("by_tap", c_void_p),
+        ("down", c_int64),
+    )
+
+
+@functools.cache
+def stage_struct(buffers: int, outputs: int, scalar_bytes: int) -> type[Structure]:
+    """What a map or a reduction is given. See `Given` in `stage.c`."""
+
+    class Given(Structure):
+        _fields_ = (
+            ("fields", Place * buffers),
+            ("variables", c_void_p),
+            ("core", Bounds),
+            ("written", Bounds * outputs),
+            ("scalars", ctypes.c_uint8 * scalar_bytes),
+        )
+
+    return Given

@@ -1,0 +1,1 @@
+"""SEG-Y files: models and shot gathers, read and written through segyio."""

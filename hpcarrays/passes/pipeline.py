@@ -1,0 +1,45 @@
+"""The list of passes, in their order.
+
+    types           as a front end makes an operation    types.py
+    lowering        on each formula that is compiled     lowering.py
+    regrouping                                           regrouping.py
+    multiply-adds                                        multiply_adds.py
+    copies          on each step that is staged          copies.py
+    boundaries                                           boundaries.py
+    buffers                                              buffers.py
+
+A formula's passes depend on its operation, and never on the strategy that runs it. So all the
+strategies of a back end give the same bits. The NumPy oracle runs formulas as they were written.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from hpcarrays.ir.formula import Formula
+from hpcarrays.ir.scheme import Scheme
+from hpcarrays.passes.boundaries import fill_boundaries
+from hpcarrays.passes.buffers import BufferedStep, assign_buffers
+from hpcarrays.passes.copies import remove_copies
+from hpcarrays.passes.lowering import lower
+from hpcarrays.passes.multiply_adds import fuse
+from hpcarrays.passes.regrouping import regroup
+
+
+@functools.lru_cache(maxsize=1024)
+def optimised(formula: Formula, regroups: bool, has_fma: bool) -> Formula:
+    """A typed formula as the compiled back ends print it."""
+    formula = lower(formula)
+    if regroups:
+        formula = regroup(formula)
+    return fuse(formula, has_fma)
+
+
+def buffered(scheme: Scheme) -> dict[str, BufferedStep]:
+    """A scheme's steps as operations on buffers."""
+    steps = {}
+    for name, step in scheme.steps.items():
+        step = remove_copies(scheme, step)
+        step = fill_boundaries(scheme, step)
+        steps[name] = assign_buffers(scheme, step)
+    return steps

@@ -1,0 +1,120 @@
+"""The cost model: rough times for steps and exchanges, and how many steps to take in a round.
+
+A deeper halo means fewer exchanges and fewer passes over memory, but its cells are computed twice.
+The best depth goes with the square root of these times, and the optimum is flat.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+import dask
+import numpy as np
+
+from hpcarrays.grid.axes import whole_number
+from hpcarrays.grid.box import Reach
+from hpcarrays.grid.partition import Partition
+from hpcarrays.ir.arithmetic import TRANSCENDENTAL
+from hpcarrays.ir.formula import Apply, Formula
+
+MOST_STEPS = 2**16
+"""In a round."""
+
+# Seconds for a round, however few its cells: by transport, or as a task of a lazy run.
+_ROUND = {"alone": 1e-5, "threads": 1e-4, "dask": 5e-4, "mpi": 3e-5, "nccl": 5e-5}
+_ROUND |= {"task on threads": 5e-4, "task on a cluster": 4e-3}
+_ROUND_ON_DEVICE = 5e-4
+
+
+class Costs(NamedTuple):
+    """Seconds for one step of one cell; for each round; and for each cell in each round."""
+
+    step: float
+    round: float
+    cell: float = 0.0
+
+
+def is_on_device(backend: str) -> bool:
+    return backend.startswith(("cuda", "opencl"))
+
+
+def step_seconds(formula: Formula, backend: str) -> float:
+    """For one cell that is in the cache, on one core or one GPU."""
+    operations = sum(
+        200 if node.op in TRANSCENDENTAL and backend != "numpy" else 1
+        for node in formula.nodes
+        if isinstance(node, Apply)
+    )
+    work = (operations + 6) * max(np.dtype(dtype).itemsize for dtype in formula.dtypes)
+    return work * (5e-14 if is_on_device(backend) else 2e-10 if backend == "numpy" else 3e-12)
+
+
+def new_byte_seconds(backend: str) -> float:
+    """To make one byte of a new chunk."""
+    return 2e-12 if is_on_device(backend) else 3e-10
+
+
+def round_seconds(way: str, on_device: bool = False) -> float:
+    """For an exchange: `way` is a transport's name, "alone", or the kind of a lazy run's task."""
+    return _ROUND[way] + _ROUND_ON_DEVICE * on_device
+
+
+def depth_setting() -> int | None:
+    """The steps in a round, if the user has set them."""
+    if (chosen := dask.config.get("hpcarrays.steps-per-exchange", None)) is None:
+        return None
+    return min(whole_number(chosen, "hpcarrays.steps-per-exchange", 1), MOST_STEPS)
+
+
+def best_depth(
+    partition: Partition,
+    reach: Reach,
+    costs: Costs,
+    most: int,
+    steps: int | None = None,
+    imaged: Collection[int] = (),
+) -> int:
+    """The steps in a round that take the least time, up to `most`.
+
+    Parameters
+    ----------
+    steps
+        Those of the whole run, if it is short enough for its last round to matter.
+    imaged
+        The periodic axes whose images are computed even where the axis is not cut.
+    """
+    sizes, total = [max(*sizes, 1) for sizes in partition.chunks], steps or MOST_STEPS
+    cells = math.prod(sizes)
+    cut = [
+        (size, count, along)
+        for axis, (size, count, along) in enumerate(
+            zip(sizes, partition.counts, reach, strict=True)
+        )
+        if any(along) and (count > 1 or axis in imaged)
+    ]
+
+    def seconds(depth: int) -> float:
+        """For one block, whose halo is half its full depth at the average step."""
+        rounds = -(-total // depth)
+        mean = (total / rounds - 1) / 2
+        grown = math.prod(1 + mean * sum(along) / size for size, _, along in cut)
+        return rounds * (costs.round + cells * costs.cell) + total * cells * costs.step * grown
+
+    # A halo that is deeper than a block would multiply the blocks that it comes from.
+    limits = [size // max(along) for size, count, along in cut if count > 3]
+    most = max(1, min([most, total, *limits]))
+    return min({most, *(int(1.1**i) for i in range(int(math.log(most, 1.1))))}, key=seconds)
+
+
+@functools.cache
+def cache_bytes() -> int:
+    """The size of a core's second-level cache."""
+    try:
+        text = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
+        return min(max(int(text.strip().removesuffix("K")), 256), 2048) * 1024
+    except (OSError, ValueError):
+        return 2**20
