@@ -16,8 +16,8 @@ import numpy as np
 import psutil
 import xarray as xr
 from hpcarrays.solvers import acoustic
-from hpcarrays.solvers.acoustic.linearised import ADJOINT, RECORDING, adjoint_scheme
-from hpcarrays.solvers.acoustic.scheme import Grid
+from hpcarrays.solvers.acoustic.physics.linearisation import ADJOINT, RECORDING, adjoint_scheme
+from hpcarrays.solvers.acoustic.physics.scheme import WaveGrid
 from limits import Demand, scheme_operations
 from timing import Comparison, header, row, side_by_side
 from wave_peers import DeepwaveGradient, DevitoGradient
@@ -98,7 +98,7 @@ def peers():
     for tool in tools.values():
         error = np.linalg.norm((tool.gradient() - ours)[inside]) / np.linalg.norm(ours[inside])
         assert error < 0.01
-    grid = Grid(vp.shape, (H,) * 3, 8, 12, False, DT, 2000, "float32")
+    grid = WaveGrid(vp.shape, (H,) * 3, 8, 12, False, DT, 2000, "float32")
     point, cells = grid.points(np.zeros((1, 3))), math.prod(grid.shape) * STEPS
     scheme = adjoint_scheme(grid, point, point, WAVELET.f)
     operations = STEPS * sum(scheme_operations(scheme, course) for course in (RECORDING, ADJOINT))

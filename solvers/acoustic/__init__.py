@@ -5,20 +5,20 @@ from typing import TYPE_CHECKING
 from hpcarrays.exports import on_first_use
 
 if TYPE_CHECKING:
-    from .gathers import open_gathers, write_gathers
-    from .model import open_model
-    from .shots import Shot
+    from .files.gathers import open_gathers, write_gathers
+    from .files.models import open_model
+    from .physics.wavelets import Ricker
     from .solver import Solver
-    from .wavelets import Ricker
+    from .survey.shots import Shot
 else:
     __getattr__, __dir__ = on_first_use(
         __name__,
         {
-            "gathers": ["open_gathers", "write_gathers"],
-            "model": ["open_model"],
-            "shots": ["Shot"],
+            "files.gathers": ["open_gathers", "write_gathers"],
+            "files.models": ["open_model"],
+            "survey.shots": ["Shot"],
             "solver": ["Solver"],
-            "wavelets": ["Ricker"],
+            "physics.wavelets": ["Ricker"],
         },
     )
 

@@ -1,4 +1,4 @@
-"""The flags of `hpcarrays wave` and `migrate`. `running.py` and `migrating.py` do the work."""
+"""The flags of `hpcarrays wave` and `migrate`. The modules in `cli/` do the work."""
 
 from pathlib import Path
 from typing import Annotated
@@ -128,8 +128,8 @@ def wave(
 ) -> None:
     """Send acoustic waves through a velocity model, and record shot gathers."""
     flags = dict(locals())
-    from .job import gather_values
-    from .running import run_job
+    from .cli.job_file import gather_values
+    from .cli.wave import run_job
 
     run_job(gather_values(flags))
 
@@ -208,6 +208,6 @@ def migrate(
 ) -> None:
     """Make an image from shot gathers, by reverse-time migration."""
     flags = given(locals())
-    from .migrating import run_migration
+    from .cli.migration import run_migration
 
     run_migration(flags)

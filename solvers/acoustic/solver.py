@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 from hpcarrays.runtime.storage.checkpoint import Checkpoint
 from hpcarrays.runtime.storage.snapshots import Snapshots
 
-from .linearised import contrast_of
-from .medium import parse_medium
-from .objective import Objective
-from .observed import Data, parse_observed
-from .plan import make_plan
-from .settings import Settings, parse_settings
-from .shots import Shot
-from .stacking import stack
-from .survey import run_survey
-from .wavelets import Ricker
+from .imaging.objective import Objective
+from .imaging.observed import Data, parse_observed
+from .imaging.stack import stack
+from .physics.linearisation import contrast_of
+from .physics.medium import parse_medium
+from .physics.wavelets import Ricker
+from .survey.planner import make_plan
+from .survey.run import run_survey
+from .survey.settings import WaveSettings, parse_settings
+from .survey.shots import Shot
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -220,5 +220,5 @@ class Solver:
         return Objective(gradient, vp, mask, self._settings.max_velocity)
 
 
-def settings_of(solver: Solver) -> Settings:
+def settings_of(solver: Solver) -> WaveSettings:
     return solver._settings

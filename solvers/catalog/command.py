@@ -1,4 +1,4 @@
-"""The flags of `hpcarrays stencil`. `running.py` does the work."""
+"""The flags of `hpcarrays stencil`. `cli/job.py` does the work."""
 
 import functools
 from pathlib import Path
@@ -63,6 +63,6 @@ def stencil(
 ) -> None:
     """Run a stencil for some steps, on a file or on a generated grid."""
     flags = dict(locals())
-    from .running import run_job
+    from .cli.job import run_job
 
     run_job(flags)

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 from hpcarrays.exports import on_first_use
 
 if TYPE_CHECKING:
-    from .boundaries import Dirichlet, Neumann
+    from .inputs.boundaries import Dirichlet, Neumann
     from .results import ConvergenceError
     from .solver import Solver, solve
 else:
     __getattr__, __dir__ = on_first_use(
         __name__,
         {
-            "boundaries": ["Dirichlet", "Neumann"],
+            "inputs.boundaries": ["Dirichlet", "Neumann"],
             "results": ["ConvergenceError"],
             "solver": ["Solver", "solve"],
         },

@@ -1,4 +1,4 @@
-"""`hpcarrays poisson`: its flags. `running.py` does the work."""
+"""`hpcarrays poisson`: its flags. `cli/job.py` does the work."""
 
 from pathlib import Path
 from typing import Annotated
@@ -95,6 +95,6 @@ def poisson(
 ) -> None:
     """Solve −∇·(k∇u) = f by conjugate gradients, with multigrid."""
     flags = given(locals())
-    from .running import run_job
+    from .cli.job import run_job
 
     run_job(flags)

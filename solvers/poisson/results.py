@@ -9,9 +9,9 @@ import numpy as np
 
 from hpcarrays.errors import HpcArraysError
 
-from .batches import Batch
-from .iteration import Outcome
-from .stopping import Goal
+from .inputs.batches import Batch
+from .iteration.refinement import IterationResult
+from .iteration.stop_rule import StopRule
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -35,8 +35,8 @@ class Solution(NamedTuple):
     """Of one slice. Only a singular problem has an `imbalance`."""
 
     u: xr.DataArray
-    goal: Goal
-    outcome: Outcome
+    rule: StopRule
+    outcome: IterationResult
     imbalance: float | None
 
 
@@ -79,14 +79,14 @@ def _stacked(batch: Batch, slices: Sequence[xr.DataArray]) -> xr.DataArray:
 
 
 def _explained(solution: Solution) -> str:
-    goal, (residuals, error, failure) = solution.goal, solution.outcome
+    rule, (residuals, error, failure) = solution.rule, solution.outcome
     state = f"a true residual of {residuals[-1]:.3g} after {len(residuals) - 1:,} iterations"
-    if goal.step_tol is not None:
-        short, flag = f"short of step_tol={goal.step_tol:g}", "--step-tol"
-    elif failure != "error" and residuals[-1] > goal.rtol:
-        short, flag = f"short of rtol={goal.rtol:g}", "--rtol"
+    if rule.step_tol is not None:
+        short, flag = f"short of step_tol={rule.step_tol:g}", "--step-tol"
+    elif failure != "error" and residuals[-1] > rule.rtol:
+        short, flag = f"short of rtol={rule.rtol:g}", "--rtol"
     else:
-        short = f"but u may be off by {error:.2g} of its range, and {goal.error:g} is allowed"
+        short = f"but u may be off by {error:.2g} of its range, and {rule.error:g} is allowed"
         flag = "--rtol"
     if failure == "maxiter":
         return (
@@ -95,7 +95,7 @@ def _explained(solution: Solution) -> str:
         )
     single = solution.u.dtype == np.float32
     remedies = [f"Ask for less ({flag})"]
-    remedies += ["leave that out"] * (goal.strict or goal.step_tol is not None)
+    remedies += ["leave that out"] * (rule.strict or rule.step_tol is not None)
     remedies += ["narrow the range of k"] * (failure == "error")
     remedies += ["give f as float64 (--dtype)"] * single
     return (

@@ -18,8 +18,8 @@ from hpcarrays.runtime.load_balance import blocks_for
 from hpcarrays.runtime.teams.team import Job, Outline, Placed, Team
 from hpcarrays.workers import Workers
 
-from .inputs import Problem
-from .program import Solving
+from .inputs.problem import Problem
+from .iteration.program import PoissonProgram
 
 _SMALLEST_BLOCK = 2**14  # nodes; a smaller one waits more than it computes
 
@@ -40,7 +40,7 @@ class Session:
         watcher: Callable[[Any], None] = lambda _: None,
         **task: Any,
     ) -> tuple[Placed, Any]:
-        """`task` are the last fields of `Solving`."""
+        """`task` are the last fields of `PoissonProgram`."""
         with self._lock:
             return Driver().run(functools.partial(self._attempt, arrays, watcher, task))
 
@@ -56,11 +56,11 @@ class Session:
             placed = team.place(list(problem.arrays.values()), self._partition)
             self._placed, self._where = dict(zip(problem.arrays, placed, strict=True)), where
         inputs = [*self._placed.values(), *team.place(list(arrays.values()), self._partition)]
-        program = Solving(
+        program = PoissonProgram(
             problem.system, backend, self._partition, (*self._placed, *arrays), **task
         )
-        goal, cells = program.goal, math.prod(problem.system.shape)
-        tolerance = goal.rtol if goal and goal.step_tol is None else None
+        rule, cells = program.rule, math.prod(problem.system.shape)
+        tolerance = rule.rtol if rule and rule.step_tol is None else None
         outline = Outline(f"Poisson, {program.task}", cells, tolerance=tolerance)
         job = Job(program, self._partition, backend, watcher=watcher, outline=outline)
         (result, *kept), value = team.run(job, inputs)

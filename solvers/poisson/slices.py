@@ -11,9 +11,9 @@ import numpy as np
 from hpcarrays.errors import BadValueError
 from hpcarrays.grid.axes import find_axis
 
-from .batches import Batch, Place
-from .boundaries import Condition, parse_boundary
-from .inputs import Problem
+from .inputs.batches import Batch, SliceIndex
+from .inputs.boundaries import Condition, parse_boundary
+from .inputs.problem import Problem
 from .session import Session
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class Slices:
         self.first = self._set_up(batch, place, self._medium_at(batch, place))
         self._batched = bool(batch.dims)
 
-    def set_up(self, batch: Batch, place: Place, last: SetUp) -> SetUp:
+    def set_up(self, batch: Batch, place: SliceIndex, last: SetUp) -> SetUp:
         """That of the `last` slice, unless k or the mask is another."""
         if not self._batched:
             return last
@@ -62,22 +62,22 @@ class Slices:
         same = all(map(_is_same, medium, last.medium))
         return last if same else self._set_up(batch, place, medium)
 
-    def sides(self, batch: Batch, place: Place, problem: Problem) -> dict[str, np.ndarray]:
+    def sides(self, batch: Batch, place: SliceIndex, problem: Problem) -> dict[str, np.ndarray]:
         """A slice's boundary values, if they may not be those of the set-up."""
         if not self._batched:
             return {}
         return problem.sides(list(self._conditions_at(batch, place)), batch.labels(place))
 
-    def _set_up(self, batch: Batch, place: Place, medium: tuple[object, object]) -> SetUp:
+    def _set_up(self, batch: Batch, place: SliceIndex, medium: tuple[object, object]) -> SetUp:
         conditions, labels = list(self._conditions_at(batch, place)), batch.labels(place)
         problem = Problem(self._grid, conditions, *medium, self._preconditioner, labels)
         return SetUp(medium, problem, Session(problem, self._meta, self._backend, self._chunks))
 
-    def _medium_at(self, batch: Batch, place: Place) -> tuple[object, object]:
+    def _medium_at(self, batch: Batch, place: SliceIndex) -> tuple[object, object]:
         k, mask = (batch.select(value, name, place) for name, value in self._medium.items())
         return k, mask
 
-    def _conditions_at(self, batch: Batch, place: Place) -> Iterator[_Pair]:
+    def _conditions_at(self, batch: Batch, place: SliceIndex) -> Iterator[_Pair]:
         for pair in self._conditions:
             first, last = (
                 rule

@@ -17,13 +17,13 @@ from hpcarrays.lazy.arrays import require_graphs
 from hpcarrays.progress import bar
 from hpcarrays.runtime.teams.team import Placed
 
-from .batches import Batch, Dims, Place, is_time, solved_dims
-from .boundaries import Dirichlet
-from .inputs import Problem, labels_of, parse_grid
-from .program import Task
+from .inputs.batches import Batch, Dims, SliceIndex, is_time, solved_dims
+from .inputs.boundaries import Dirichlet
+from .inputs.problem import Problem, labels_of, parse_grid
+from .iteration.program import Task
+from .iteration.stop_rule import StopRule, parse_stop_rule
 from .results import Solution, as_result
 from .slices import SetUp, Slices
-from .stopping import Goal, parse_goal
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -129,8 +129,8 @@ class Solver:
         batch, set_up, solutions = self._batch_of(f), self._slices.first, []
         given = {"f": f} if guess is None else {"f": f, "guess": guess}
         given = {name: batch.named(value, name) for name, value in given.items()}
-        goal = parse_goal(set_up.problem.system, rtol, step_tol, maxiter)
-        with _watching(progress, goal, math.prod(batch.shape)) as watcher_for:
+        rule = parse_stop_rule(set_up.problem.system, rtol, step_tol, maxiter)
+        with _watching(progress, rule, math.prod(batch.shape)) as watcher_for:
             for number, place in enumerate(batch.places()):
                 with _naming(batch, place):
                     set_up = self._slices.set_up(batch, place, set_up)
@@ -139,9 +139,9 @@ class Solver:
                         name: problem.field(batch.select(value, name, place), name)
                         for name, value in given.items()
                     }
-                    goal = parse_goal(problem.system, rtol, step_tol, maxiter)
+                    rule = parse_stop_rule(problem.system, rtol, step_tol, maxiter)
                     solutions.append(
-                        self._solve_slice(set_up, arrays, goal, bool(balance), watcher_for(number))
+                        self._solve_slice(set_up, arrays, rule, bool(balance), watcher_for(number))
                     )
         return as_result(batch, solutions)
 
@@ -163,9 +163,14 @@ class Solver:
         return Batch(grid, tuple(dim for dim in order if dim in dims))
 
     def _solve_slice(
-        self, set_up: SetUp, arrays: dict[str, Any], goal: Goal, balance: bool, watcher: _Watcher
+        self,
+        set_up: SetUp,
+        arrays: dict[str, Any],
+        rule: StopRule,
+        balance: bool,
+        watcher: _Watcher,
     ) -> Solution:
-        task = {"task": "solve", "goal": goal, "balance": balance}
+        task = {"task": "solve", "goal": rule, "balance": balance}
         placed, (outcome, imbalance) = set_up.session.run(arrays, watcher, **task)
         u = placed.lazy() if placed.homes or isinstance(arrays["f"], da.Array) else _whole(placed)
         if not isinstance(self._meta, np.ndarray):
@@ -174,7 +179,7 @@ class Solver:
                 if isinstance(u, da.Array)
                 else _to_gpu(u)
             )
-        return Solution(set_up.problem.labelled(u), goal, outcome, imbalance)
+        return Solution(set_up.problem.labelled(u), rule, outcome, imbalance)
 
     @property
     def operator(self) -> LinearOperator:
@@ -263,7 +268,7 @@ def _to_gpu(array: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _naming(batch: Batch, place: Place) -> Iterator[None]:
+def _naming(batch: Batch, place: SliceIndex) -> Iterator[None]:
     """A refusal says which slice it is about."""
     try:
         yield
@@ -274,7 +279,9 @@ def _naming(batch: Batch, place: Place) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _watching(progress: _Progress, goal: Goal, slices: int) -> Iterator[Callable[[int], _Watcher]]:
+def _watching(
+    progress: _Progress, rule: StopRule, slices: int
+) -> Iterator[Callable[[int], _Watcher]]:
     """Gives the watcher for a slice's number. The bar counts the decades of all the residuals."""
     if not (callable(progress) or isinstance(progress, bool | None)):
         raise BadTypeError(f"progress must be True, False, None or a function, not {progress!r}.")
@@ -283,7 +290,7 @@ def _watching(progress: _Progress, goal: Goal, slices: int) -> Iterator[Callable
         return
 
     def decades(residual: float) -> int:
-        return round(-10 * math.log10(min(max(residual, goal.rtol, 1e-16), 1)))
+        return round(-10 * math.log10(min(max(residual, rule.rtol, 1e-16), 1)))
 
     with bar("poisson", slices * decades(0), 0, progress) as show:
         yield lambda number: lambda report: show(number * decades(0) + decades(report[1]))

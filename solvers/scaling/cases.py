@@ -27,7 +27,7 @@ _FEWEST_WAVE_STEPS = 300
 _Around = AbstractContextManager[Any] | None
 
 
-class Timing(NamedTuple):
+class CheckedRun(NamedTuple):
     seconds: float
     work: int
     error: float
@@ -66,7 +66,7 @@ def check_size(case: str, shape: tuple[int, ...], steps: int | None) -> int | No
 
 def prepare(
     case: str, shape: tuple[int, ...], blocks: Partition, steps: Any
-) -> Callable[..., Timing]:
+) -> Callable[..., CheckedRun]:
     """`shape` is the study's, of which that of the `blocks` is a multiple.
 
     A run may be given a context manager, to put around just the part that is timed.
@@ -81,20 +81,22 @@ def _periods(shape: tuple[int, ...]) -> list[int]:
     return [next(n for n in range(min(size, most), 0, -1) if not size % n) for size in shape]
 
 
-def _stencil(name: str, periods: list[int], blocks: Partition, steps: int) -> Callable[..., Timing]:
+def _stencil(
+    name: str, periods: list[int], blocks: Partition, steps: int
+) -> Callable[..., CheckedRun]:
     """On a periodic grid, a random tile that is repeated stays so. NumPy advances just the tile."""
     stencil, noise = STENCILS[name], np.random.default_rng(0).random(periods)
     tile = (noise < 0.35 if name == "life" else noise).astype(default_dtype(stencil))
     small = iterate(stencil, tile, steps=steps, boundary="periodic", backend="numpy", chunks=-1)
     start, wanted = (_repeated(each, blocks) for each in (tile, small.compute()))
 
-    def run(around: _Around = None) -> Timing:
+    def run(around: _Around = None) -> CheckedRun:
         simulation = Simulation(stencil, start, boundary="periodic", chunks=blocks.chunks)
         simulation.run_to(0, progress=False)  # The blocks are on their workers from here on.
         seconds, result = _timed(around, simulation.run_to, steps)
         (found,) = (array.data.astype(np.float32) for array in result.values())
         error = float(abs(found - wanted).max())
-        return Timing(
+        return CheckedRun(
             seconds, start.size * steps, error, 0 if name == "life" else 2e-6 + 1e-7 * steps
         )
 
@@ -109,7 +111,7 @@ def _repeated(tile: Any, blocks: Partition) -> Any:
     return da.map_blocks(block, chunks=blocks.chunks, meta=np.empty(0, tile.dtype))
 
 
-def _poisson(blocks: Partition) -> Callable[..., Timing]:
+def _poisson(blocks: Partition) -> Callable[..., CheckedRun]:
     """A product of parabolas, for which the differences are exact."""
     import xarray as xr
 
@@ -130,15 +132,15 @@ def _poisson(blocks: Partition) -> Callable[..., Timing]:
     # Rounding leaves a residual that grows with the square of the size.
     rtol = max(1e-8, 1e-15 * max(blocks.shape) ** 2)
 
-    def run(around: _Around = None) -> Timing:
+    def run(around: _Around = None) -> CheckedRun:
         seconds, result = _timed(around, solver.solve, f, rtol=rtol)
         error = float(abs(result["u"] - exact).max().compute())
-        return Timing(seconds, f.size * result.attrs["iterations"], error, 10 * rtol)
+        return CheckedRun(seconds, f.size * result.attrs["iterations"], error, 10 * rtol)
 
     return run
 
 
-def _wave(blocks: Partition, steps: int) -> Callable[..., Timing]:
+def _wave(blocks: Partition, steps: int) -> Callable[..., CheckedRun]:
     """One shot in the middle of a uniform model, where the cuts meet, heard on every side."""
     import xarray as xr
     from scipy.special import hankel2
@@ -168,10 +170,10 @@ def _wave(blocks: Partition, steps: int) -> Callable[..., Timing]:
     exact = np.fft.irfft(np.append(0, green) * np.fft.rfft(wavelet(times)))[:steps]
     cells = math.prod(size + 2 * 12 for size in shape)
 
-    def run(around: _Around = None) -> Timing:
+    def run(around: _Around = None) -> CheckedRun:
         seconds, result = _timed(around, solver.forward, vp, shot, chunks=blocks.chunks)
         error = np.linalg.norm(result["pressure"][0] - exact, axis=1).max() / np.linalg.norm(exact)
-        return Timing(seconds, cells * steps, float(error), 0.01)
+        return CheckedRun(seconds, cells * steps, float(error), 0.01)
 
     return run
 

@@ -13,8 +13,8 @@ from hpcarrays.errors import BadValueError, DeadlineError, UnavailableError
 from hpcarrays.grid.axes import whole_number
 
 from ..catalog.names import NAMES
-from . import launching
-from .study import MODES, Point, Settings, Study, blocks_for
+from . import launchers
+from .study import MODES, Point, Study, StudySettings, blocks_for
 
 _Text = str | None
 _Count = int | None
@@ -56,7 +56,7 @@ def scale(
     usual = cases.usual_shape(case)
     sizes = parse_sizes(shape, "--shape", len(usual)) if shape else usual
     threads = threads if threads is None else whole_number(threads, "--threads", 1)
-    settings = Settings(
+    settings = StudySettings(
         case, sizes, cases.check_size(case, sizes, steps), launcher, threads or 1, gpus
     )
     if launcher == "slurm":
@@ -88,14 +88,14 @@ def scale(
     study.runs()  # One that is damaged is refused before any work.
     missing, waiting = [point for point in points if study.lacks(point, repeats)], []
     if missing and launcher == "slurm":
-        waiting = launching.run_in_slurm(study, missing, repeats, request, seconds)
+        waiting = launchers.run_in_slurm(study, missing, repeats, request, seconds)
     else:
-        launching.run_here(study, missing, repeats, request.seconds)
+        launchers.run_here(study, missing, repeats, request.seconds)
     report(study)
     if failed := [
         point for point in missing if point not in waiting and study.lacks(point, repeats)
     ]:
-        reasons = "\n".join(launching.last_words(study, point) for point in failed)
+        reasons = "\n".join(launchers.last_words(study, point) for point in failed)
         raise UnavailableError(
             f"{len(failed)} point(s) failed. Run this again to retry.\n{reasons}"
         )
@@ -120,9 +120,9 @@ def predict(
 ) -> None:
     """Model a stencil's scaling, from a worker's speed and the link's. It measures nothing."""
     flags = dict(locals())
-    from . import predicting
+    from . import prediction
 
-    predicting.predict(what, flags)
+    prediction.predict(what, flags)
 
 
 def _one_of(text: str, words: tuple[str, ...], what: str) -> str:
@@ -140,4 +140,4 @@ def _show(study: Study, points: list[Point], repeats: int, request: Request) -> 
         )
         print(f"# {point.mode}, {point.workers:,} worker(s), {shape}: {len(gaps)} repeat(s) to run")
         if study.lacks(point, repeats) and settings.launcher == "slurm":
-            print(launching.job_for(study, point, repeats, request).script())
+            print(launchers.job_for(study, point, repeats, request).script())

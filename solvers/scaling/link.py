@@ -18,7 +18,7 @@ _SMALL, _LARGE = 64, 2**22  # bytes
 _TRIALS = 15
 
 
-class Link(NamedTuple):
+class LinkSpeed(NamedTuple):
     """Seconds, and the bytes that a worker receives in a second while it sends as many."""
 
     transport: str
@@ -26,10 +26,10 @@ class Link(NamedTuple):
     bandwidth: float | None
 
 
-def measure_link() -> Link:
+def measure_link() -> LinkSpeed:
     partition = Partition(((1,) * len(Workers.current().memory),))
     job = Job(_exchanges, partition, "cpu", outline=Outline("measuring the link"))
-    found: Link = Driver().run(lambda team: team.run(job, []))[1]
+    found: LinkSpeed = Driver().run(lambda team: team.run(job, []))[1]
     return found
 
 
@@ -37,7 +37,7 @@ def _exchanges(context: RankContext, chunks: object) -> Result:
     """Around a ring, from host memory. The slowest worker counts."""
     link, seconds = context.link, []
     if link.size == 1:
-        return Result([], Link(link.name, None, None))
+        return Result([], LinkSpeed(link.name, None, None))
     peers = {(link.rank + step) % link.size for step in (-1, 1)}
     for size in (_SMALL, _LARGE):
         channel, trials = link.channel(*({p: Message(size) for p in peers} for _ in range(2))), []
@@ -51,4 +51,4 @@ def _exchanges(context: RankContext, chunks: object) -> Result:
         seconds.append(statistics.median(trials))
     small, large = context.collectives.all_reduce(seconds, np.maximum).tolist()
     bandwidth = len(peers) * _LARGE / max(large - small, large / 10)
-    return Result([], Link(link.name, small, bandwidth))
+    return Result([], LinkSpeed(link.name, small, bandwidth))

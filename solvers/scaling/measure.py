@@ -14,9 +14,9 @@ from hpcarrays.cluster.connect import connect
 from hpcarrays.cluster.traces import trace
 from hpcarrays.errors import BadValueError, HpcArraysError
 
-from .cases import Timing, prepare
+from .cases import CheckedRun, prepare
 from .link import measure_link
-from .study import Point, Run, Study, blocks_for
+from .study import Measurement, Point, Study, blocks_for
 
 
 def measure(study: Study, point: Point, repeats: int) -> None:
@@ -31,12 +31,14 @@ def measure(study: Study, point: Point, repeats: int) -> None:
         shared |= {"shape": list(blocks.shape), "threads": threads, **link._asdict()}
         for repeat in study.gaps(point, repeats):
             seconds, work, error, _ = _checked(run())
-            study.add(Run(*point, repeat, seconds=seconds, work=work, error=error, **shared))
+            study.add(
+                Measurement(*point, repeat, seconds=seconds, work=work, error=error, **shared)
+            )
         if path := study.missing_trace(point):
             run(trace(path))
 
 
-def _checked(timing: Timing) -> Timing:
+def _checked(timing: CheckedRun) -> CheckedRun:
     if not timing.error <= timing.tolerance:
         raise BadValueError(
             f"The answer is wrong by {timing.error:.3g}, where {timing.tolerance:.3g} is allowed, "

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from hpcarrays.io.writers import replacing
 
-from .study import MODES, Run, Study
+from .study import MODES, Measurement, Study
 
 COLOURS = dict(zip(MODES, ("#1f6fb2", "#d9730d"), strict=True))
 
@@ -33,7 +33,7 @@ class Row(NamedTuple):
     error: float
 
 
-def summarise(runs: Sequence[Run]) -> list[Row]:
+def summarise(runs: Sequence[Measurement]) -> list[Row]:
     rows: list[Row] = []
     for (mode, workers), group in itertools.groupby(sorted(runs), lambda run: run[:2]):
         found = list(group)
@@ -157,5 +157,5 @@ def _draw(study: Study, rows: Sequence[Row]) -> None:
     save_figure(figure, study.folder / "scaling.png", True)
 
 
-def _shape(run: Run) -> str:
+def _shape(run: Measurement) -> str:
     return "x".join(map(str, run.shape))

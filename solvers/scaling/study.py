@@ -22,7 +22,7 @@ MODES = ("strong", "weak")
 
 
 @dataclass(frozen=True)
-class Settings:
+class StudySettings:
     """`shape` is the whole grid's in strong scaling, and each worker's in weak scaling."""
 
     case: str
@@ -45,7 +45,7 @@ class Point(NamedTuple):
         return f"{self.mode}-{self.workers}"
 
 
-class Run(NamedTuple):
+class Measurement(NamedTuple):
     """One repeat. `work` is cells times steps or iterations, and `error` is against the answer.
 
     `start_up` is the seconds to get the workers, and `warm_up` those of a run that compiles.
@@ -86,7 +86,7 @@ class Study:
     """
 
     def __init__(
-        self, folder: Path, settings: Settings | None = None, traced: bool = False
+        self, folder: Path, settings: StudySettings | None = None, traced: bool = False
     ) -> None:
         self.traced = traced
         self.folder, path = folder.absolute(), folder / "study.json"
@@ -127,14 +127,14 @@ class Study:
     def lacks(self, point: Point, repeats: int) -> bool:
         return bool(self.gaps(point, repeats) or self.missing_trace(point))
 
-    def add(self, run: Run) -> None:
+    def add(self, run: Measurement) -> None:
         _write(self._path(Point(run.mode, run.workers), run.repeat), run._asdict())
 
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[Measurement]:
         found = []
         for path in (self.folder / "runs").glob("*.json"):
             try:
-                found.append(Run(**_read(path)))
+                found.append(Measurement(**_read(path)))
             except TypeError as error:
                 raise StorageError(f"{path} is damaged: {error}. Delete it.") from None
         return sorted(found)
@@ -146,13 +146,13 @@ class Study:
         return self.folder / "runs" / f"{point.name}-{repeat}.json"
 
 
-def _stored_settings(path: Path) -> Settings:
+def _stored_settings(path: Path) -> StudySettings:
     stored = _read(path)
     if (version := stored.pop("format", None)) != FORMAT:
         raise StorageError(f"{path} is of format {version}, not {FORMAT}. Upgrade hpcarrays.")
     try:
         stored["shape"] = tuple(stored["shape"])
-        return Settings(**stored)
+        return StudySettings(**stored)
     except (TypeError, KeyError) as error:
         raise StorageError(f"{path} is damaged: {error}.") from None
 

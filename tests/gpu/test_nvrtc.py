@@ -5,11 +5,11 @@ import re
 import numpy as np
 import properties
 import pytest
-from hpcarrays.solvers.acoustic.scheme import Grid
+from hpcarrays.solvers.acoustic.physics.scheme import WaveGrid
 from hpcarrays.solvers.catalog import STENCILS
-from hpcarrays.solvers.poisson.axes import Axis, coarsenings
-from hpcarrays.solvers.poisson.stencils import Form
-from hpcarrays.solvers.poisson.sweeps import Layout
+from hpcarrays.solvers.poisson.discretisation.axes import NodeAxis, coarsenings
+from hpcarrays.solvers.poisson.discretisation.layout import LevelLayout
+from hpcarrays.solvers.poisson.discretisation.stencils import MatrixForm
 
 from hpcarrays.backends.gpu.copy_kernel import CUDA_OPTIONS, copy_source
 from hpcarrays.backends.gpu.stages import source as gpu_source
@@ -96,7 +96,7 @@ def test_catalog_kernels_do_not_spill(name, architecture):
 )
 def test_wave_stages_do_not_spill(order, dtype, architecture):
     for ndim in (2, 3):
-        grid = Grid((20,) * ndim, (10.0, 12.5, 8.0)[:ndim], order, 4, True, 1e-3, 2000.0, dtype)
+        grid = WaveGrid((20,) * ndim, (10.0, 12.5, 8.0)[:ndim], order, 4, True, 1e-3, 2000.0, dtype)
         points = grid.points(np.full((1, ndim), 5.5))
         stages = stage_sources(grid.scheme(points, points, 10.0))
         assert len(stages) >= 1 + (order > 2) + 2 * ndim
@@ -109,11 +109,11 @@ def test_wave_stages_do_not_spill(order, dtype, architecture):
     [(2, False, "float32", "sm_80"), (3, False, "float64", "sm_90"), (3, True, "float64", "sm_80")],
 )
 def test_poisson_stages_do_not_spill(ndim, hard, dtype, architecture):
-    axes = [Axis.of(np.ones(8), (False, False), True)] * ndim
-    form = Form(ndim, varies=hard, masked=hard, finest=True)
+    axes = [NodeAxis.of(np.ones(8), (False, False), True)] * ndim
+    form = MatrixForm(ndim, varies=hard, masked=hard, finest=True)
     stages = set()
     for jacobi, coarsening in ((False, coarsenings(axes, 9)[0]), (True, ())):
-        layout = Layout(axes, form, dtype, coarsening)
+        layout = LevelLayout(axes, form, dtype, coarsening)
         stages |= stage_sources(layout.scheme(layout.finest_steps(jacobi, not jacobi, 1)))
     assert len(stages) >= 13
     for source in stages:

@@ -10,7 +10,8 @@ pytest.importorskip("xarray")
 pytest.importorskip("scipy")
 
 import waves
-from hpcarrays.solvers.acoustic import Ricker, Solver, shooting
+from hpcarrays.solvers.acoustic import Ricker, Solver
+from hpcarrays.solvers.acoustic.survey import forward
 
 PLANE, CUBE = waves.rough((23, 70), (10.0, 8.0)), waves.rough((12, 9, 37), (10.0, 12.5, 8.0))
 SETTINGS = {"duration": 0.16, "absorb": 4, "free_surface": True}
@@ -53,7 +54,7 @@ def test_a_checkpoint_goes_from_the_processor_to_the_device_and_back(
     backend, tmp_path, monkeypatch
 ):
     pytest.importorskip("zarr")
-    shot, taken, advance = waves.scattered(PLANE, 9), [], shooting._Shot._advance
+    shot, taken, advance = waves.scattered(PLANE, 9), [], forward._ForwardShot._advance
     wanted = waves.traces(PLANE, shot, backend="cpu", **SETTINGS)
 
     def stopping(run, first, count):
@@ -67,7 +68,7 @@ def test_a_checkpoint_goes_from_the_processor_to_the_device_and_back(
         solver = Solver(Ricker(15), backend=name, **SETTINGS)
         return solver.forward(PLANE, shot, checkpoint=ha.Checkpoint(tmp_path, 25))["pressure"]
 
-    monkeypatch.setattr(shooting._Shot, "_advance", stopping)
+    monkeypatch.setattr(forward._ForwardShot, "_advance", stopping)
     for name, first in (("cpu", 0), (backend, 50)):
         with pytest.raises(InterruptedError):
             run(name)

@@ -9,7 +9,7 @@ import pytest
 import waves
 import xarray as xr
 from hpcarrays.solvers import acoustic
-from hpcarrays.solvers.acoustic import recomputing
+from hpcarrays.solvers.acoustic.imaging import checkpoint_schedule
 
 import hpcarrays as ha
 
@@ -110,9 +110,9 @@ def test_moves_reverse_every_step_at_the_least_cost(seed):
     changes, segments, states = map(
         int, np.random.default_rng(seed).integers([1, 1, 0], [6, 60, 7])
     )
-    steps, keeping = changes * segments - seed % changes, recomputing.Keeping(changes, states)
+    steps, budget = changes * segments - seed % changes, checkpoint_schedule.Budget(changes, states)
     kept, at, left, taken = {0: 0}, 0, steps, 0
-    for kind, first, last in recomputing.moves(steps, keeping):
+    for kind, first, last in checkpoint_schedule.actions(steps, budget):
         if kind == "save":
             kept[first] = at
         elif kind == "restore":
@@ -125,7 +125,7 @@ def test_moves_reverse_every_step_at_the_least_cost(seed):
             left = first
     assert (left, max(kept) <= states) == (0, True)
     least = steps + changes * fewest_advances(segments, states)
-    assert keeping.forward_steps(steps) == least >= taken
+    assert budget.forward_steps(steps) == least >= taken
     assert taken == least or steps % changes
 
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import waves
 from hpcarrays.solvers.acoustic import Ricker, Shot, Solver
-from hpcarrays.solvers.acoustic.flags import described
-from hpcarrays.solvers.acoustic.medium import parse_medium
-from hpcarrays.solvers.acoustic.plan import make_plan
-from hpcarrays.solvers.acoustic.recorder import Recorder
+from hpcarrays.solvers.acoustic.cli.inputs import described
+from hpcarrays.solvers.acoustic.physics.medium import parse_medium
+from hpcarrays.solvers.acoustic.physics.time_axis import TimeAxis
+from hpcarrays.solvers.acoustic.physics.warp import Warp
 from hpcarrays.solvers.acoustic.solver import settings_of
-from hpcarrays.solvers.acoustic.warp import Warp
+from hpcarrays.solvers.acoustic.survey.planner import make_plan
 
 OFFSETS = np.array([480, 1920, 3840, 7680])
 
@@ -109,11 +109,11 @@ def test_the_warp_and_its_transpose_are_the_sums_that_they_stand_for(length, per
 
 
 def test_many_long_traces_take_little_more_memory_than_they_fill():
-    recorder = Recorder(0.001, np.arange(5000) * 0.004, 0.004, corrects=True)
-    records = np.random.default_rng(0).standard_normal((recorder.steps, 600), np.float32)
-    wanted = recorder.traces(records, threads=2)
+    time_axis = TimeAxis(0.001, np.arange(5000) * 0.004, 0.004, corrects=True)
+    records = np.random.default_rng(0).standard_normal((time_axis.steps, 600), np.float32)
+    wanted = time_axis.traces(records, threads=2)
     tracemalloc.start()
-    found = recorder.traces(records, threads=1)
+    found = time_axis.traces(records, threads=1)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak - found.nbytes < records.nbytes / 4

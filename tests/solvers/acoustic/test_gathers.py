@@ -7,7 +7,7 @@ import pytest
 import segyio
 import xarray as xr
 from hpcarrays.solvers.acoustic import Shot
-from hpcarrays.solvers.acoustic.gathers import (
+from hpcarrays.solvers.acoustic.files.gathers import (
     GATHER_SUFFIXES,
     check_writable,
     open_gathers,

@@ -8,11 +8,12 @@ import pytest
 import waves
 import xarray as xr
 from hpcarrays.solvers import acoustic
-from hpcarrays.solvers.acoustic import Ricker, Shot, Solver, reversing, stacking
-from hpcarrays.solvers.acoustic.medium import parse_medium
-from hpcarrays.solvers.acoustic.observed import parse_observed
-from hpcarrays.solvers.acoustic.plan import make_plan
+from hpcarrays.solvers.acoustic import Ricker, Shot, Solver
+from hpcarrays.solvers.acoustic.imaging import adjoint, stack
+from hpcarrays.solvers.acoustic.imaging.observed import parse_observed
+from hpcarrays.solvers.acoustic.physics.medium import parse_medium
 from hpcarrays.solvers.acoustic.solver import settings_of
+from hpcarrays.solvers.acoustic.survey.planner import make_plan
 from scipy.ndimage import laplace
 from scipy.optimize import minimize
 
@@ -115,7 +116,7 @@ def test_a_signal_keeps_the_finished_shots(data, wanted, tmp_path, monkeypatch):
     def run(data=data):
         return SOLVER.gradient(VP, SHOTS, data, checkpoint=ha.Checkpoint(tmp_path, 9), chunks=99)
 
-    started, start = [], reversing._Reversal.run
+    started, start = [], adjoint._AdjointShot.run
 
     def watched(shot):
         started.append(shot._gather.number)
@@ -125,7 +126,7 @@ def test_a_signal_keeps_the_finished_shots(data, wanted, tmp_path, monkeypatch):
                 pass
         return start(shot)
 
-    monkeypatch.setattr(reversing._Reversal, "run", watched)
+    monkeypatch.setattr(adjoint._AdjointShot, "run", watched)
     with pytest.raises(ha.Interrupted, match="1 of 3 shots"):
         run()
     assert_same(run(), wanted)
@@ -156,7 +157,7 @@ def with_nan(data):
 )
 @pytest.mark.filterwarnings("ignore:.*filtered out")
 def test_bad_data_is_refused_before_any_step(data, change, words, monkeypatch):
-    monkeypatch.delattr(stacking, "Driver")
+    monkeypatch.delattr(stack, "Driver")
     with pytest.raises(ha.HpcArraysError, match=words):
         SOLVER.migrate(VP, SHOTS, change(data))
 
@@ -224,7 +225,7 @@ def test_a_sum_with_the_layers_share_goes_on_without_it_but_not_the_reverse(data
 
     def image(name, folds):
         checkpoint = ha.Checkpoint(tmp_path / name)
-        return stacking.stack(plan, parse_observed(data), False, None, checkpoint, False, folds)[1]
+        return stack.stack(plan, parse_observed(data), False, None, checkpoint, False, folds)[1]
 
     exact, bare = image("exact", True), image("bare", False)
     np.testing.assert_array_equal(exact[1:-1, 1:-1], bare[1:-1, 1:-1])

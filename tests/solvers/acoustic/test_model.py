@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
-from hpcarrays.solvers.acoustic.model import open_model
+from hpcarrays.solvers.acoustic.files.models import open_model
 from scipy.io import FortranFile
 
 import hpcarrays as ha

@@ -14,7 +14,9 @@ import pytest
 import runs
 import waves
 import xarray as xr
-from hpcarrays.solvers.acoustic import Ricker, Shot, Solver, reversing, shooting
+from hpcarrays.solvers.acoustic import Ricker, Shot, Solver
+from hpcarrays.solvers.acoustic.imaging import adjoint
+from hpcarrays.solvers.acoustic.survey import forward
 
 import hpcarrays as ha
 
@@ -64,7 +66,7 @@ def folder(request, tmp_path):
 
 @pytest.mark.parametrize("options", [{}, {"chunks": 4, "backend": "numpy"}])
 def test_both_stores_go_on(folder, tmp_path, monkeypatch, options):
-    wanted, firsts, advance = survey(tmp_path), [], shooting._Shot._advance
+    wanted, firsts, advance = survey(tmp_path), [], forward._ForwardShot._advance
     finished = runs.contents(folder / "checkpoint" / "shot-0")
     unwritten = xr.open_zarr(folder / "wavefields")["pressure"].isnull().any(["z", "x"])
     assert unwritten.values.tolist() == [[0, 0, 0], [0, 0, 1]]
@@ -73,7 +75,7 @@ def test_both_stores_go_on(folder, tmp_path, monkeypatch, options):
         firsts.append(first)
         return advance(run, first, count)
 
-    monkeypatch.setattr(shooting._Shot, "_advance", counted)
+    monkeypatch.setattr(forward._ForwardShot, "_advance", counted)
     assert_close(survey(folder, **options), wanted)
     assert min(firsts) == 40
     assert runs.contents(folder / "checkpoint" / "shot-0") == finished
@@ -120,9 +122,9 @@ def test_what_is_written_as_format_1_has_its_record(tmp_path):
 
 
 def test_a_migration_goes_on(folder, tmp_path, monkeypatch):
-    wanted, shots, run = migration(tmp_path), [], reversing._Reversal.run
+    wanted, shots, run = migration(tmp_path), [], adjoint._AdjointShot.run
     monkeypatch.setattr(
-        reversing._Reversal, "run", lambda r: (shots.append(r._gather.number), run(r))[1]
+        adjoint._AdjointShot, "run", lambda r: (shots.append(r._gather.number), run(r))[1]
     )
     np.testing.assert_allclose(migration(folder), wanted, atol=1e-5 * float(abs(wanted).max()))
     assert shots == [1]

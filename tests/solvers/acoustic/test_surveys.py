@@ -11,7 +11,8 @@ import scripts
 import waves
 import xarray as xr
 from distributed import Client, LocalCluster
-from hpcarrays.solvers.acoustic import Ricker, Solver, shooting
+from hpcarrays.solvers.acoustic import Ricker, Solver
+from hpcarrays.solvers.acoustic.survey import forward
 
 import hpcarrays as ha
 
@@ -30,7 +31,7 @@ def wanted():
 @pytest.fixture
 def steps(monkeypatch):
     """The first step of each round in this process. Adding "stop", n ends a run after n more."""
-    taken, advance = [], shooting._Shot._advance
+    taken, advance = [], forward._ForwardShot._advance
 
     def counted(run, first, count):
         if "stop" in taken and len(taken) - taken.index("stop") - 2 >= taken[1]:
@@ -39,7 +40,7 @@ def steps(monkeypatch):
         taken.append(first)
         return advance(run, first, count)
 
-    monkeypatch.setattr(shooting._Shot, "_advance", counted)
+    monkeypatch.setattr(forward._ForwardShot, "_advance", counted)
     return taken
 
 
@@ -61,10 +62,10 @@ def blocks_run(client):
     """By worker, the shapes of the blocks that it runs from now on."""
 
     def watch(dask_worker):
-        from hpcarrays.solvers.acoustic import shooting
+        from hpcarrays.solvers.acoustic.survey import forward
 
-        fill, dask_worker.seen = shooting.fill, []
-        shooting.fill = lambda b, *args: (
+        fill, dask_worker.seen = forward.fill, []
+        forward.fill = lambda b, *args: (
             dask_worker.seen.append(b.box.shape),
             fill(b, *args),
         )
@@ -140,9 +141,9 @@ def test_a_restart_keeps_finished_shots_and_goes_on_in_a_long_one(
 @pytest.mark.parametrize("kept", [False, True])
 def test_a_killed_worker_changes_no_bit(own_client, tmp_path, wanted, chunks, kept):
     def doom(marker):
-        from hpcarrays.solvers.acoustic.shooting import _Shot
+        from hpcarrays.solvers.acoustic.survey.forward import _ForwardShot
 
-        advance = _Shot._advance
+        advance = _ForwardShot._advance
 
         def deadly(run, first, count):
             if first >= 60 and not marker.exists():
@@ -150,7 +151,7 @@ def test_a_killed_worker_changes_no_bit(own_client, tmp_path, wanted, chunks, ke
                 os.kill(os.getpid(), signal.SIGKILL)
             return advance(run, first, count)
 
-        _Shot._advance = deadly
+        _ForwardShot._advance = deadly
 
     own_client.run(doom, tmp_path / "died", workers=[min(own_client.nthreads())])
     checkpoint = ha.Checkpoint(tmp_path / "c", 50) if kept else None

@@ -2,7 +2,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
-from hpcarrays.solvers.acoustic.units import in_si
+from hpcarrays.solvers.acoustic.physics.units import in_si
 
 import hpcarrays as ha
 

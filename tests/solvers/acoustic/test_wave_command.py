@@ -6,7 +6,7 @@ import segyio
 import waves
 import xarray as xr
 from hpcarrays.solvers import acoustic
-from hpcarrays.solvers.acoustic.job import read_wavelet
+from hpcarrays.solvers.acoustic.cli.job_file import read_wavelet
 from PIL import Image
 
 import hpcarrays as ha

@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 from hpcarrays.solvers import poisson
 from hpcarrays.solvers.poisson import Dirichlet, Neumann
-from hpcarrays.solvers.poisson.program import Solving
+from hpcarrays.solvers.poisson.iteration.program import PoissonProgram
 
 import hpcarrays as ha
 
@@ -24,8 +24,8 @@ def assert_slices(u, system_at):
 
 @pytest.fixture
 def set_ups(monkeypatch):
-    made, set_up = [], Solving._set_up
-    monkeypatch.setattr(Solving, "_set_up", lambda *args: made.append(1) or set_up(*args))
+    made, set_up = [], PoissonProgram._set_up
+    monkeypatch.setattr(PoissonProgram, "_set_up", lambda *args: made.append(1) or set_up(*args))
     return made
 
 

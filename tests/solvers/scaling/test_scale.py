@@ -7,7 +7,7 @@ import pytest
 import scripts
 from hpcarrays.solvers.scaling import cases, measure
 from hpcarrays.solvers.scaling.report import new_figure, save_figure, summarise
-from hpcarrays.solvers.scaling.study import Point, Settings, Study, blocks_for
+from hpcarrays.solvers.scaling.study import Point, Study, StudySettings, blocks_for
 
 import hpcarrays as ha
 from hpcarrays.runtime.exchange import Exchange
@@ -116,7 +116,7 @@ def test_a_dry_run_shows_each_job(command, tmp_path):
 
 
 def test_a_stored_study_opens_and_a_later_format_is_refused(tmp_path):
-    study = Study(STORED, Settings("2d4", (120, 60), 40, "local", 1, False))
+    study = Study(STORED, StudySettings("2d4", (120, 60), 40, "local", 1, False))
     assert [row[:4] for row in summarise(study.runs())] == [
         ("weak", 1, "120x60", 1),
         ("weak", 2, "240x60", 1),

@@ -1,0 +1,105 @@
+"""What both commands make of their flags: a model, a wavelet, a solver, and the plan in words."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from dask.utils import format_bytes
+
+from hpcarrays.errors import BadValueError, HpcArraysError
+
+from ..files.models import open_model
+from ..physics.dispersion import FILTER_PASSES
+from ..physics.quantities import positive_number
+from ..physics.scheme import longest_step
+from ..physics.wavelets import Ricker, Wavelet, parse_wavelet
+from ..survey.accuracy import predicted_error
+from ..survey.decomposition import shot_bytes
+from ..survey.plan import SurveyPlan
+from .example_model import layered_model
+from .job_file import parse_headers, per_axis, read_wavelet
+
+_OF_THE_FILE = (
+    *("units", "spacing", "shape", "origin", "dims", "variable", "byteorder", "offset"),
+    *("file_format", "file_dtype", "file_order", "header", "zarr_fill"),
+)
+OF_THE_SOLVER = (
+    *("duration", "sample", "dt", "order", "absorb", "free_surface", "max_velocity"),
+    *("dtype", "backend", "correct_dispersion"),
+)
+
+
+def model_of(values: Mapping[str, Any]) -> Any:
+    given = {key: values[key] for key in _OF_THE_FILE if key in values}
+    if "model" not in values:
+        if stray := values.keys() & {*given, "water"}:
+            raise BadValueError(
+                f"--{min(stray).replace('_', '-')} is for a model's file. Name one."
+            )
+        return layered_model()
+    for key in given.keys() & {"spacing", "shape", "origin"}:
+        given[key] = per_axis(given[key], f"--{key}")
+    options = {key.removeprefix("file_"): value for key, value in given.items()}
+    options["headers"] = parse_headers(options.pop("header", None))
+    try:
+        vp = open_model(values["model"], **options)
+    except HpcArraysError as error:
+        if flags := _flags_for(str(error)):
+            error.args = (f"{error} On the command line, use {' or '.join(flags)}.",)
+        raise
+    if "water" in values:
+        vp = vp.where(vp != 0, positive_number(values["water"], "--water", "m/s"))
+    return vp
+
+
+def _flags_for(message: str) -> list[str]:
+    """`open_model` names its own arguments, and --order and --dtype are the solver's here."""
+    named = set(re.findall(r"\b(\w+?)s?=", message))
+    keys = (key for key in _OF_THE_FILE if key.removeprefix("file_").removesuffix("s") in named)
+    return [f"--{key.replace('_', '-')}" for key in keys]
+
+
+def wavelet_of(values: Mapping[str, Any], frequency: float) -> Wavelet:
+    """`frequency` is the default."""
+    if "wavelet" not in values:
+        return Ricker(values.get("frequency", frequency), values.get("delay"))
+    if values.keys() & {"frequency", "delay"}:
+        raise BadValueError("--frequency and --delay are for a Ricker wavelet, not for --wavelet.")
+    return parse_wavelet(read_wavelet(values["wavelet"]))
+
+
+def described(plan: SurveyPlan, name: str) -> Iterator[str]:
+    medium, grid = plan.medium, plan.grid
+    axes = zip(medium.dims, grid.nodes, grid.spacing, strict=True)
+    sizes = ", ".join(f"{dim} {nodes} × {h:g} m" for dim, nodes, h in axes)
+    yield f"Model   {name}: {sizes}; {medium.slowest:.5g} to {medium.fastest:.5g} m/s"
+    yield (
+        f"Grid    {'×'.join(map(str, grid.shape))} with layers of {grid.absorb}"
+        f"{', a free surface' * grid.free_surface}, order {grid.order}, {grid.dtype}; "
+        f"{format_bytes(shot_bytes(grid))} of memory for a shot"
+    )
+    limit = longest_step(grid.order, grid.spacing, grid.velocity)
+    time_axis = plan.time_axis
+    start = f", from {-time_axis.lead * grid.dt:.3g} s" if time_axis.lead else ""
+    steps = f"{plan.steps:,} steps{start}"
+    yield f"Time    dt {grid.dt:.6g} s, {grid.dt / limit:.0%} of the limit; {steps}"
+    yield (
+        f"Waves   up to {plan.highest_frequency:.3g} Hz; {plan.cells_per_wavelength:.1f} cells per "
+        "shortest wavelength"
+    )
+    error, metres = predicted_error(plan)
+    percent = f"{_rounded(100 * error, 2)}%" if error >= 1e-4 else "under 0.01%"
+    yield (
+        f"Error   {percent} from the spacing{' and dt' * (not time_axis.corrects)} by the record's "
+        f"end, after {_rounded(metres, 3)} m at {medium.slowest:.5g} m/s"
+    )
+    shots, receivers, samples = plan.gather_shape
+    filtered = f", filtered above {FILTER_PASSES / 2 / plan.sample:.3g} Hz" * time_axis.filters
+    sizes = f"{shots:,} × {receivers:,} receivers × {samples:,} samples"
+    yield f"Shots   {sizes} of {plan.sample:g} s{filtered}"
+
+
+def _rounded(value: float, digits: int) -> str:
+    return f"{float(f'{value:.{digits}g}'):,g}"

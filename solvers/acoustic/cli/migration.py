@@ -1,0 +1,145 @@
+"""Doing what `hpcarrays migrate` was asked to."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import ndimage
+
+from hpcarrays.cli.outputs import check_outputs, print_written
+from hpcarrays.cli.stores import parse_stores
+from hpcarrays.errors import BadValueError
+from hpcarrays.io.writers import write_dataset
+
+from ..files.gathers import open_gathers
+from ..imaging.observed import SETTINGS_SAID, parse_observed
+from ..imaging.stack import stack
+from ..physics.medium import Medium, parse_medium
+from ..physics.quantities import Reals, parse_memory, positive_number
+from ..physics.scheme import longest_step
+from ..physics.wavelets import Ricker
+from ..solver import Solver, settings_of
+from ..survey.planner import make_plan
+from ..survey.settings import WaveSettings
+from ..survey.shots import Shot
+from .inputs import OF_THE_SOLVER, described, model_of, wavelet_of
+from .job_file import parse_headers, per_axis
+from .pictures import draw_image
+
+_EXAMPLE = {"smooth": 40.0, "subtract": True, "laplacian": True}
+
+
+def run_migration(values: Mapping[str, Any]) -> None:
+    if "model" in values and "data" not in values:
+        raise BadValueError("Name the gathers too, as in hpcarrays migrate vp.sgy shots.sgy.")
+    began, values = time.perf_counter(), values if "model" in values else {**_EXAMPLE, **values}
+    inputs = [values[key] for key in ("model", "data", "wavelet") if key in values]
+    output, plot, overwrite = check_outputs(values, inputs=inputs)
+    kept = parse_stores((values.get("checkpoint"), None), (None, None), 1, [*inputs, output, plot])
+    memory = parse_memory(values.get("memory"))
+
+    medium, data = _inputs(values)
+    observed = parse_observed(data)
+    settings = _settings(values, data.attrs, medium)
+    if "smooth" in values:
+        medium = _smoothed(medium, positive_number(values["smooth"], "--smooth", "metres"))
+    chunks = per_axis(values.get("chunks"), "--chunks")
+    plan = make_plan(settings, medium, observed.shots(None, medium), chunks, observed.times)
+    print(*described(plan, str(values.get("model", "layered"))), sep="\n", flush=True)
+    if values.get("dry_run"):
+        return
+
+    subtracts = bool(values.get("subtract"))
+    checkpoint = kept.get("checkpoint")
+    _, image, cost = stack(plan, observed, subtracts, memory, checkpoint, True, folds=False)
+    image = (-image if subtracts else image).rename("image")
+    if values.get("laplacian"):
+        image = image.copy(data=_sharpened(image.to_numpy(), medium.spacing))
+    if output:
+        write_dataset(image.to_dataset(), output, overwrite)
+    if plot:
+        draw_image(plan, image, plot, overwrite)
+    if earlier := len(plan.shots) - cost.shots:
+        print(f"{earlier:,} shot(s) came from {values['checkpoint']}")
+    if cost.shots:
+        steps = cost.shots * (plan.steps + 1)
+        rate = (cost.forward_steps + steps) * math.prod(plan.grid.shape) / cost.seconds / 1e9
+        print(
+            f"{rate:.3g} GCell/s over {cost.seconds:.3g} s of computing, {cost.backend} back "
+            f"end, with {cost.forward_steps / steps:.2g} forward run(s) a shot; "
+            f"{time.perf_counter() - began:.3g} s in all"
+        )
+    print_written(output, plot, values.get("checkpoint"))
+
+
+def _inputs(values: Mapping[str, Any]) -> tuple[Medium, xr.Dataset]:
+    """The model is in m/s, on the solver's axes."""
+    vp = parse_medium(model_of(values)).vp
+    if "model" in values:
+        data = open_gathers(
+            values["data"],
+            sample=values.get("data_sample"),
+            model=vp,
+            zarr_fill=values.get("zarr_fill"),
+            elevations=values.get("elevations"),
+            headers=parse_headers(values.get("data_header")),
+        )
+        return parse_medium(vp), data
+    vp = vp.sel(y=400, drop=True)
+    line = {"x": vp["x"].to_numpy(), "z": 20.0}
+    shots = [Shot({"x": x, "z": 20.0}, line) for x in np.linspace(100, 1500, 15)]
+    solver = Solver(Ricker(15.0), 1.3, 0.004, backend=values.get("backend", "auto"))
+    return parse_medium(vp), solver.forward(vp, shots, progress=False)
+
+
+def _settings(values: Mapping[str, Any], said: Mapping[str, Any], medium: Medium) -> WaveSettings:
+    """Gathers from this solver say how they were made. The same settings model them exactly."""
+    if not values.keys() & {"wavelet", "frequency"}:
+        if "frequency" not in said:
+            raise BadValueError(
+                "The data do not name their wavelet. Give --frequency or --wavelet."
+            )
+        values = {"frequency": said["frequency"], "delay": said.get("delay"), **values}
+    options = {key: values[key] for key in OF_THE_SOLVER if key in values}
+    wavelet: Any = wavelet_of(values, 0)
+    if not said.keys() >= SETTINGS_SAID:
+        return settings_of(Solver(wavelet, **options))
+    theirs = {key: said[key] for key in ("dt", "order", "absorb", "max_velocity")}
+    theirs |= {key: bool(said.get(key)) for key in ("free_surface", "correct_dispersion")}
+    settings = settings_of(Solver(wavelet, **theirs | options))
+    if "max_velocity" not in options and medium.fastest > said["max_velocity"]:
+        settings = dataclasses.replace(settings, max_velocity=medium.fastest)
+    limit = longest_step(settings.order, medium.spacing, settings.max_velocity or medium.fastest)
+    # A step that was made for another grid may be unstable on this one, or needlessly short.
+    fits = "dt" in options or limit / 4 < said["dt"] <= limit
+    return settings if fits else dataclasses.replace(settings, dt=None)
+
+
+def _smoothed(medium: Medium, metres: float) -> Medium:
+    """The mean of the slowness keeps the travel times."""
+    vp, widths = medium.vp, np.divide(metres, medium.spacing)
+    if (widths > vp.shape).all():
+        raise BadValueError(f"--smooth is {metres:g} m, which is wider than the model.")
+    slowness = ndimage.gaussian_filter(1 / vp.to_numpy().astype(float), widths, mode="nearest")
+    values = np.clip(1 / slowness, medium.slowest, medium.fastest)
+    return parse_medium(vp.copy(data=values.astype(np.result_type(vp.dtype, np.float32))))
+
+
+def _sharpened(image: Reals, spacing: tuple[float, ...]) -> Reals:
+    """Minus the Laplacian, which keeps a reflector's sign.
+
+    A node at a side has its neighbour's curvature across that side. Any rule for the nodes beyond
+    would let the slope of the smooth background through.
+    """
+    sharp = np.zeros_like(image)
+    for axis, h in enumerate(spacing):
+        if image.shape[axis] > 2:
+            sides = [(int(each == axis),) * 2 for each in range(image.ndim)]
+            sharp -= np.pad(np.diff(image, 2, axis), sides, "edge") / h**2
+    return sharp

@@ -1,0 +1,88 @@
+"""Doing what `hpcarrays wave` was asked to: the plan, the shots, and their files."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from hpcarrays.cli.outputs import check_outputs, print_written
+from hpcarrays.cli.stores import parse_stores
+from hpcarrays.io.writers import PICTURE_SUFFIXES
+
+from ..files.gathers import GATHER_SUFFIXES, check_writable, write_gathers
+from ..physics.medium import Medium, parse_medium
+from ..physics.wavelets import BANDWIDTH, loud_times
+from ..solver import Solver, settings_of
+from ..survey.plan import SurveyPlan
+from ..survey.planner import make_plan
+from ..survey.run import run_survey
+from ..survey.snapshots import SnapshotRequest
+from . import pictures
+from .geometry import make_shots
+from .inputs import OF_THE_SOLVER, described, model_of, wavelet_of
+from .job_file import per_axis
+
+_CELLS_PER_WAVELENGTH = 5
+_TAIL = 1.15  # periods that are recorded after the echo
+
+
+def run_job(values: Mapping[str, Any]) -> None:
+    began, get = time.perf_counter(), values.get
+    inputs = [path for path in (get("model"), get("wavelet")) if path]
+    drawn = (*PICTURE_SUFFIXES, pictures.ANIMATED)
+    output, plot, overwrite = check_outputs(values, GATHER_SUFFIXES, drawn, inputs)
+    medium = parse_medium(model_of(values))
+    settings = settings_of(_solver(values, medium))
+    chunks = per_axis(get("chunks"), "--chunks")
+    plan = make_plan(settings, medium, make_shots(values, medium, settings), chunks)
+    if output:
+        check_writable(output, plan.sample, plan.samples, plan.shots)
+    kept = (get("checkpoint"), get("checkpoint_every")), (get("snapshots"), get("snapshot_every"))
+    # The correction's own steps lie outside the record, and have no snapshots.
+    steps = round(plan.times[-1] / plan.grid.dt) if settings.correct_dispersion else plan.steps
+    stores = parse_stores(*kept, steps, [*inputs, output, plot])
+    print(*described(plan, str(get("model", "layered"))), sep="\n", flush=True)
+    if get("dry_run"):
+        return
+
+    with _picture_frames(plan, plot) as requests:
+        checkpoint, snapshots = stores.get("checkpoint"), stores.get("snapshots")
+        gathers, cost = run_survey(plan, checkpoint, snapshots, True, requests)
+        if output:
+            write_gathers(gathers, output, overwrite)
+        if plot:
+            pictures.draw(plan, gathers, requests[0], plot, overwrite)
+    if earlier := len(plan.shots) * plan.steps - cost.steps:
+        print(f"{earlier:,} steps came from {get('checkpoint')}")
+    if cost.steps:
+        rate = cost.steps * math.prod(plan.grid.shape) / cost.seconds / 1e9
+        print(
+            f"{rate:.3g} GCell/s over {cost.seconds:.3g} s of computing, {cost.backend} back "
+            f"end; {time.perf_counter() - began:.3g} s in all"
+        )
+    print_written(output, plot, get("snapshots"), get("checkpoint"))
+
+
+def _solver(values: Mapping[str, Any], medium: Medium) -> Solver:
+    carried = medium.slowest / (BANDWIDTH * _CELLS_PER_WAVELENGTH * max(medium.spacing))
+    wavelet: Any = wavelet_of(values, float(f"{carried:.2g}"))
+    deep, *wide = (high - low for low, high in medium.extent)
+    echo = math.hypot(2 * deep, max(wide) / 2) / ((medium.slowest + medium.fastest) / 2)
+    options = {key: values[key] for key in OF_THE_SOLVER if key in values}
+    duration = echo + max(loud_times(wavelet)[1], 0) + _TAIL / wavelet.f
+    return Solver(wavelet, **{"duration": float(f"{duration:.2g}"), **options})
+
+
+@contextlib.contextmanager
+def _picture_frames(plan: SurveyPlan, plot: Path | None) -> Iterator[list[SnapshotRequest]]:
+    """The picture's frames are kept beside it for a while, where workers can reach them too."""
+    if not plot:
+        yield []
+        return
+    with tempfile.TemporaryDirectory(prefix=".hpcarrays-partial-", dir=plot.resolve().parent) as at:
+        yield [pictures.frames_for(plan, plot, Path(at, "frames.zarr"))]

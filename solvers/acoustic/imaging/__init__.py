@@ -1,0 +1,1 @@
+"""Images and gradients from recorded gathers, by the adjoint-state method."""

@@ -1,0 +1,198 @@
+"""The block program of a survey: a shot's steps, with snapshots and checkpoints between."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hpcarrays.backends.pieces import host_chunk
+from hpcarrays.errors import NonFiniteError
+from hpcarrays.grid.box import Box, tile_shape
+from hpcarrays.grid.partition import Partition
+from hpcarrays.ir.points import Points
+from hpcarrays.runtime.block import ResidentBlock
+from hpcarrays.runtime.run_loop import Hook, RunLoop
+from hpcarrays.runtime.series import Record
+from hpcarrays.runtime.storage.checkpoint import CheckpointWriter, read_table
+from hpcarrays.runtime.storage.parallel import Writer
+from hpcarrays.runtime.teams.team import RankContext, Result
+from hpcarrays.runtime.teams.threads import alone
+
+from ..physics.linearisation import CONTRAST, born_scheme
+from ..physics.quantities import Reals
+from ..physics.scheme import COURANT, EARLIER, PRESSURE, SOURCE, TRACES, WaveGrid, state_of
+from ..physics.time_axis import TimeAxis
+from .plan import ShotPlan
+from .snapshots import WavefieldStore
+
+_AT_ONCE = 2**18  # cells of the model that are converted
+
+
+class ShotTask(NamedTuple):
+    number: int
+    shot_plan: ShotPlan
+    saving: CheckpointWriter | None
+    wavefields: Sequence[WavefieldStore]
+
+
+@dataclass(frozen=True)
+class ForwardProgram:
+    """Each block has a shot of its own, or all have the one.
+
+    Block 0 of a shot returns its traces by sample, or none if it was stopped, and the step, the
+    signal and the seconds at which it ended. `partition` is of the grid with its layers. With a
+    second input, δv / v, the traces are those that it scatters.
+    """
+
+    grid: WaveGrid
+    backend: str
+    partition: Partition
+    depth: int | None
+    tasks: Sequence[ShotTask]
+
+    def __call__(self, context: RankContext, chunks: Sequence[Any]) -> Result:
+        task = self.tasks[context.link.rank % len(self.tasks)]
+        context = alone(context) if len(self.tasks) > 1 else context
+        for store in (task.saving, *task.wavefields):
+            if store:
+                store.claim.verify()
+        shot = _ForwardShot(self, task, context, len(chunks) > 1)
+        fill(shot.block, self.grid, COURANT, chunks[0][0], self.grid.courant)
+        for contrast in chunks[1:]:
+            fill(shot.block, self.grid, CONTRAST, contrast[0], lambda part: 2 * part)
+        ending = shot.run()
+        records = shot.record.gather()[:, : len(task.shot_plan.receivers)]
+        traces, time_axis = records[:0], task.shot_plan.time_axis
+        if records.size and ending[0] == time_axis.steps:
+            traces = traces_of(records, time_axis, task.number, context.threads)
+        return Result([traces, np.array(ending)], shot.block.backend)
+
+
+def fill(
+    block: ResidentBlock, grid: WaveGrid, field: str, model: Any, convert: Callable[[Any], Any]
+) -> None:
+    """From the block's part of a model, whose sides go on into the layers."""
+    inside = block.box & grid.model
+    shape = (*tile_shape(block.box.shape[:-1], _AT_ONCE // block.box.shape[-1]), grid.shape[-1])
+    for tile in block.box.tiles(shape):
+        nearest = Box.of_spans(
+            (min(max(start, low), high - 1), max(min(stop, high), low + 1))
+            for (start, stop), (low, high) in zip(tile.spans, inside.spans, strict=True)
+        )
+        part = model[nearest.within(inside)]
+        values = convert(host_chunk(part)).astype(grid.dtype)
+        before = np.clip(np.subtract(nearest.start, tile.start), 0, np.subtract(tile.shape, 1))
+        after = np.subtract(tile.shape, nearest.shape) - before
+        block.write(field, tile, np.pad(values, np.stack([before, after], 1), "edge"))
+    block.share(field)
+
+
+def probes_of(grid: WaveGrid, shot_plan: ShotPlan) -> Points:
+    """An overflow starts at a source, so the first is listened to as well, after the receivers."""
+    return grid.points(np.concatenate([shot_plan.receivers, shot_plan.sources[:1]]))
+
+
+def emitted_by(grid: WaveGrid, shot_plan: ShotPlan, steps: int) -> Reals:
+    with np.errstate(over="ignore"):
+        emitted = shot_plan.time_axis.emitted(shot_plan.wavelet, steps) * grid.source_scale
+        return emitted.astype(grid.dtype)[:, None]
+
+
+def traces_of(records: Reals, time_axis: TimeAxis, shot: int, threads: int) -> Reals:
+    """A shot's traces by sample. Their sums can overflow where its records did not."""
+    traces = time_axis.traces(records, threads)
+    if not np.isfinite([traces.min(), traces.max()]).all():
+        raise NonFiniteError(
+            f"The traces of shot {shot} overflowed. Scale the wavelet down, or use float64."
+        )
+    return traces
+
+
+def record_round(
+    block: ResidentBlock, record: Record, first: int, count: int, shot: int, time_axis: TimeAxis
+) -> None:
+    """Keep what the block has sampled in its last round, which began at the step `first`."""
+    if not record.own.shape[1]:
+        return
+    rows = record.own[first : first + count] = block.samples(TRACES, count)
+    if not np.isfinite(rows).all():
+        step = first + int(np.isfinite(rows).all(1).argmin())
+        seconds = (step - time_axis.lead) * time_axis.dt
+        raise NonFiniteError(
+            f"Shot {shot} turned non-finite at step {step:,} ({seconds:.6g} s). Scale the "
+            "wavelet down, use float64, or give a smaller dt."
+        )
+
+
+class _ForwardShot:
+    def __init__(
+        self, program: ForwardProgram, task: ShotTask, context: RankContext, born: bool
+    ) -> None:
+        self._number, shot_plan, self._saving, self._wavefields = task
+        self._time_axis, self._context = shot_plan.time_axis, context
+        self._steps, self._lead = shot_plan.time_axis.steps, shot_plan.time_axis.lead
+        self._grid = grid = program.grid
+        probes = probes_of(grid, shot_plan)
+        scheme = born_scheme if born else WaveGrid.scheme
+        self._scheme = scheme(grid, grid.points(shot_plan.sources), probes, shot_plan.frequency)
+        partition = program.partition
+        self.block = ResidentBlock(context, self._scheme, program.backend, partition, program.depth)
+        self.record = Record(context, partition, probes, self._steps, grid.dtype)
+        self._writer = Writer(context, partition, self.block.space)
+        self._emitted = emitted_by(grid, shot_plan, self._steps)
+
+    def run(self) -> tuple[int, int, float]:
+        # Snapshots go first: a run that resumes from this step may not take it again. They count
+        # their steps from time 0, and checkpoints from the run's start.
+        hooks = [
+            Hook(functools.partial(self._snapshot, store), store.every, True, origin=self._lead)
+            for store in self._wavefields
+        ]
+        if self._saving:
+            hooks.append(Hook(self._save, self._saving.every, at_end=True))
+        loop = RunLoop(self._context, self.block.depth)
+        step = loop.run(self._advance, self._restore(), self._steps, hooks)
+        return step, loop.end(step), loop.seconds
+
+    def _advance(self, step: int, count: int) -> None:
+        (name,) = self._scheme.steps
+        self.block.feed(count, {SOURCE: self._emitted[step : step + count]})
+        self.block.run(name, count)
+        record_round(self.block, self.record, step, count, self._number, self._time_axis)
+
+    def _snapshot(self, store: WavefieldStore, step: int) -> None:
+        store.write(self._writer, self.block.own(PRESSURE), self._number, step - self._lead)
+
+    def _save(self, step: int) -> None:
+        """Write the checkpoint. A finished shot keeps only its traces."""
+        assert self._saving
+        fields = self._stored_fields(step) if step < self._steps else {}
+        self._saving = self._saving.save(
+            self._writer,
+            {name: self.block.own(field) for name, field in fields.items()},
+            step,
+            extents={name: self._scheme.fields[field].box for name, field in fields.items()},
+            tables={TRACES: self.record.gather()[:step]},
+        )
+
+    def _restore(self) -> int:
+        """Load the checkpoint, if there is one, and return its step."""
+        saving = self._saving
+        if not (saving and saving.last):
+            return 0
+        fields = list(self._stored_fields(saving.last.step).values())
+        wanted = [(self.block.own(field).box, self._grid.dtype) for field in fields]
+        for number, piece in saving.restore(self._context, self._grid.shape, wanted):
+            self.block.write(fields[number], *piece)
+        traces = read_table(saving.claim.path, saving.last, TRACES)
+        self.record.own[: len(traces)] = traces[:, self.block.staged.sampled[TRACES]]
+        return saving.last.step
+
+    def _stored_fields(self, step: int) -> dict[str, str]:
+        """The field in each array of a checkpoint, which has the last even and odd pressures."""
+        even, odd = (EARLIER, PRESSURE) if step % 2 else (PRESSURE, EARLIER)
+        return {"even": even, "odd": odd} | {name: name for name in state_of(self._scheme)[2:]}

@@ -1,0 +1,58 @@
+"""A survey's traces, with their times and places."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..physics.wavelets import Ricker
+from .plan import SurveyPlan
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def as_gathers(plan: SurveyPlan, pressure: Any) -> xr.Dataset:
+    import xarray as xr
+
+    shots, receivers, _ = pressure.shape
+    counts = np.array([len(shot_plan.receivers) for shot_plan in plan.shot_plans])
+    coords: dict[Any, Any] = {
+        "shot": np.arange(shots),
+        "receiver": np.arange(receivers),
+        "time": ("time", plan.times, {"units": "s"}),
+    }
+    for dim in sorted(plan.medium.dims):
+        centres = [shot.source[dim].mean() for shot in plan.shots]
+        coords[f"source_{dim}"] = ("shot", centres, {"units": "m"})
+    for dim in sorted(plan.medium.dims):
+        places = _padded([shot.receivers[dim] for shot in plan.shots])
+        coords[f"receiver_{dim}"] = (("shot", "receiver"), places, {"units": "m"})
+    coords["live"] = (("shot", "receiver"), np.arange(receivers) < counts[:, None])
+    for name, label in plan.medium.vp.coords.items():
+        if not label.ndim:
+            coords[f"model_{name}" if name in {*coords, "pressure"} else name] = label.variable
+    grid = plan.grid
+    attrs: dict[str, Any] = {
+        "dt": grid.dt,
+        "order": grid.order,
+        "absorb": grid.absorb,
+        "free_surface": int(grid.free_surface),
+        "max_velocity": grid.velocity,
+        "correct_dispersion": int(plan.time_axis.corrects),
+    }
+    if (points := max(len(shot_plan.sources) for shot_plan in plan.shot_plans)) > 1:
+        attrs["source_points"] = points
+    wavelets = {shot_plan.wavelet for shot_plan in plan.shot_plans}
+    if len(wavelets) == 1 and isinstance(wavelet := wavelets.pop(), Ricker):
+        attrs |= {"frequency": wavelet.f, "delay": wavelet.delay}
+    return xr.Dataset({"pressure": (("shot", "receiver", "time"), pressure)}, coords, attrs)
+
+
+def _padded(rows: Sequence[Any]) -> Any:
+    table = np.full((len(rows), max(map(len, rows))), np.nan)
+    for full, row in zip(table, rows, strict=True):
+        full[: len(row)] = row
+    return table

@@ -1,0 +1,103 @@
+"""The plan of a survey: all that is decided before its first step."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from hpcarrays.backends.choice import check_backend
+from hpcarrays.grid.partition import Partition
+from hpcarrays.workers import Workers
+
+from ..physics.medium import Medium
+from ..physics.quantities import Reals
+from ..physics.scheme import WaveGrid
+from ..physics.time_axis import TimeAxis
+from ..physics.wavelets import (
+    BANDWIDTH,
+    Wavelet,
+    main_frequency,
+)
+from .settings import WaveSettings
+from .shots import Shot
+
+
+class ShotPlan(NamedTuple):
+    """A shot, with its places in cells from the model's first node, by point and axis.
+
+    `frequency` is the one that its layers are made for. Its `time_axis` owes nothing to the other
+    shots, so neither do its traces, nor its checkpoint.
+    """
+
+    sources: Any
+    receivers: Any
+    wavelet: Wavelet
+    frequency: float
+    time_axis: TimeAxis
+
+
+@dataclass(frozen=True, eq=False)
+class SurveyPlan:
+    """`blocks` are those of the model that the user asked for."""
+
+    medium: Medium
+    grid: WaveGrid
+    shots: list[Shot]
+    shot_plans: list[ShotPlan]
+    blocks: Partition | None
+    settings: WaveSettings
+
+    @functools.cached_property
+    def time_axis(self) -> TimeAxis:
+        """That of the shot with the most steps. All have the same times."""
+        return max(
+            (shot_plan.time_axis for shot_plan in self.shot_plans), key=lambda each: each.steps
+        )
+
+    @property
+    def times(self) -> Reals:
+        return self.time_axis.times
+
+    @property
+    def sample(self) -> float:
+        return self.time_axis.sample
+
+    @property
+    def samples(self) -> int:
+        return len(self.times)
+
+    @property
+    def steps(self) -> int:
+        return self.time_axis.steps
+
+    @functools.cached_property
+    def main_frequency(self) -> float:
+        """The highest of the wavelets' main frequencies."""
+        return max(map(main_frequency, {shot_plan.wavelet for shot_plan in self.shot_plans}))
+
+    @property
+    def highest_frequency(self) -> float:
+        return BANDWIDTH * self.main_frequency
+
+    @property
+    def cells_per_wavelength(self) -> float:
+        return self.medium.slowest / self.highest_frequency / max(self.grid.spacing)
+
+    @property
+    def gather_shape(self) -> tuple[int, int, int]:
+        return (
+            len(self.shots),
+            max(len(shot_plan.receivers) for shot_plan in self.shot_plans),
+            self.samples,
+        )
+
+    def backend_on(self, workers: Workers) -> str:
+        vp = self.medium.vp.data
+        return check_backend(self.settings.backend, [getattr(vp, "_meta", vp)], workers.have_gpus)
+
+    def title(self, work: str, shots: Sequence[int]) -> str:
+        """For the dashboard and traces, which count from 1."""
+        numbers = f"{shots[0] + 1:,}" + f" to {shots[-1] + 1:,}" * (len(shots) > 1)
+        return f"{work}, shot {numbers} of {len(self.shots):,}"

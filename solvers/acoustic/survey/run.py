@@ -1,0 +1,172 @@
+"""Running a survey's shots, some at a time, and going on after a failure."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from hpcarrays.errors import BadValueError
+from hpcarrays.grid.box import Box
+from hpcarrays.grid.partition import Partition
+from hpcarrays.plan.cost import depth_setting
+from hpcarrays.runtime.driver import Driver, Progress
+from hpcarrays.runtime.storage.checkpoint import Checkpoint
+from hpcarrays.runtime.storage.snapshots import Snapshots, check_stores
+from hpcarrays.runtime.teams.team import Job, Outline, Placed, Team
+from hpcarrays.workers import thread_count
+
+from ..physics.quantities import Reals
+from .checkpoints import SurveyCheckpoint
+from .decomposition import decompose, extended, shot_bytes, side_by_side
+from .forward import ForwardProgram, ShotTask, traces_of
+from .labels import as_gathers
+from .plan import SurveyPlan
+from .snapshots import SnapshotRequest, WavefieldStore, open_wavefields
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class SurveyCost(NamedTuple):
+    """The steps that were taken, over all shots, and the seconds in which they were."""
+
+    steps: int = 0
+    seconds: float = 0.0
+    backend: str = "no"
+
+
+def run_survey(
+    plan: SurveyPlan,
+    checkpoint: Checkpoint | None,
+    snapshots: Snapshots | None,
+    progress: bool | None,
+    requests: Sequence[SnapshotRequest] = (),
+    contrast: Any = None,
+) -> tuple[xr.Dataset, SurveyCost]:
+    """With a `contrast`, δv / v on the solver's axes, the gathers are those that it scatters."""
+    check_stores(checkpoint, snapshots)
+    survey = _Survey(plan, checkpoint, contrast)
+    done = survey.steps_done()
+    if snapshots:
+        if done and not Path(snapshots.path).exists():
+            warnings.warn(
+                f"{snapshots.path} is new, and gets no snapshots of the steps that the checkpoint "
+                "has already.",
+                stacklevel=3,
+            )
+        whole = Box.of_shape(plan.grid.nodes)
+        requests = [
+            *requests,
+            SnapshotRequest(Path(snapshots.path), snapshots.every, whole, len(plan.shots)),
+        ]
+    with contextlib.ExitStack() as stack:
+        digest = survey.checkpoints.digest() if requests else ""
+        try:
+            wavefields = [
+                stack.enter_context(open_wavefields(request, plan, digest)) for request in requests
+            ]
+        except BadValueError as error:
+            if plan.time_axis.corrects:
+                error.args = (
+                    f"{error} If they were made without the correction of time dispersion, give "
+                    "correct_dispersion=False, or --no-correct-dispersion to a command.",
+                )
+            raise
+        bar = Progress("waves", sum(survey.steps), done, progress)
+        driver = Driver(survey.steps_done, survey.saved if checkpoint else None, bar)
+        driver.run(lambda team: survey.attempt(team, wavefields, driver))
+    return as_gathers(plan, survey.pressure), survey.cost
+
+
+class _Survey:
+    def __init__(self, plan: SurveyPlan, checkpoint: Checkpoint | None, contrast: Any) -> None:
+        self._plan, self._checkpoint = plan, checkpoint
+        self._models = [plan.medium.vp.data, *([] if contrast is None else [contrast])]
+        self.checkpoints = SurveyCheckpoint(plan, checkpoint)
+        self.pressure, self.cost = np.zeros(plan.gather_shape, plan.grid.dtype), SurveyCost()
+        self._left = list(range(len(plan.shots)))
+        self.steps = [shot_plan.time_axis.steps for shot_plan in plan.shot_plans]
+        self._finished_steps = 0
+
+    def steps_done(self) -> int:
+        return self._finished_steps + sum(map(self.checkpoints.step, self._left))
+
+    def saved(self) -> str:
+        """What the checkpoint holds, for the message of a run that a signal stops."""
+        assert self._checkpoint
+        return (
+            f"{self._checkpoint.path} has {self.steps_done():,} of the {sum(self.steps):,} steps "
+            f"of {len(self._plan.shots):,} shot(s)"
+        )
+
+    def attempt(self, team: Team, wavefields: Sequence[WavefieldStore], driver: Driver) -> None:
+        plan, backend = self._plan, self._plan.backend_on(team.workers)
+        for shot in [
+            shot for shot in self._left if self.checkpoints.step(shot) == self.steps[shot]
+        ]:
+            self._recall(shot)
+        models = [model[None] for model in self._models]
+        size = len(models) * shot_bytes(plan.grid)
+        while self._left:
+            count, blocks = decompose(plan, len(self._left), team.workers, backend, size)
+            models = team.place(models, side_by_side(count, blocks))
+            self._run_some(team, self._left[:count], blocks, models, backend, wavefields, driver)
+
+    def _run_some(
+        self,
+        team: Team,
+        shots: list[int],
+        blocks: Partition,
+        models: Sequence[Placed],
+        backend: str,
+        wavefields: Sequence[WavefieldStore],
+        driver: Driver,
+    ) -> None:
+        plan, done = self._plan, self._finished_steps
+        with contextlib.ExitStack() as stack:
+            savings = [stack.enter_context(self.checkpoints.open(shot)) for shot in shots]
+            firsts = [saving.last.step if saving and saving.last else 0 for saving in savings]
+            for shot, first in zip(shots, firsts, strict=True):
+                if first == self.steps[shot]:  # Another run has finished it meanwhile.
+                    return self._recall(shot)
+            driver.stop_if_signalled()
+            tasks = [
+                ShotTask(shot, plan.shot_plans[shot], saving, wavefields)
+                for shot, saving in zip(shots, savings, strict=True)
+            ]
+            partition = extended(plan.grid, blocks)
+            program = ForwardProgram(plan.grid, backend, partition, depth_setting(), tasks)
+            batch = side_by_side(len(shots), blocks)
+            title, cells = plan.title("waves", shots), math.prod(plan.grid.shape)
+            outline = Outline(title, len(shots) * cells, firsts[0], self.steps[shots[0]])
+
+            def show(step: int) -> None:
+                driver.show(done + len(shots) * step)
+
+            results, name = team.run(
+                Job(program, batch, backend, driver.trap, show, outline), models
+            )
+            traces, endings = (placed.fetch()[: len(shots)] for placed in results)
+        steps, signals, seconds = np.transpose(endings)
+        taken, before = int(steps.sum()) - sum(firsts), self.cost
+        self.cost = SurveyCost(before.steps + taken, before.seconds + seconds.max(), name)
+        for shot, step, recorded in zip(shots, steps, traces, strict=True):
+            if step == self.steps[shot]:
+                self._finish(shot, recorded)
+        driver.stop_if_signalled(int(signals.max()))
+
+    def _recall(self, shot: int) -> None:
+        """Take a finished shot from the checkpoint."""
+        records, time_axis = self.checkpoints.records(shot), self._plan.shot_plans[shot].time_axis
+        self._finish(shot, traces_of(records, time_axis, shot, thread_count()))
+
+    def _finish(self, shot: int, traces: Reals) -> None:
+        self.pressure[shot, : traces.shape[1]] = traces.T
+        self._left.remove(shot)
+        self._finished_steps += self.steps[shot]

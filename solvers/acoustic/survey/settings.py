@@ -1,0 +1,80 @@
+"""A solver's arguments, read once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.backends.choice import check_backend
+from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.grid.axes import whole_number
+
+from ..physics.quantities import positive_number
+from ..physics.wavelets import Wavelet, parse_wavelet
+
+ORDERS = range(2, 17, 2)
+THICKEST_LAYER = 1000
+
+
+@dataclass(frozen=True)
+class WaveSettings:
+    wavelet: Wavelet | None
+    duration: float
+    sample: float | None
+    dt: float | None
+    order: int
+    absorb: int | None
+    free_surface: bool
+    max_velocity: float | None
+    dtype: str
+    backend: str
+    correct_dispersion: bool
+
+
+def parse_settings(
+    wavelet: Any,
+    duration: Any,
+    sample: Any,
+    dt: Any,
+    order: Any,
+    absorb: Any,
+    free_surface: Any,
+    max_velocity: Any,
+    dtype: Any,
+    backend: Any,
+    correct_dispersion: bool,
+) -> WaveSettings:
+    if whole_number(order, "order") not in ORDERS:
+        raise BadValueError(f"order is {order}. Use an even number from 2 to 16.")
+    if absorb is not None and whole_number(absorb, "absorb") > THICKEST_LAYER:
+        raise BadValueError(f"absorb is {absorb}. It counts cells, up to {THICKEST_LAYER:,}.")
+    switches = {"free_surface": free_surface, "correct_dispersion": correct_dispersion}
+    for name, switch in switches.items():
+        if not isinstance(switch, bool | np.bool_):
+            raise BadTypeError(f"{name} must be True or False, not {switch!r}.")
+    check_backend(backend, [], lambda: False)
+    return WaveSettings(
+        None if wavelet is None else parse_wavelet(wavelet),
+        positive_number(duration, "duration", "seconds"),
+        None if sample is None else positive_number(sample, "sample", "seconds"),
+        None if dt is None else positive_number(dt, "dt", "seconds"),
+        int(order),
+        None if absorb is None else int(absorb),
+        bool(free_surface),
+        None if max_velocity is None else positive_number(max_velocity, "max_velocity", "m/s"),
+        _parse_dtype(dtype),
+        backend,
+        bool(correct_dispersion),
+    )
+
+
+def _parse_dtype(dtype: Any) -> str:
+    try:
+        name: str = np.dtype(dtype).name
+    except (TypeError, ValueError):
+        name = ""
+    if name not in ("float32", "float64") or dtype is None:
+        raise BadValueError(f"dtype is {dtype!r}. Use 'float32' or 'float64'.")
+    return name

@@ -1,0 +1,112 @@
+"""`Shot`: where a source and its receivers are."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.io.grid_options import axis_name
+
+from ..physics.medium import Medium
+from ..physics.wavelets import parse_wavelet
+
+MOST_POINTS = 10_000_000
+
+_ON_THE_EDGE = 1e-6  # cells
+
+
+@dataclass(frozen=True, eq=False)
+class Shot:
+    """One firing of a source, and the receivers that record it.
+
+    Parameters
+    ----------
+    source, receivers
+        For each of the model's dimensions, coordinates in metres. They broadcast, and pair point
+        by point. Several source points fire together, and are labelled with their centre.
+    wavelet
+        In place of the solver's.
+
+    Examples
+    --------
+    >>> Shot(source={"x": 500, "z": 20}, receivers={"x": [0, 10, 20], "z": 5}).receivers["z"]
+    array([5., 5., 5.])
+    """
+
+    source: Mapping[str, Any]
+    receivers: Mapping[str, Any]
+    wavelet: Any = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "source", parse_points(self.source, "source"))
+        object.__setattr__(self, "receivers", parse_points(self.receivers, "receivers"))
+        if self.wavelet is not None:
+            parse_wavelet(self.wavelet)
+
+
+def parse_shots(shots: Any) -> list[Shot]:
+    listed = list(shots) if isinstance(shots, Iterable) else [shots]
+    if not listed:
+        raise BadValueError("There are no shots. Give a list of at least one Shot.")
+    for shot in listed:
+        if not isinstance(shot, Shot):
+            raise BadTypeError(f"shots holds {type(shot).__name__}. Give a list of Shot.")
+    return listed
+
+
+def locate(points: Mapping[str, Any], medium: Medium, what: str, shot: int) -> Any:
+    """By point and axis, the cells from the model's first node."""
+    if points.keys() != set(medium.dims):
+        raise BadValueError(
+            f"The {what} of shot {shot} is given in {', '.join(sorted(points))}, and the model has "
+            f"{', '.join(sorted(medium.dims))}. Give a coordinate for each, and no other."
+        )
+    places = []
+    for dim, (low, high), size in zip(medium.dims, medium.extent, medium.vp.shape, strict=True):
+        cells = (points[dim] - low) * ((size - 1) / (high - low))
+        outside = (cells < -_ON_THE_EDGE) | (cells > size - 1 + _ON_THE_EDGE)
+        if outside.any():
+            first = int(outside.argmax())
+            raise BadValueError(
+                f"In shot {shot}, {what} {first} is at {dim} = {points[dim][first]:.10g}, outside "
+                f"the model, which spans {low:.10g} to {high:.10g} m. Move it, or extend the model."
+            )
+        places.append(np.clip(cells, 0, size - 1))
+    return np.stack(places, 1)
+
+
+def parse_points(points: Any, what: str) -> dict[str, Any]:
+    if not isinstance(points, Mapping):
+        raise BadTypeError(
+            f"{what} is {type(points).__name__}. Give a dict, as in {{'x': 500.0, 'z': 20.0}}."
+        )
+    arrays = {}
+    for key, values in points.items():
+        if (dim := axis_name(key)) is None or dim in arrays:
+            raise BadValueError(f"{what} has the key {key!r}. Use x, y and z, each once.")
+        try:
+            arrays[dim] = np.asarray(values)
+        except ValueError as error:
+            raise BadValueError(f"The {dim} of {what} is not an array: {error}") from None
+        if arrays[dim].dtype.kind not in "iuf":
+            raise BadTypeError(f"The {dim} of {what} holds {arrays[dim].dtype}. Give metres.")
+        if not np.isfinite(arrays[dim]).all():
+            raise BadValueError(f"The {dim} of {what} holds NaN or infinity. Leave such out.")
+    shapes = {dim: array.shape for dim, array in arrays.items()}
+    try:
+        shape = np.broadcast_shapes(*shapes.values())
+    except ValueError:
+        raise BadValueError(
+            f"The coordinates of {what} have the shapes {shapes}, and pair point by point. For a "
+            "grid of points, use np.meshgrid."
+        ) from None
+    if not arrays or not 0 < math.prod(shape) <= MOST_POINTS:
+        raise BadValueError(
+            f"{what} has {math.prod(shape) * bool(arrays):,} points. Give 1 to {MOST_POINTS:,}."
+        )
+    return {dim: np.broadcast_to(a, shape).astype(np.float64).ravel() for dim, a in arrays.items()}

@@ -1,0 +1,1 @@
+"""The work behind `hpcarrays stencil`, whose flags are declared in `command.py`."""

@@ -1,0 +1,217 @@
+"""Gathering a stencil's arguments for the command: from a file or generated, and from --set."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from dask.utils import format_bytes
+
+from hpcarrays.cli.options import parse_dim, parse_number, parse_sizes
+from hpcarrays.errors import BadValueError, TooLargeError
+from hpcarrays.frontend.arrays import MAX_TASKS, parse_chunks
+from hpcarrays.frontend.stencil import Stencil, formula_of
+from hpcarrays.grid.partition import Partition
+from hpcarrays.io.labels import default_dims
+from hpcarrays.io.readers import (
+    CHUNK_BYTES,
+    choose_chunks,
+    contents,
+    find_variable,
+    lazily,
+    list_variables,
+    open_grid,
+)
+from hpcarrays.ir.arithmetic import FIELD_DTYPES
+from hpcarrays.lazy.arrays import chunked
+
+from .. import starts
+
+_REFERRING = ("bounds", "climatology", "grid_mapping", "cell_measures", "formula_terms")
+"""The attributes by which, in the CF conventions, one variable names others."""
+
+
+@dataclass(frozen=True)
+class InputGrid:
+    """The stencil's first field, among the other variables of its file."""
+
+    dataset: xr.Dataset
+    field: xr.DataArray
+    dims: list[Hashable]
+    chunks: dict[Hashable, tuple[int, ...]]
+    source: Path | str
+
+    def variable(self, name: str) -> xr.DataArray:
+        return lazily(find_variable(self.dataset, name, self.source), self.chunks)
+
+
+def parse_dtype(text: str) -> np.dtype[Any]:
+    if text.lower() not in FIELD_DTYPES:
+        raise BadValueError(f"Unsupported --dtype {text!r}. Use {', '.join(sorted(FIELD_DTYPES))}.")
+    return np.dtype(text.lower())
+
+
+def read_grid(
+    stencil: Stencil,
+    path: Path,
+    variable: str | None,
+    dims: str | None,
+    chunks: str | None,
+    zarr_fill: str | None,
+) -> InputGrid:
+    first = formula_of(stencil).fields[0]
+    group, _, variable = (variable or "").rpartition("/")
+    dataset = open_grid(path, variable or first, group, zarr_fill)
+    field = find_variable(dataset, variable or _main_variable(dataset, stencil, path), path)
+    used = _stencil_dims(stencil, field, dims)
+    sizes = _chunks(field, used, chunks)
+    return InputGrid(dataset, lazily(field, sizes), used, sizes, path)
+
+
+def generate_grid(
+    stencil: Stencil, shape: str | None, dims: str | None, chunks: str | None, dtype: str | None
+) -> InputGrid:
+    ndim, name = len(stencil.reach), formula_of(stencil).fields[0]
+    sizes = parse_sizes(shape, "--shape", ndim) if shape else starts.DEFAULT_SHAPES[ndim]
+    kind = parse_dtype(dtype or starts.default_dtype(stencil))
+    size, most = math.prod(sizes) * kind.itemsize, MAX_TASKS * CHUNK_BYTES // 100
+    if size > most or len(sizes) > 32:
+        raise TooLargeError(
+            f"A grid of shape {sizes} takes {format_bytes(size)}, and cannot fit in memory. "
+            f"The limit for a generated one is {format_bytes(most)}, in 32 dimensions."
+        )
+    names = default_dims(len(sizes))
+    empty = xr.DataArray(da.empty(sizes, dtype=kind, chunks=-1), dims=names, name=name)
+    used = _stencil_dims(stencil, empty, dims)
+    parts = _chunks(empty, used, chunks)
+    axes = [names.index(str(dim)) for dim in used]
+    field = empty.copy(data=starts.generate(stencil, tuple(parts.values()), axes, kind))
+    return InputGrid(field.to_dataset(), field, used, parts, "The generated grid")
+
+
+def gather_arguments(
+    stencil: Stencil, grid: InputGrid, settings: Mapping[str, str], dtype: str | None
+) -> list[Any]:
+    """Each argument is what --set says, or else the variable of its name, or else its default."""
+    parameters = list(stencil.__signature__.parameters.values())[1:]
+    names = [parameter.name for parameter in parameters]
+    for name in settings.keys() - names:
+        raise BadValueError(
+            f"--set names {name!r}, which {stencil.__name__} does not take after its first field. "
+            f"It takes {', '.join(names) or 'nothing more'}."
+        )
+    values = [grid.field]
+    for position, parameter in enumerate(parameters, 1):
+        name, updated = parameter.name, position < len(formula_of(stencil).outputs)
+        value: Any = parameter.default
+        if name in settings:
+            value = parse_number(settings[name])
+            value = _named(grid, name, settings[name]) if value is None else value
+        elif name in grid.dataset.data_vars and name != grid.field.name:
+            value = grid.variable(name)
+        elif value is inspect.Parameter.empty:
+            raise BadValueError(
+                f"{stencil.__name__} needs {name}. Give it with --set {name}=VALUE."
+            )
+        if updated and not isinstance(value, xr.DataArray):
+            data = da.full(
+                grid.field.shape, value, grid.field.dtype, chunks=(*grid.chunks.values(),)
+            )
+            value = grid.field.copy(data=data).drop_attrs(deep=False).rename(name)
+        elif updated and any(value.name == getattr(other, "name", None) for other in values):
+            value = value.rename(name)
+        values.append(value)
+    for position in range(len(formula_of(stencil).outputs) if dtype else 0):
+        values[position] = _converted(values[position], grid, parse_dtype(str(dtype)))
+    return values
+
+
+def labelled_like(grid: InputGrid, results: Sequence[xr.DataArray]) -> xr.Dataset:
+    """The results, with the file's attributes and what those refer to, such as cell bounds."""
+    dataset = xr.Dataset({result.name: result for result in results}, attrs=grid.dataset.attrs)
+    texts = (
+        v for part in dataset.variables.values() for k, v in part.attrs.items() if k in _REFERRING
+    )
+    for name in sorted({word.rstrip(":") for text in texts for word in str(text).split()}):
+        if name in grid.dataset.variables and name not in dataset.variables:
+            dataset[name] = grid.dataset.variables[name].chunk("auto")
+    return dataset
+
+
+def _converted(field: xr.DataArray, grid: InputGrid, dtype: np.dtype[Any]) -> xr.DataArray:
+    partition = Partition(tuple(grid.chunks.get(dim, (n,)) for dim, n in field.sizes.items()))
+    lazy = chunked(field.data, partition)
+    return field.copy(data=lazy.map_blocks(_cast, dtype, field.name, meta=np.empty(0, dtype)))
+
+
+def _cast(block: Any, dtype: np.dtype[Any], name: Hashable) -> Any:
+    with np.errstate(invalid="ignore"):
+        cast = block.astype(dtype)
+    if dtype.kind != "f" and not np.array_equal(cast, block):
+        raise BadValueError(
+            f"{name} holds {block[cast != block][0]}, which does not fit in {dtype}. "
+            "Choose another --dtype."
+        )
+    return cast
+
+
+def check_nothing_lost(source: Path, output: Path, result: xr.Dataset) -> None:
+    """Refuse an output that would take the place of more of the input than it holds."""
+    source, output = source.resolve(), output.resolve()
+    if output in source.parents:
+        raise BadValueError(f"The input lies inside {output}, which would be replaced.")
+    if source == output and (lost := contents(source) - set(map(str, result.variables))):
+        raise BadValueError(
+            f"Writing over the input would lose {', '.join(sorted(lost))}. Choose another --output."
+        )
+
+
+def _named(grid: InputGrid, argument: str, text: str) -> xr.DataArray:
+    try:
+        return grid.variable(text)
+    except BadValueError as error:
+        raise BadValueError(f"{argument}={text} is not a number, such as 0.5. {error}") from None
+
+
+def _main_variable(dataset: xr.Dataset, stencil: Stencil, path: Path) -> str:
+    if (first := formula_of(stencil).fields[0]) in dataset.data_vars:
+        return first
+    described = (
+        part.attrs.get(key, "") for part in dataset.variables.values() for key in _REFERRING
+    )
+    taken = {*" ".join(map(str, described)).split(), *stencil.__signature__.parameters}
+    names = [
+        str(name)
+        for name, variable in dataset.data_vars.items()
+        if variable.ndim >= len(stencil.reach) and name not in taken
+    ]
+    if not names:
+        raise BadValueError(
+            f"{path} has no variable of {len(stencil.reach)} dimensions. {list_variables(dataset)}"
+        )
+    if len(names) > 1:
+        raise BadValueError(f"Choose a variable with --variable from: {', '.join(names)}.")
+    return names[0]
+
+
+def _stencil_dims(stencil: Stencil, field: xr.DataArray, text: str | None) -> list[Hashable]:
+    if text is None:
+        return list(field.dims[-len(stencil.reach) :])
+    return [parse_dim(part, field.dims, "--dims") for part in text.split(",")]
+
+
+def _chunks(
+    field: xr.DataArray, dims: Sequence[Hashable], text: str | None
+) -> dict[Hashable, tuple[int, ...]]:
+    if text is None:
+        chunks = choose_chunks(field, dims)
+    else:
+        chunks = parse_chunks(parse_sizes(text, "--chunks", field.ndim), field, field.dims).chunks
+    return dict(zip(field.dims, chunks, strict=True))

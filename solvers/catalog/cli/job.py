@@ -1,0 +1,208 @@
+"""Doing what `hpcarrays stencil` was asked to: the run, its speed, and its files."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import sys
+import time
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from dask.base import compute, persist
+
+from hpcarrays.cli.meter import Meter
+from hpcarrays.cli.options import parse_assignment, parse_boundaries
+from hpcarrays.cli.outputs import check_outputs, print_written
+from hpcarrays.cli.plots import draw_panels, preview
+from hpcarrays.cli.stores import parse_stores
+from hpcarrays.errors import (
+    BadTypeError,
+    BadValueError,
+    HpcArraysError,
+    NotConvergedError,
+    StorageError,
+)
+from hpcarrays.frontend.field import Field
+from hpcarrays.frontend.stencil import Stencil
+from hpcarrays.io.labels import as_dataset
+from hpcarrays.io.writers import write_dataset
+from hpcarrays.lazy.iterate import iterate
+from hpcarrays.progress import WorkDone
+from hpcarrays.runtime.simulation import Simulation, last_ending
+
+from .. import starts
+from . import inputs
+from .lookup import load_stencil
+
+
+def run_job(flags: Mapping[str, Any]) -> None:
+    output, plot, overwrite = check_outputs(flags)
+    source, steps, tol = flags["source"], flags["steps"], flags["tol"]
+    if (source and flags["shape"]) or (flags["variable"] and not source):
+        raise BadValueError("--shape is for a generated grid, and --variable is for an --input.")
+    if flags["check_every"] is not None and tol is None:
+        raise BadValueError("--check-every goes with --tol.")
+    checkpoint, snapshots = flags["checkpoint"], flags["snapshots"]
+    kept = (checkpoint, flags["checkpoint_every"]), (snapshots, flags["snapshot_every"])
+    stores = parse_stores(*kept, steps, [source, output, plot])
+    chosen = load_stencil(flags["name"])
+    grid, values = _problem(chosen, flags)
+    arguments, rules = _with_boundaries(chosen, values, grid, flags)
+
+    call = chosen.__signature__.bind_partial()
+    call.arguments.update(zip(chosen.__signature__.parameters, arguments, strict=True))
+    options = {"boundary": rules, "dims": grid.dims, "backend": flags["backend"], **call.kwargs}
+    resident, meter, began = bool(stores) or tol is not None, Meter(), time.perf_counter()
+    try:
+        lazy = 0 if resident else steps
+        results = iterate(chosen, *call.args, steps=lazy, chunks=grid.chunks, **options)
+    except BadTypeError as error:
+        raise BadTypeError(f"{error}{' --dtype converts it.' * ('astype' in str(error))}") from None
+    except BadValueError as error:
+        flag = re.sub(r"ha\.Field\((\w+), boundary=\.\.\.\)", r"-b \1:RULE", str(error))
+        raise BadValueError(flag) from None
+    results = results if isinstance(results, tuple) else (results,)
+    if source and output:
+        inputs.check_nothing_lost(source, output, inputs.labelled_like(grid, results))
+
+    if resident:
+        with _reading(source):
+            simulation = _NamedSimulation(chosen, *call.args, **options, **stores)
+            if first := simulation.step:
+                print(f"Going on from step {first:,} of {checkpoint}", flush=True)
+            every = 100 if flags["check_every"] is None else flags["check_every"]
+            ended = simulation.run_to(steps, tol, check_every=every, progress=True)
+        results, steps = tuple(ended.chunk(grid.chunks).values()), simulation.step
+        ending = last_ending(simulation)
+        meter.add(WorkDone(ending.backend, grid.field.size * (steps - first), 0, ending.seconds))
+        if tol is not None:
+            state = "Converged" if ended.attrs["converged"] else "Not converged"
+            print(f"{state} to {tol:g} at step {steps:,}")
+    dataset = inputs.labelled_like(grid, results)
+    dataset.attrs.pop("converged", None)  # That of the run which made the input.
+    if tol is not None:
+        dataset.attrs["converged"] = ended.attrs["converged"]
+
+    with _reading(source), meter.watching(chosen.__name__, max(grid.field.size * lazy, 1)):
+        before = preview(values[0], grid.dims).compute() if plot else None
+        finite = [
+            np.isfinite(start.variable.chunk(grid.chunks)) for start in values[: len(results)]
+        ]
+        if output:
+            if source and source.resolve() == output.resolve():
+                finite = list(persist(*finite))
+            write_dataset(dataset, output, overwrite)
+            after, lost = _read_back(output, results, finite, grid)
+        else:
+            # Counting computes every chunk, and keeps none.
+            counts = list(map(_lost_cells, finite, results))
+            after, lost = compute(preview(results[0], grid.dims), counts)
+    size = "×".join(map(str, grid.field.shape))
+    rate = meter.cell_steps / max(meter.seconds, 1e-9) / 1e9
+    print(
+        f"{flags['name']}: {steps:,} steps on {size} {results[0].dtype}, {meter.backend} back end"
+    )
+    print(
+        f"{rate:.3g} GCell/s over {meter.seconds:.3g} s of computing; "
+        f"{time.perf_counter() - began:.3g} s with reading and writing"
+    )
+    for result, count in zip(results, lost, strict=True):
+        if count:
+            print(
+                f"Warning: {count:,} cells of {result.name} that were finite are now NaN or "
+                "infinite. The step may be unstable, or may spread a NaN of the input.",
+                file=sys.stderr,
+            )
+    if plot and before is not None:
+        draw_panels({"start": before, f"after {steps:,} steps": after.compute()}, plot, overwrite)
+    print_written(output, plot, snapshots, checkpoint)
+    if not dataset.attrs.get("converged", 1):
+        raise NotConvergedError(
+            f"A step still changes a cell by more than --tol {tol:g}. Give more --steps."
+        )
+
+
+def _lost_cells(was_finite: xr.Variable, result: xr.DataArray) -> da.Array:
+    count: da.Array = (was_finite & ~np.isfinite(result.variable)).sum().data
+    return count
+
+
+def _read_back(
+    output: Path,
+    results: Sequence[xr.DataArray],
+    finite: Sequence[xr.Variable],
+    grid: inputs.InputGrid,
+) -> tuple[xr.DataArray, list[int]]:
+    """The first field's picture, and each field's lost cells. The run's chunks are not kept."""
+    written = xr.open_dataset(output, decode_cf=False)
+    fields = [written[result.name].chunk(grid.chunks) for result in results]
+    # The input is read again only if the output has a gap.
+    lost = [
+        0 if now.dtype.kind != "f" or np.isfinite(now).all() else int(_lost_cells(was, now))
+        for was, now in zip(finite, fields, strict=True)
+    ]
+    return preview(results[0].copy(data=fields[0].data), grid.dims), lost
+
+
+def _problem(stencil: Stencil, flags: Mapping[str, Any]) -> tuple[inputs.InputGrid, list[Any]]:
+    """The grid, and the stencil's arguments."""
+    source, dims, chunks, dtype = (flags[key] for key in ("source", "dims", "chunks", "dtype"))
+    if source:
+        grid = inputs.read_grid(
+            stencil, source, flags["variable"], dims, chunks, flags["zarr_fill"]
+        )
+    else:
+        grid = inputs.generate_grid(stencil, flags["shape"], dims, chunks, dtype)
+    if not grid.field.size:
+        raise BadValueError(f"{grid.field.name} has shape {grid.field.shape}, and so no cells.")
+    named = dict(parse_assignment(text, "--set") for text in flags["settings"] or ())
+    return grid, inputs.gather_arguments(stencil, grid, named, dtype)
+
+
+def _with_boundaries(
+    stencil: Stencil, values: Sequence[Any], grid: inputs.InputGrid, flags: Mapping[str, Any]
+) -> tuple[list[Any], dict[Hashable, object]]:
+    """The arguments, with the rules that are given as ARGUMENT:RULE; and the other rules."""
+    own: dict[str, list[str]] = {name: [] for name in stencil.__signature__.parameters}
+    shared = []
+    for text in flags["boundary"] or ():
+        name, colon, rule = map(str.strip, text.partition(":"))
+        if colon and name in own:
+            own[name].append(rule)
+        else:
+            shared.append(text)
+
+    def parsed(texts: Sequence[str], default: object) -> dict[Hashable, object]:
+        rules = parse_boundaries(texts, grid.field.dims, grid.dims, default)
+        return {dim: rule for dim, rule in rules.items() if rule is not None}
+
+    arguments = [
+        Field(value, parsed(texts, None)) if texts else value
+        for value, texts in zip(values, own.values(), strict=True)
+    ]
+    default = "fixed" if flags["source"] else starts.default_boundary(stencil)
+    return arguments, parsed(shared, default)
+
+
+class _NamedSimulation(Simulation):
+    """Its results and snapshots keep the names of the input's variables."""
+
+    def _labelled(self, arrays: Sequence[Any]) -> xr.Dataset:
+        given = self._given.given
+        return as_dataset({g.name: a for g, a in zip(given, arrays, strict=True)}, given)
+
+
+@contextlib.contextmanager
+def _reading(source: Path | None) -> Iterator[None]:
+    """A damaged chunk shows only when it is read, as whatever its library raises."""
+    try:
+        yield
+    except (OSError, RuntimeError, ValueError) as error:
+        if isinstance(error, HpcArraysError) or not source:
+            raise
+        raise StorageError(f"The run on {source} failed. Is the file damaged? {error}") from error

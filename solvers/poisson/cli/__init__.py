@@ -1,0 +1,1 @@
+"""The work behind `hpcarrays poisson`, whose flags are declared in `command.py`."""

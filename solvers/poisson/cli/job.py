@@ -1,0 +1,148 @@
+"""Doing what `hpcarrays poisson` was asked to: the solve, its report, and its files."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from hpcarrays.cli.options import parse_sizes
+from hpcarrays.cli.outputs import check_outputs, print_written
+from hpcarrays.errors import BadValueError
+from hpcarrays.io.readers import contents, open_grid
+from hpcarrays.io.writers import write_dataset
+
+from ..results import BY_SLICE, ConvergenceError
+from ..solver import Solver
+from . import pictures
+from .problems import PosedProblem, pose
+
+_OF_THE_SOLVE = ("rtol", "step_tol", "maxiter", "balance")
+_QUIET_SECONDS = 10
+
+
+def run_job(flags: Mapping[str, Any]) -> None:
+    output, plot, overwrite = check_outputs(flags)
+    if {"rtol", "step_tol"} <= flags.keys():
+        raise BadValueError("--step-tol replaces the test of --rtol. Give one of them.")
+    job = pose(flags)
+    _check_nothing_lost(job, flags)
+    print(*_described(job), sep="\n", flush=True)
+
+    began = time.perf_counter()
+    result, failure = _solve(job, flags)
+    seconds, count = time.perf_counter() - began, result.attrs["iterations"]
+    result.attrs["converged"] = int(not failure)
+    residual = float(result["residual"][-1].max())
+    print(
+        f"{'Not converged' if failure else 'Converged'}: residual {residual:.2e} "
+        f"after {count:,} iteration{'s' * (count != 1)}, in {seconds:.3g} s"
+    )
+    print(f"The error is estimated to be within {result.attrs['error_estimate']:.1g} of u's range")
+    if "imbalance" in result.attrs:
+        print(f"u has zero mean. An imbalance of {result.attrs['imbalance']:.2g} was removed")
+    if "exact" in job.fields:
+        result["error"] = error = _error(result, job)
+        print(f"u − exact is from {error.min():.12f} to {error.max():.12f}")
+
+    if output:
+        write_dataset(result, output, overwrite)
+    if plot:
+        pictures.draw(result, job.dims, plot, overwrite)
+    print_written(
+        output, plot, what="the best result, which has not converged, to " * bool(failure)
+    )
+    if failure:
+        raise failure
+
+
+def _check_nothing_lost(job: PosedProblem, flags: Mapping[str, Any]) -> None:
+    """An earlier output may be the guess, and be replaced. No other input may."""
+    if "output" not in flags:
+        return
+    target = flags["output"].resolve()
+    for role, path in job.inputs:
+        source = path.resolve()
+        if (role, source) == ("--guess", target) and _is_a_result(path):
+            continue
+        if source.is_relative_to(target) or target.is_relative_to(source):
+            raise BadValueError(
+                f"--output {flags['output']} would replace the input {path}. Choose another name."
+            )
+
+
+def _is_a_result(path: Path) -> bool:
+    return contents(path) <= {
+        "u",
+        "error",
+        "residual",
+        *BY_SLICE,
+        *map(str, open_grid(path, "u").coords),
+    }
+
+
+def _described(job: PosedProblem) -> Iterator[str]:
+    for key, text in job.described.items():
+        yield f"{key:<12}{text}"
+    sizes = ", ".join(f"{dim} {size:,}" for dim, size in job.f.sizes.items())
+    yield f"{'nodes':<12}{sizes}; {job.f.dtype}"
+    if batch := [str(dim) for dim in job.f.dims if dim not in job.dims]:
+        yield f"{'slices':<12}each solved alone, along {', '.join(batch)}"
+
+
+def _solve(
+    job: PosedProblem, flags: Mapping[str, Any]
+) -> tuple[xr.Dataset, ConvergenceError | None]:
+    name = flags.get("preconditioner", "multigrid").lower()
+    if name not in ("multigrid", "jacobi", "none"):
+        raise BadValueError(f"--preconditioner is {name!r}. Use multigrid, jacobi or none.")
+    solver = Solver(
+        job.f,
+        job.boundary,
+        job.fields.get("coefficient"),
+        job.fields.get("mask"),
+        None if name == "none" else name,
+        dims=job.dims,
+        backend=flags.get("backend", "auto"),
+        chunks=parse_sizes(flags["chunks"], "--chunks", len(job.dims))
+        if "chunks" in flags
+        else None,
+    )
+    options = {key: flags[key] for key in _OF_THE_SOLVE if key in flags}
+    try:
+        with _residuals() as show:
+            result = solver.solve(job.f, job.fields.get("guess"), progress=show, **options)
+    except ConvergenceError as failure:
+        return failure.result.compute(), failure
+    return result.compute(), None
+
+
+@contextlib.contextmanager
+def _residuals() -> Iterator[Callable[[int, float], None]]:
+    """A terminal's line is rewritten. A log gets one for each power of ten, or after a while."""
+    live, lowest, shown_at = sys.stderr.isatty(), math.inf, time.monotonic()
+
+    def show(iteration: int, residual: float) -> None:
+        nonlocal lowest, shown_at
+        if live or residual < lowest / 10 or time.monotonic() > shown_at + _QUIET_SECONDS:
+            line = f"iteration {iteration:>6,}: residual {residual:.2e}"
+            print(line, end="\r" if live else "\n", file=sys.stderr, flush=True)
+            lowest, shown_at = min(lowest, residual), time.monotonic()
+
+    try:
+        yield show
+    finally:
+        if live:
+            print("\033[K", end="", file=sys.stderr, flush=True)
+
+
+def _error(result: xr.Dataset, job: PosedProblem) -> xr.DataArray:
+    """A singular problem's solution is known up to a constant, which is left out."""
+    error: xr.DataArray = (result["u"] - job.fields["exact"]).where(job.fields.get("mask", True))
+    return error - error.mean(job.dims) if "imbalance" in result.attrs else error

@@ -1,0 +1,137 @@
+"""Each level's fields, and the steps that it makes of the stencils."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hpcarrays.frontend.stencil import Stencil, formula_of
+from hpcarrays.frontend.steps import StepBuilder
+from hpcarrays.grid.box import Box
+from hpcarrays.ir.operations import Total
+from hpcarrays.ir.scheme import GridField, Scheme, Step
+
+from .axes import Coarsening, NodeAxis, all_nodes, unknown_nodes
+from .stencils import MatrixForm, chebyshev_weights
+
+BELOW = "below_"
+"""Before a field's name, that field of the next level."""
+
+_SMOOTHINGS = 2  # An even number, so that they end in z.
+_SCALARS = ("source", "shift", "scale", "alpha", "beta", "step", "mean")
+_TOTALS = {name: Total(name) for name in ("rr", "rz", "pAp", "zAp", "ApMAp", "zAz", "sum")}
+_TOTALS |= {name: Total(name, largest=True) for name in ("top", "top_z")}
+
+
+@dataclass(frozen=True)
+class LevelLayout:
+    """One level. `coarsening` leads to the next, if there is multigrid."""
+
+    axes: Sequence[NodeAxis]
+    form: MatrixForm
+    dtype: str
+    coarsening: Sequence[Coarsening]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.size for axis in self.axes)
+
+    @property
+    def periodic(self) -> frozenset[int]:
+        return frozenset(number for number, axis in enumerate(self.axes) if axis.periodic)
+
+    @property
+    def coefficients(self) -> list[str]:
+        """The matrix's fields that are whole grids."""
+        return [name for name in self.form.matrix if name[0] not in "gw"]
+
+    def scheme(self, steps: dict[str, Step]) -> Scheme:
+        whole, ndim, dtype = all_nodes(self.axes), len(self.axes), self.dtype
+        names = ["r", *["z", "t"] * bool(self.coarsening), *["x", "b", "p"] * self.form.finest]
+        fields = dict.fromkeys(names, GridField(whole, dtype))
+        fields |= dict.fromkeys(self.coefficients, GridField(whole, dtype, constant=True))
+        for number, axis in enumerate(self.axes):
+            shape = [-1 if each == number else 1 for each in range(ndim)]
+            for kind, values in (("g", axis.conductances), ("w", axis.widths)):
+                # What is the same along a row is worked out once for it, divisions too.
+                even = number == ndim - 1 and axis.is_even and not self.form.varies
+                values = values[1 % axis.size] if even else axis.on_span(values)
+                fields[f"{kind}{number}"] = GridField.of_values(whole, dtype, values.reshape(shape))
+        scalars = dict.fromkeys(_SCALARS if self.form.finest else (), dtype)
+        title = f"{{step}}, {'x'.join(map(str, self.shape))}"
+        return Scheme(self.shape, tuple(range(ndim)), fields, steps, scalars, self.periodic, title)
+
+    def finest_steps(self, jacobi: bool, singular: bool, per_k: float) -> dict[str, Step]:
+        """Those of conjugate gradients, with this level's part of the cycle in them."""
+        form, begin = self.form, self._begin
+        steps = {
+            "residual": begin(form.residual(), form.norms()).build(),
+            "largest": begin(form.largest()).build(),
+            "centre x": begin(form.centre(), u="x").build(),
+        }
+        if singular:
+            steps["mean"] = begin(form.weighted_sum()).build()
+            steps["centre r"] = begin(form.centre(), u="r").build()
+        if form.varies:
+            faces = map(form.conductance, range(form.ndim))
+            steps["faces"] = begin(*faces, region=all_nodes(self.axes), per_k=per_k).build()
+        if not self.coarsening:
+            iterate = begin(form.descend(), form.move_and_turn(jacobi), form.products(jacobi))
+            return steps | {"iterate": iterate.build()}
+        return steps | self.cycle_steps()
+
+    def cycle_steps(self) -> dict[str, Step]:
+        """The V-cycle's way down and up, and what sets up the matrix of the next level.
+
+        On the finest level, an iteration's updates go with the first, and its products with the
+        second.
+        """
+        form, unknown = self.form, unknown_nodes(self.axes)
+        omegas = chebyshev_weights(form.ndim, _SMOOTHINGS)
+        turns = [("tz"[i % 2], "zt"[i % 2], omega) for i, omega in enumerate(omegas)]
+
+        updates = (form.turn_and_move(), form.descend(), form.sizes()) if form.finest else ()
+        down = self._begin(*updates)
+        for i, (new, old, omega) in enumerate(turns):
+            smoothing = form.smoothing() if i else form.first_smoothing()
+            self._apply(down, smoothing, new=new, old=old, omega=omega)
+        self._apply(down, form.defect())
+        down.restrict("t", BELOW + "r", [each.down() for each in self.coarsening], unknown)
+
+        up = self._begin()
+        up.interpolate("z", BELOW + "z", [each.up() for each in self.coarsening], unknown)
+        if form.masked and form.finest:
+            self._apply(up, form.mask())
+        for new, old, omega in turns:
+            self._apply(up, form.smoothing(), new=new, old=old, omega=omega)
+        if form.finest:
+            self._apply(up, form.corrected_products())
+
+        steps = {"down": down.build(), "up": up.build(follows="down")}
+        return steps | ({"coarsen": self._coarsen()} if self.coefficients else {})
+
+    def _coarsen(self) -> Step:
+        step, down = self._begin(), [each.down() for each in self.coarsening]
+        for axis, each in enumerate(self.coarsening if self.form.varies else ()):
+            maps = [*down[:axis], each.faces_down(), *down[axis + 1 :]]
+            step.restrict(f"T{axis}", f"{BELOW}T{axis}", maps, all_nodes(self.axes))
+        if self.form.masked:
+            self._apply(step, self.form.sink_for_below())
+            step.restrict("t", BELOW + "sink", down, unknown_nodes(self.axes))
+        return step.build()
+
+    def _begin(
+        self, *stencils: Stencil, region: Box | None = None, **given: str | float
+    ) -> StepBuilder:
+        """A step that starts with those stencils."""
+        step = StepBuilder(self.dtype, _SCALARS if self.form.finest else ())
+        for stencil in stencils:
+            self._apply(step, stencil, region, **given)
+        return step
+
+    def _apply(
+        self, step: StepBuilder, stencil: Stencil, region: Box | None = None, **given: str | float
+    ) -> None:
+        """Add a stencil. An argument is by default the field, scalar or total of its name."""
+        args = {name: _TOTALS.get(name, name) for name in formula_of(stencil).fields}
+        step.apply(stencil, {**args, **given}, region or unknown_nodes(self.axes))

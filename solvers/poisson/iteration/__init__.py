@@ -1,0 +1,1 @@
+"""The solve on one block: conjugate gradients, refinement, and when to stop."""

@@ -1,0 +1,219 @@
+"""Iterating until the residual and the error are small, or until it is clear that they won't be.
+
+A descent is one run of conjugate gradients, from a true residual. Its recursive residual drifts
+from the true one by rounding. Where that could matter, further descents refine the solution.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from hpcarrays.errors import NonFiniteError
+from hpcarrays.runtime.block import ResidentBlock
+
+from ..discretisation.system import System
+from .block_data import BlockData
+from .conjugate_gradients import Method
+from .stop_rule import StopRule, amplification, rounding
+
+_REPORT_EVERY = 0.1  # seconds
+_NEARLY = 30  # times the tolerance
+_PROGRESS = 0.7
+"""A descent must leave at most this share of what was too large, or the solve has stalled."""
+
+Failure = Literal["", "maxiter", "residual", "error"]
+"""None; too few iterations; or what stopped falling."""
+
+
+class IterationResult(NamedTuple):
+    """`error` is the estimate of the largest error, over the range of u."""
+
+    residuals: list[float]
+    error: float
+    failure: Failure
+
+
+class Descent(NamedTuple):
+    """How one run of conjugate gradients ended. Sizes are in u's units.
+
+    Attributes
+    ----------
+    error
+        The estimate from the recursive residual, which knows nothing of rounding.
+    moved
+        A bound on the largest change that it made.
+    settled
+        Whether the last update was below `step_tol`.
+    """
+
+    error: float
+    moved: float
+    steps: int
+    settled: bool
+
+
+class Iteration:
+    """One solve on one block. The field `x` has u less an offset, so it is within u's range."""
+
+    def __init__(
+        self, block: ResidentBlock, system: System, method: Method, data: BlockData
+    ) -> None:
+        self._block, self._system, self._method, self._data = block, system, method, data
+        self._precision, self._amplification = np.finfo(system.dtype), amplification(system)
+        self._scale, self._reported = 1.0, 0.0
+        self._history: list[float] = []
+        self._norm = self._held_range = 0.0
+        # The largest |x| and u's range when last measured, and the most x has moved since.
+        self._size = self._range = self._unmeasured = 0.0
+        self._is_aside = False
+
+    def solve(self, rule: StopRule, guessed: bool) -> IterationResult:
+        """From the source in `b`. It leaves u in `x`."""
+        data, system = self._data, self._system
+        data.load_held_values()
+        self._norm = first = varying = self._true_residual()
+        if not self._norm:
+            return IterationResult([0.0], 0.0, "")
+        low, high = data.held_extremes()
+        # Without a large constant, the digits go to what varies, and so does the tolerance.
+        if offset := min(max(low, 0.0), high):
+            data.load_sides(offset)
+            first = varying = self._true_residual()
+        self._held_range = self._range = high - low
+        if guessed and varying:
+            data.load_unknowns("x", "guess", offset)
+            self._unmeasured = math.inf
+            self._measure()
+            first = self._true_residual()
+        self._history = [first / self._norm]
+        error, failure = self._refine(rule, rule.rtol * min(varying / self._norm, 1))
+        if offset or system.dtype != system.result_dtype:
+            data.restore(offset)
+            self._history[-1] = self._true_residual() / self._norm
+            if rule.strict and rule.step_tol is None and self._history[-1] > rule.rtol:
+                failure = failure or "residual"
+        return IterationResult(self._history, error / (self._range or 1), failure)
+
+    def _refine(self, rule: StopRule, aim: float) -> tuple[float, Failure]:
+        """Descend as often as it takes. Returns the estimate of the error, and any failure."""
+        history, error, again = self._history, math.inf, False
+        while history[-1]:
+            residual_before, error_before, size_before = history[-1], error, self._size
+            descent = self._descend_again(rule, aim) if again else self._descend(rule, aim)
+            if descent.steps:
+                history[-1] = self._true_residual() / self._norm
+                self._block.context.report((len(history) - 1, history[-1]))
+            # Rounding has done no more harm than a descent from the true residual has to mend.
+            largest = max(size_before, self._size, descent.moved)
+            drift = min(rounding(self._system, descent.steps) * largest, descent.moved)
+            error = max(descent.error, drift)
+            small = history[-1] <= rule.rtol or (again and not rule.strict)
+            right = error <= rule.error * self._range
+            if descent.settled or (rule.step_tol is None and small and right):
+                return error, ""
+            if len(history) > rule.maxiter and history[-1]:
+                return error, "maxiter"
+            if rule.step_tol is not None or (rule.strict and not small):
+                # A wrong u can have the smaller residual, so that may rise while the error falls.
+                mending = rule.step_tol is None and descent.moved > rule.error * self._range
+                gained = mending and error <= _PROGRESS * error_before
+                if history[-1] > _PROGRESS * residual_before and not gained:
+                    return error, "residual"
+            elif history[-1] and not (right or error < _PROGRESS * error_before):
+                return error, "error"
+            again = True
+        return 0.0, ""
+
+    def _descend_again(self, rule: StopRule, aim: float) -> Descent:
+        """Its updates are added up apart from u, beside which each would be rounded away."""
+        # Most of this residual is u's own rounding, so the default doesn't chase it far.
+        aim = aim / 2 if rule.strict else max(aim / 2, self._history[-1] / 100)
+        with self._data.setting_aside("x"):
+            self._is_aside = True
+            descent = self._descend(rule, aim)
+            descent, self._is_aside = descent._replace(moved=self._largest()), False
+        self._measure()
+        return descent
+
+    def _descend(self, rule: StopRule, aim: float) -> Descent:
+        """Conjugate gradients, until the recursive residual is down to `aim` and shows no error."""
+        method, history = self._method, self._history
+        by_steps, first = rule.step_tol is not None, len(history)
+        residual = best = history[-1]
+        # Below this, the recursive residual says nothing about the true one.
+        floor = float(self._precision.eps) * residual
+        aim = floor if by_steps else max(aim, floor)
+        rate, path, settled = 0.0, 0.0, False
+        method.start(self._scale)
+        while not (residual <= aim and (by_steps or self._shows_no_error(rule))):
+            if len(history) > rule.maxiter or not method.step():
+                break
+            norm, change = method.look(by_steps or rate * residual < _NEARLY * aim)
+            history.append(norm / self._norm)
+            rate, residual = history[-1] / residual, history[-1]
+            best, path = min(best, residual), path + change
+            self._unmeasured += change
+            if (now := time.monotonic()) > self._reported + _REPORT_EVERY:
+                self._reported = now
+                self._block.context.report((len(history) - 1, residual))
+            settled = rule.step_tol is not None and change < rule.step_tol
+            # A singular problem's residual keeps a mean from rounding, and then it diverges.
+            lost = self._system.singular and best < 1e3 * floor and residual > 100 * best
+            if settled or lost or not 0 < residual < math.inf:
+                break
+        self._measure()
+        return Descent(self._error(rule.error * self._range), path, len(history) - first, settled)
+
+    def _shows_no_error(self, rule: StopRule) -> bool:
+        """Measuring u takes a pass, which waits until the most that u can have grown would do."""
+        for _ in range(2):
+            allowed = rule.error * (self._range + self._unmeasured)
+            if self._error(allowed) > allowed:
+                return False
+            self._measure()
+        return True
+
+    def _error(self, enough: float) -> float:
+        """The estimate from the recursive residual. It is sharpened unless it is `enough`."""
+        return self._amplification * self._method.correction_size(enough / self._amplification)
+
+    def _true_residual(self) -> float:
+        """The norm of b − Ax. The field `r` gets that times the scale."""
+        block, system = self._block, self._system
+        wide = 2.0 ** (self._precision.maxexp // 8)
+        for _ in range(2):
+            block.set(scale=self._scale)
+            sums = block.combined(block.run("residual"))
+            if not sums["top"] or 1 / wide < sums["top"] < wide or sums["top"] == math.inf:
+                break
+            exponent = math.frexp(sums["top"] / self._scale)[1]
+            self._scale = 2.0 ** min(
+                max(-exponent, self._precision.minexp), -self._precision.minexp
+            )
+        if not math.isfinite(sums["rr"]):
+            raise NonFiniteError(
+                f"The problem's values overflow {system.result_dtype}. Scale them, or use float64."
+            )
+        if system.singular:
+            # No step can remove the mean that rounding leaves, and the method would chase it.
+            block.set(mean=sums["sum"] / math.prod(system.shape))
+            block.run("centre r")
+        return math.sqrt(sums["rr"]) / self._scale
+
+    def _measure(self) -> None:
+        """Find how much u varies, to within a factor of two. A singular u loses its mean first."""
+        if self._is_aside or not self._unmeasured:
+            return
+        block = self._block
+        if self._system.singular:
+            block.set(mean=block.combined(block.run("mean"))["sum"] / self._system.volume)
+            block.run("centre x")
+        self._size, self._unmeasured = self._largest(), 0.0
+        self._range = max(self._size, self._held_range)
+
+    def _largest(self) -> float:
+        return self._block.combined(self._block.run("largest"))["top"]

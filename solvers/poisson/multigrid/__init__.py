@@ -1,0 +1,1 @@
+"""The multigrid preconditioner: its levels on one block, and the V-cycle."""

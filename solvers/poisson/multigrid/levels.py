@@ -1,0 +1,129 @@
+"""Multigrid on one block: its part of each level, and the V-cycle through them.
+
+A level has the same blocks as the one above, until it is small. From there on, block 0 has it all.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from hpcarrays.backends.pieces import Piece
+from hpcarrays.grid.box import Box
+from hpcarrays.grid.partition import Partition
+from hpcarrays.ir.operations import Transfer
+from hpcarrays.ir.scheme import Step
+from hpcarrays.runtime.block import ResidentBlock, Totals
+from hpcarrays.runtime.redistribution import Redistribution
+from hpcarrays.runtime.teams.team import RankContext
+from hpcarrays.runtime.teams.threads import alone
+
+from ..discretisation.axes import Coarsening
+from ..discretisation.layout import BELOW, LevelLayout
+from .coarsest import CoarsestLevel
+
+_GATHERED = 2**16  # nodes; with fewer, exchanges cost more than sharing the work gains
+
+
+class Level:
+    """Once its matrix's own cells are written, `descend_to` makes the levels below it."""
+
+    def __init__(
+        self,
+        context: RankContext,
+        layout: LevelLayout,
+        backend: str,
+        partition: Partition,
+        steps: dict[str, Step],
+    ) -> None:
+        self.block = ResidentBlock(context, layout.scheme(steps), backend, partition, 1)
+        self.fields, self._layout = self.block.staged.buffers, layout
+        self._below: Level | CoarsestLevel | None = None
+        self._gathers = False
+        self._moves: dict[str, Redistribution] = {}
+
+    def descend_to(self, coarsenings: Sequence[Sequence[Coarsening]]) -> None:
+        """`coarsenings` are those of the levels below."""
+        block, layout = self.block, self._layout
+        block.share(*layout.coefficients)
+        if not layout.coarsening:
+            return
+        form = dataclasses.replace(layout.form, finest=False)
+        axes = [each.coarse for each in layout.coarsening]
+        below = LevelLayout(axes, form, layout.dtype, next(iter(coarsenings), ()))
+        kept = zip(layout.coarsening, block.partition.cuts, strict=True)
+        sizes = (np.diff(np.searchsorted(each.kept, cuts)).tolist() for each, cuts in kept)
+        partition = Partition(tuple(map(tuple, sizes)))
+        small = math.prod(below.shape) <= _GATHERED or not min(map(min, partition.chunks))
+        self._gathers = len(partition) > 1 and (small or not coarsenings)
+        context, name = block.context, block.backend
+        if self._gathers:
+            context, partition = alone(context), Partition.whole(below.shape)
+        if coarsenings and not (self._gathers and block.context.link.rank):
+            self._below = Level(context, below, name, partition, below.cycle_steps())
+        elif not block.context.link.rank:
+            self._below = CoarsestLevel(below, block.space, block.staged.alignment)
+
+        for step in (step for step in ("coarsen", "down", "up") if step in block.scheme.steps):
+            for work in block.staged.works(step, 1):
+                if isinstance(work.operation, Transfer):
+                    self._join(work.operation, work.box, below)
+        if below.coefficients:
+            block.run("coarsen")
+        for name in below.coefficients:
+            self._move(name)
+            self._moves.pop(name, None)
+        if self._below:
+            self._below.descend_to(coarsenings[1:])
+
+    def rejoin(self, context: RankContext) -> None:
+        """Go on in another run."""
+        self.block.rejoin(context)
+        if isinstance(self._below, Level):
+            self._below.rejoin(alone(context) if self._gathers else context)
+
+    def leave(self) -> None:
+        """Let go of the channels of a run that has ended."""
+        self.block.leave()
+        for move in self._moves.values():
+            move.leave()
+        if isinstance(self._below, Level):
+            self._below.leave()
+
+    def cycle(self) -> None:
+        """From `r` to `z`."""
+        self.block.run("down")
+        self.finish_cycle()
+
+    def finish_cycle(self) -> Totals:
+        self._move("r")
+        if self._below:
+            self._below.cycle()
+        self._move("z")
+        return self.block.run("up")
+
+    def _join(self, transfer: Transfer, box: Box, layout: LevelLayout) -> None:
+        """Give a transfer the field below; or, if other blocks have part of that, a copy."""
+        block, below, name = self.block, self._below, transfer.other.removeprefix(BELOW)
+        if below and not self._gathers and (transfer.down or not block.has_halos):
+            self.fields[transfer.other] = below.fields[name]
+            return
+        copy = own = None
+        if box.size:
+            near = transfer.targets(box) if transfer.down else transfer.sources(box)
+            with block.space.stream(True):
+                self.fields[transfer.other] = block.staged.new_buffer(near)
+            copy = self.fields[transfer.other].piece
+        if below:
+            owned = below.block.box if isinstance(below, Level) else below.box
+            own = Piece(owned, below.fields[name].view(owned))
+        source, target = (copy, own) if transfer.down else (own, copy)
+        grid = layout.shape, layout.periodic, layout.dtype
+        self._moves[name] = Redistribution(block.context, block.space, source, target, *grid)
+
+    def _move(self, name: str) -> None:
+        if name in self._moves:
+            self._moves[name](self.block.context.link)

@@ -1,0 +1,172 @@
+"""Doing what `hpcarrays predict` was asked to: the model's inputs, its table and its picture."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.utils import parse_bytes, parse_timedelta
+
+from hpcarrays.cli.options import parse_sizes
+from hpcarrays.cli.outputs import check_outputs
+from hpcarrays.errors import BadValueError
+from hpcarrays.grid.axes import whole_number
+
+from ..catalog import STENCILS
+from ..catalog.starts import default_dtype
+from . import published
+from .model import Machine, Model, powers_of_two
+from .report import COLOURS, efficiency, new_figure, print_table, save_figure, summarise, write_csv
+from .study import MODES, Point, Study, blocks_for
+
+_MOST_WORKERS = 2**20
+_ASSUMED = {"latency": 1e-4, "bandwidth": 5e9}
+_UNITS = {"rate": (1e9, "GCell/s"), "latency": (1e-6, "µs"), "bandwidth": (1e9, "GB/s")}
+
+
+class PredictedPoint(NamedTuple):
+    mode: str
+    workers: int
+    model_seconds: float
+    model_efficiency: float
+    model_steps_per_exchange: int
+    measured_seconds: float | None
+    published_celerity_seconds: float | None
+    published_controller_hitmap_seconds: float | None
+
+
+def predict(what: str, flags: Mapping[str, Any]) -> None:
+    output, plot, overwrite = check_outputs(flags, [".csv"])
+    study = None if what.lower() in STENCILS else Study(Path(what))
+    if (case := study.settings.case if study else what.lower()) not in STENCILS:
+        raise BadValueError(f"{what} is a study of {case}, and the model is of stencils only.")
+    shape, steps = _size(case, study, flags)
+    if whole_number(flags["workers"], "--workers", 1) > _MOST_WORKERS:
+        raise BadValueError(f"--workers is past the limit of {_MOST_WORKERS:,}.")
+    inputs = _inputs(case, study, flags)
+    machine = Machine(**{name: value for name, (value, _) in inputs.items()})
+    itemsize = np.dtype(default_dtype(STENCILS[case])).itemsize
+    model = Model(machine, STENCILS[case].reach, itemsize, periodic=bool(study))
+
+    ran = study and (shape, steps) == (study.settings.shape, study.settings.steps)
+    measured = {row[:2]: row.seconds for row in summarise(study.runs())} if study and ran else {}
+    known = (shape, steps) == (published.SHAPES.get(case), published.STEPS)
+    counts = sorted({*powers_of_two(flags["workers"]), flags["workers"], *(n for _, n in measured)})
+    rows, alone = [], math.prod(shape) * steps / machine.rate
+    for point in itertools.starmap(Point, itertools.product(MODES, counts)):
+        seconds, depth = model.best(blocks_for(shape, point), steps)
+        others = published.SECONDS[case, point.mode] if known else ((), ())
+        first, second = (
+            dict(zip(published.GPUS, o, strict=False)).get(point.workers) for o in others
+        )
+        share = efficiency(point.mode, 1, alone, point.workers, seconds)
+        rows.append(
+            PredictedPoint(*point, seconds, share, depth, measured.get(point), first, second)
+        )
+
+    title = f"A model, not a measurement: {case}, {'×'.join(map(str, shape))}, {steps:,} steps"
+    notes = [
+        f"{name} {v / _UNITS[name][0]:.3g} {_UNITS[name][1]} ({why})"
+        for name, (v, why) in inputs.items()
+    ]
+    print(title, *notes, sep="\n")
+    _print(rows)
+    if output:
+        write_csv(output, rows, overwrite)
+    if plot:
+        _draw(rows, f"{title}\n{'; '.join(notes)}", plot, overwrite)
+
+
+def _size(case: str, study: Study | None, flags: Mapping[str, Any]) -> tuple[tuple[int, ...], int]:
+    ndim, usual = (
+        len(STENCILS[case].reach),
+        study.settings.shape if study else published.SHAPES.get(case),
+    )
+    shape = parse_sizes(flags["shape"], "--shape", ndim) if flags["shape"] else usual
+    if not shape or len(shape) != ndim:
+        raise BadValueError(f"{case} needs a --shape of {ndim} size(s).")
+    steps = study.settings.steps if study else published.STEPS
+    return shape, whole_number(steps if flags["steps"] is None else flags["steps"], "--steps", 1)
+
+
+def _inputs(
+    case: str, study: Study | None, flags: Mapping[str, Any]
+) -> dict[str, tuple[float, str]]:
+    """Each with where it is from. A study's link is that between its most workers."""
+    found = {name: (value, "assumed") for name, value in _ASSUMED.items()}
+    if case in published.SHAPES and not study:
+        work = math.prod(published.SHAPES[case]) * published.STEPS
+        found["rate"] = work / published.SECONDS[case, "strong"][1][0], "published, one V100"
+    runs = study.runs() if study else []
+    if alone := [run.work / run.seconds for run in runs if run.workers == 1]:
+        found["rate"] = statistics.median(alone), "measured"
+    if (most := max((run.workers for run in runs), default=1)) > 1:
+        for name in _ASSUMED:
+            values = (getattr(run, name) for run in runs if run.workers == most)
+            found[name] = statistics.median(values), "measured"
+    for name, parse, example in (
+        ("rate", lambda text: float(text) * 1e9, "85.7"),
+        ("latency", lambda text: parse_timedelta(text.replace("µ", "u")), "20us"),
+        ("bandwidth", lambda text: parse_bytes(text.removesuffix("/s")), "12GB/s"),
+    ):
+        if (text := flags[name]) is not None:
+            try:
+                value = float(parse(text.strip()))
+            except (ValueError, KeyError, IndexError, OverflowError):
+                value = math.nan
+            # Without a unit, or with one of bits, it could be out by a large factor.
+            plain = name == "rate" or text.strip().endswith(
+                "s" if name == "latency" else ("B", "B/s")
+            )
+            if not (plain and 0 < value < math.inf):
+                raise BadValueError(
+                    f"--{name} is {text!r}. Give a positive value, as in {example}."
+                )
+            found[name] = value, "given"
+    if "rate" not in found:
+        raise BadValueError("One worker's speed is not known. Give --rate, or a study that has it.")
+    return {name: found[name] for name in _UNITS}
+
+
+def _print(rows: Sequence[PredictedPoint]) -> None:
+    titles = ["measured, s", *(f"{tool} on V100s, s" for tool in published.TOOLS)]
+    used = [i for i in range(len(titles)) if any(row[5 + i] for row in rows)]
+    print_table(
+        [
+            "mode",
+            "workers",
+            "model, s",
+            "efficiency",
+            "steps an exchange",
+            *(titles[i] for i in used),
+        ],
+        (
+            [
+                *(row.mode, f"{row.workers:,}", f"{row.model_seconds:.3g}"),
+                *(f"{row.model_efficiency:.0%}", str(row.model_steps_per_exchange)),
+                *(f"{row[5 + i]:.3g}" if row[5 + i] else "" for i in used),
+            ]
+            for row in rows
+        ),
+    )
+
+
+def _draw(rows: Sequence[PredictedPoint], title: str, path: Path, overwrite: bool) -> None:
+    figure, time, share = new_figure(title, (row.workers for row in rows), "workers or GPUs")
+    for mode, group in itertools.groupby(rows, lambda row: row.mode):
+        own: list[Any] = list(group)
+        names = ["model", "measured", *(f"{tool}, published" for tool in published.TOOLS)]
+        for column, name, style in zip((2, 5, 6, 7), names, ("--", "o", "x", "s"), strict=True):
+            if points := [(row.workers, row[column]) for row in own if row[column]]:
+                workers, seconds = zip(*points, strict=True)
+                shares = [efficiency(mode, *points[0], *point) for point in points]
+                time.plot(workers, seconds, style, color=COLOURS[mode], label=f"{mode}: {name}")
+                share.plot(workers, shares, style, color=COLOURS[mode])
+    figure.legend(loc="outside lower center", ncols=2, fontsize="small", frameon=False)
+    figure.set_figheight(5.4)
+    save_figure(figure, path, overwrite)
