@@ -31,6 +31,7 @@ nav:
       - reference/commands.md
       - reference/settings.md
       - performance.md
+      - changelog.md
   - Developing:
       - architecture.md
       - contributing.md
@@ -51,7 +52,7 @@ markdown_extensions:
   - pymdownx.superfences
   - toc: { permalink: true, toc_depth: 3 }
 
-hooks: [docs/reference/commands.py]
+hooks: [docs/changelog.py, docs/reference/commands.py]
 exclude_docs: |
   *.py
   __pycache__/
