@@ -12,6 +12,10 @@ PACKAGES = [
     "hpcarrays",
     *(f"hpcarrays.solvers.{name}" for name in ("acoustic", "catalog", "poisson")),
 ]
+EXTENSION_POINTS = [
+    f"hpcarrays.extension.{name}"
+    for name in ("arguments", "commands", "files", "runtime", "schemes", "stores")
+]
 FOR_FILES_AND_CLUSTERS = {
     *("distributed", "matplotlib", "netCDF4", "pandas", "segyio", "xarray", "zarr"),
 }
@@ -33,6 +37,13 @@ def test_importing_the_package_loads_no_library():
 def test_the_public_names_load_nothing_for_files_or_clusters():
     loaded = loaded_by("from hpcarrays import *") - loaded_by("import dask.array")
     assert "hpcarrays.lazy.iterate" in loaded
+    assert not loaded & FOR_FILES_AND_CLUSTERS
+
+
+def test_the_solvers_and_extension_points_load_nothing_for_files_or_clusters():
+    source = "\n".join(f"from {name} import *" for name in (*PACKAGES, *EXTENSION_POINTS))
+    loaded = loaded_by(source) - loaded_by("import dask.array")
+    assert "hpcarrays.runtime.block" in loaded
     assert not loaded & FOR_FILES_AND_CLUSTERS
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from hpcarrays.runtime.storage.checkpoint import Checkpoint
-from hpcarrays.runtime.storage.snapshots import Snapshots
+from hpcarrays import Checkpoint, Snapshots
 
 from .imaging.objective import Objective
 from .imaging.observed import Data, parse_observed

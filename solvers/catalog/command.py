@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from hpcarrays.cli.groups import on_cluster
-from hpcarrays.cli.options import option
+from hpcarrays.extension.commands import on_cluster, option
 
 from .names import NAMES
 

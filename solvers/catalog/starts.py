@@ -9,8 +9,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from hpcarrays.frontend.stencil import Stencil
-from hpcarrays.grid.boundary import Fixed
+from hpcarrays import Fixed, Stencil
 
 from .stencils import BENCHMARK_FRAMES, life, masked_diffusion
 

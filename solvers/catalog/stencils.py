@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcarrays.frontend.stencil import Stencil, stencil
+from hpcarrays import Stencil, stencil
 
 _EDGES = ((-1, 0), (1, 0), (0, -1), (0, 1))
 _CORNERS = ((-1, -1), (-1, 1), (1, -1), (1, 1))

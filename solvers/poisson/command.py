@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from hpcarrays.cli.groups import on_cluster
-from hpcarrays.cli.options import given, option
+from hpcarrays.extension.commands import given, on_cluster, option
 
 _Text = str | None
 _Real = float | None

@@ -10,13 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from hpcarrays.backends.choice import check_backend
-from hpcarrays.grid.partition import Partition
-from hpcarrays.runtime.capacity import check_room, parse_blocks, smallest_device
-from hpcarrays.runtime.driver import Driver
-from hpcarrays.runtime.load_balance import blocks_for
-from hpcarrays.runtime.teams.team import Job, Outline, Placed, Team
-from hpcarrays.workers import Workers
+from hpcarrays.extension.arguments import check_backend, parse_blocks
+from hpcarrays.extension.runtime import (
+    Driver,
+    Job,
+    Outline,
+    Partition,
+    Placed,
+    Team,
+    Workers,
+    blocks_for,
+    check_room,
+    smallest_device,
+)
 
 from .inputs.problem import Problem
 from .iteration.program import PoissonProgram

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from hpcarrays.errors import BadValueError
-from hpcarrays.grid.axes import find_axis
+from hpcarrays.extension.arguments import find_axis
 
 from .inputs.batches import Batch, SliceIndex
 from .inputs.boundaries import Condition, parse_boundary

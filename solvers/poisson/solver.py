@@ -11,11 +11,9 @@ import dask.array as da
 import numpy as np
 
 from hpcarrays.errors import BadTypeError, BadValueError, NonFiniteError
-from hpcarrays.grid.box import Box
-from hpcarrays.io.labels import is_labelled
-from hpcarrays.lazy.arrays import require_graphs
-from hpcarrays.progress import bar
-from hpcarrays.runtime.teams.team import Placed
+from hpcarrays.extension.arguments import is_labelled, require_graphs
+from hpcarrays.extension.runtime import Placed, bar
+from hpcarrays.extension.schemes import Box
 
 from .inputs.batches import Batch, Dims, SliceIndex, is_time, solved_dims
 from .inputs.boundaries import Dirichlet

@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 import dask.array as da
 import numpy as np
 
+from hpcarrays import Simulation, iterate
 from hpcarrays.errors import BadValueError
-from hpcarrays.grid.partition import Partition
-from hpcarrays.lazy.iterate import iterate
-from hpcarrays.runtime.simulation import Simulation
+from hpcarrays.extension.runtime import Partition
 
 from ..catalog import STENCILS
 from ..catalog.starts import default_dtype

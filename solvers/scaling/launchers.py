@@ -11,8 +11,8 @@ import sys
 import time
 from collections.abc import Sequence
 
-from hpcarrays.cluster import slurm
 from hpcarrays.errors import UnavailableError
+from hpcarrays.extension.commands import slurm
 
 from .study import Point, Study
 

@@ -8,11 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcarrays.backends.space import Message
-from hpcarrays.grid.partition import Partition
-from hpcarrays.runtime.driver import Driver
-from hpcarrays.runtime.teams.team import Job, Outline, RankContext, Result
-from hpcarrays.workers import Workers
+from hpcarrays.extension.runtime import (
+    Driver,
+    Job,
+    Message,
+    Outline,
+    Partition,
+    RankContext,
+    Result,
+    Workers,
+)
 
 _SMALL, _LARGE = 64, 2**22  # bytes
 _TRIALS = 15

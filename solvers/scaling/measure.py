@@ -10,8 +10,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from hpcarrays.cluster.connect import connect
-from hpcarrays.cluster.traces import trace
+from hpcarrays import connect, trace
 from hpcarrays.errors import BadValueError, HpcArraysError
 
 from .cases import CheckedRun, prepare

@@ -11,8 +11,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hpcarrays.grid.box import Box, Reach
-from hpcarrays.grid.partition import Partition
+from hpcarrays.extension.runtime import Partition
+from hpcarrays.extension.schemes import Box, Reach
 
 _DEPTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 

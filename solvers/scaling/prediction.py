@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from dask.utils import parse_bytes, parse_timedelta
 
-from hpcarrays.cli.options import parse_sizes
-from hpcarrays.cli.outputs import check_outputs
 from hpcarrays.errors import BadValueError
-from hpcarrays.grid.axes import whole_number
+from hpcarrays.extension.arguments import whole_number
+from hpcarrays.extension.commands import check_outputs, parse_sizes
 
 from ..catalog import STENCILS
 from ..catalog.starts import default_dtype

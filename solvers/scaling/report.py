@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hpcarrays.io.writers import replacing
+from hpcarrays.extension.files import replacing
 
 from .study import MODES, Measurement, Study
 

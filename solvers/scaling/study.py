@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hpcarrays.errors import BadValueError, ExistingFileError, MissingFileError, StorageError
-from hpcarrays.grid.partition import Partition
-from hpcarrays.io.writers import replacing
+from hpcarrays.extension.files import replacing
+from hpcarrays.extension.runtime import Partition
 
 FORMAT = 1
 MODES = ("strong", "weak")

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from hpcarrays.cli.options import given, parse_assignment, parse_number
 from hpcarrays.errors import BadTypeError, BadValueError, MissingFileError, StorageError
-from hpcarrays.io.readers import open_grid
+from hpcarrays.extension.commands import given, parse_assignment, parse_number
+from hpcarrays.extension.files import open_grid
 
 _PATHS = ("model", "wavelet", "output", "plot", "checkpoint", "snapshots")
 _SWITCHES = ("free_surface", "correct_dispersion", "overwrite", "dry_run")

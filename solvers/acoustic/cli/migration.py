@@ -12,10 +12,10 @@ import numpy as np
 import xarray as xr
 from scipy import ndimage
 
-from hpcarrays.cli.outputs import check_outputs, print_written
-from hpcarrays.cli.stores import parse_stores
 from hpcarrays.errors import BadValueError
-from hpcarrays.io.writers import write_dataset
+from hpcarrays.extension.commands import check_outputs, print_written
+from hpcarrays.extension.files import write_dataset
+from hpcarrays.extension.stores import parse_stores
 
 from ..files.gathers import open_gathers
 from ..imaging.observed import SETTINGS_SAID, parse_observed

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hpcarrays.grid.box import Box
-from hpcarrays.io.writers import replacing
+from hpcarrays.extension.files import replacing
+from hpcarrays.extension.schemes import Box
 
 from ..survey.plan import SurveyPlan
 from ..survey.snapshots import SnapshotRequest

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from hpcarrays.cli.outputs import check_outputs, print_written
-from hpcarrays.cli.stores import parse_stores
-from hpcarrays.io.writers import PICTURE_SUFFIXES
+from hpcarrays.extension.commands import check_outputs, print_written
+from hpcarrays.extension.files import PICTURE_SUFFIXES
+from hpcarrays.extension.stores import parse_stores
 
 from ..files.gathers import GATHER_SUFFIXES, check_writable, write_gathers
 from ..physics.medium import Medium, parse_medium

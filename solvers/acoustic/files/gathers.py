@@ -12,11 +12,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.io.formats import as_path, find_format
-from hpcarrays.io.grid_options import parse_dims
-from hpcarrays.io.map_lines import MAP_COORDINATES
-from hpcarrays.io.readers import choose_chunks, lazily, open_grid
-from hpcarrays.io.writers import DATA_SUFFIXES, check_target, write_dataset
+from hpcarrays.extension.arguments import parse_dims
+from hpcarrays.extension.files import (
+    DATA_SUFFIXES,
+    MAP_COORDINATES,
+    as_path,
+    check_target,
+    choose_chunks,
+    find_format,
+    lazily,
+    open_grid,
+    write_dataset,
+)
 
 from ..physics.units import in_metres, in_seconds, on_metre_axes
 from .positions import back_on_the_map, on_axes, on_model_axes, require_depths, with_depths
@@ -42,7 +49,7 @@ def check_writable(
     target = as_path(path)
     check_target(target, GATHER_SUFFIXES, overwrite=True)
     if target.suffix.lower() in TRACE_SUFFIXES:
-        from hpcarrays.io.segy.writer import whole_microseconds
+        from hpcarrays.extension.segy import whole_microseconds
 
         whole_microseconds(target, _seconds(sample_seconds), samples)
         if shots:
@@ -50,7 +57,7 @@ def check_writable(
 
 
 def _check_places(path: Path, shots: Sequence[Shot]) -> None:
-    from hpcarrays.io.segy.gathers import check_positions
+    from hpcarrays.extension.segy import check_positions
 
     counts = [len(next(iter(shot.receivers.values()))) for shot in shots]
     numbers, places = np.repeat(np.arange(len(shots)), counts), {}
@@ -72,10 +79,10 @@ def write_gathers(ds: xr.Dataset, path: str | os.PathLike[str], overwrite: bool 
     check_target(target, GATHER_SUFFIXES, overwrite)
     ds = in_layout(ds, "The gathers")
     if target.suffix.lower() in TRACE_SUFFIXES:
-        from hpcarrays.io.segy import gathers as segy_gathers
+        from hpcarrays.extension import segy
 
         require_depths(ds)
-        segy_gathers.write_gathers(back_on_the_map(ds), target, overwrite, _interval(ds, target))
+        segy.write_gathers(back_on_the_map(ds), target, overwrite, _interval(ds, target))
         return
     try:
         write_dataset(ds, target, overwrite)
@@ -124,8 +131,7 @@ def open_gathers(
     if sense not in (None, "up", "down"):
         raise BadValueError(f"Unknown elevations {elevations!r}. Use 'up' or 'down'.")
     if kind in ("segy", "su"):
-        from hpcarrays.io.segy.gathers import read_gathers
-        from hpcarrays.io.segy.reader import open_segy
+        from hpcarrays.extension.segy import open_segy, read_gathers
 
         ds = read_gathers(open_segy(file, kind == "su", byteorder, headers), step, axes, sense)
     elif kind in ("raw", "npy"):

@@ -12,11 +12,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hpcarrays.errors import BadValueError
-from hpcarrays.io.formats import as_path, find_format
-from hpcarrays.io.grid_options import PerAxis, parse_dims
-from hpcarrays.io.map_lines import MAP_COORDINATES
-from hpcarrays.io.unit_names import stated_units
-from hpcarrays.io.volumes import Volume, labelled_volume, npy_volume, raw_volume, segy_volume
+from hpcarrays.extension.arguments import PerAxis, parse_dims, stated_units
+from hpcarrays.extension.files import (
+    MAP_COORDINATES,
+    Volume,
+    as_path,
+    find_format,
+    labelled_volume,
+    npy_volume,
+    raw_volume,
+    segy_volume,
+)
 
 from ..physics.units import in_metres, in_si, is_in_feet
 

@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcarrays.errors import BadValueError
-from hpcarrays.io.map_lines import MAP_COORDINATES, Line, Points, fit_line
+from hpcarrays.extension.files import MAP_COORDINATES, Line, fit_line
+
+from ..physics.quantities import Doubles
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -150,7 +152,7 @@ def _check_one_reading(along: xr.Dataset, vp: xr.DataArray, axis: str) -> None:
         )
 
 
-def _from_map(points: Points, vp: xr.DataArray, *axes: str) -> tuple[Points, Points]:
+def _from_map(points: Doubles, vp: xr.DataArray, *axes: str) -> tuple[Doubles, Doubles]:
     """Where `points` are on each of the model's `axes`, and how far they are from its line."""
     import xarray as xr
 
@@ -175,19 +177,19 @@ def _from_map(points: Points, vp: xr.DataArray, *axes: str) -> tuple[Points, Poi
     return np.moveaxis(np.where(np.abs(places - inside) <= slack, inside, places), -1, 0), aside
 
 
-def _points(gathers: xr.Dataset, names: tuple[str, ...]) -> Points:
+def _points(gathers: xr.Dataset, names: tuple[str, ...]) -> Doubles:
     """By shot: its source, and then its receivers. The last axis is that of `names`."""
     tables = [np.column_stack([gathers[f"{role}_{name}"] for role in _ROLES]) for name in names]
     return np.stack(tables, axis=-1)
 
 
-def _live(gathers: xr.Dataset, values: Points) -> Points:
+def _live(gathers: xr.Dataset, values: Doubles) -> Doubles:
     """Of `values`, which are laid out as by `_points`, those that belong to live traces."""
     live = gathers["live"].to_numpy()
     return values[np.column_stack([live.any(axis=1), live])]
 
 
-def _moved(gathers: xr.Dataset, places: dict[str, Points]) -> xr.Dataset:
+def _moved(gathers: xr.Dataset, places: dict[str, Doubles]) -> xr.Dataset:
     """With `places`, which are laid out as by `_points`, for all its horizontal positions."""
     attrs = gathers[next(f"source_{a}" for a in "xy" if _has(gathers, a))].attrs
     coords: dict[str, tuple[object, ...]] = {}
@@ -200,7 +202,7 @@ def _moved(gathers: xr.Dataset, places: dict[str, Points]) -> xr.Dataset:
     return moved
 
 
-def _tolerance(gathers: xr.Dataset, points: Points) -> float:
+def _tolerance(gathers: xr.Dataset, points: Doubles) -> float:
     """How far a point may be from the line: half the receivers' spacing, and 1% of its length."""
     live = _live(gathers, points)
     gaps = np.linalg.norm(np.diff(points[:, 1:], axis=1), axis=-1)
@@ -224,7 +226,7 @@ def _is_on_the_map(gathers: xr.Dataset, axis: str) -> bool:
     return _has(gathers, "x", "y") and bool(_live(gathers, _points(gathers, (other,))).any())
 
 
-def _inside(gathers: xr.Dataset, places: Points, vp: xr.DataArray, axis: str) -> NDArray[np.bool_]:
+def _inside(gathers: xr.Dataset, places: Doubles, vp: xr.DataArray, axis: str) -> NDArray[np.bool_]:
     live, (low, high) = _live(gathers, places), _extent(vp, axis)
     return (low <= live) & (live <= high)
 

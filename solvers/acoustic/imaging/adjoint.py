@@ -12,15 +12,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from dask.utils import format_bytes
 
-from hpcarrays.backends.pieces import Copies, Piece, host_chunk
 from hpcarrays.errors import NonFiniteError, TooLargeError
-from hpcarrays.grid.box import Box, tile_shape
-from hpcarrays.grid.partition import Partition
-from hpcarrays.runtime.block import ResidentBlock
-from hpcarrays.runtime.run_loop import RunLoop
-from hpcarrays.runtime.series import Record, broadcast
-from hpcarrays.runtime.teams.team import RankContext, Result
-from hpcarrays.runtime.teams.threads import alone
+from hpcarrays.extension.runtime import (
+    Copies,
+    Partition,
+    Piece,
+    RankContext,
+    Record,
+    ResidentBlock,
+    Result,
+    RunLoop,
+    alone,
+    broadcast,
+    host_chunk,
+)
+from hpcarrays.extension.schemes import Box, tile_shape
 
 from ..physics.linearisation import ADJOINT, RECORDING, RESIDUAL, adjoint_scheme
 from ..physics.scheme import CHANGE, COURANT, IMAGE, SOURCE, WAVE, WaveGrid, state_of

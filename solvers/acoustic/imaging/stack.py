@@ -12,23 +12,29 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from dask.utils import format_bytes
 
-from hpcarrays.backends.space import Space
+from hpcarrays import Checkpoint
 from hpcarrays.errors import BadValueError, TooLargeError
-from hpcarrays.grid.box import Box
-from hpcarrays.grid.partition import Partition
-from hpcarrays.plan.cost import depth_setting
-from hpcarrays.runtime.driver import Driver, Progress
-from hpcarrays.runtime.storage.checkpoint import (
-    Checkpoint,
+from hpcarrays.extension.runtime import (
+    Driver,
+    Job,
+    Outline,
+    Partition,
+    Progress,
+    Space,
+    Team,
+    depth_setting,
+    lone_context,
+)
+from hpcarrays.extension.schemes import Box
+from hpcarrays.extension.stores import (
     CheckpointWriter,
+    Identity,
+    Writer,
+    check_stores,
+    identify_array,
     open_checkpoint,
     read_table,
 )
-from hpcarrays.runtime.storage.identity import Identity, identify_array
-from hpcarrays.runtime.storage.parallel import Writer
-from hpcarrays.runtime.storage.snapshots import check_stores
-from hpcarrays.runtime.teams.team import Job, Outline, Team
-from hpcarrays.runtime.teams.threads import lone_context
 
 from ..physics.medium import on_host
 from ..physics.quantities import Reals, parse_memory

@@ -14,10 +14,8 @@ from typing import Any
 import numpy as np
 
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.frontend.steps import StepBuilder
-from hpcarrays.io.unit_names import parse_unit, stated_units
-from hpcarrays.ir.points import Points
-from hpcarrays.ir.scheme import Scheme
+from hpcarrays.extension.arguments import parse_unit, stated_units
+from hpcarrays.extension.schemes import Points, Scheme, StepBuilder
 
 from . import stencils
 from .medium import Medium, on_host

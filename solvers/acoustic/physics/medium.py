@@ -10,10 +10,9 @@ import dask.array as da
 import numpy as np
 from dask.base import compute
 
-from hpcarrays.backends.pieces import host_chunk
 from hpcarrays.errors import BadValueError
-from hpcarrays.io.labels import is_labelled
-from hpcarrays.lazy.arrays import require_graphs
+from hpcarrays.extension.arguments import is_labelled, require_graphs
+from hpcarrays.extension.runtime import host_chunk
 
 from .quantities import even_step
 from .units import in_si, velocity_power

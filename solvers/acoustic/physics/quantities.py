@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from hpcarrays.errors import BadTypeError, BadValueError
 
 Reals = NDArray[np.floating]
+Doubles = NDArray[np.float64]
 
 
 def real_number(value: Any, what: str, unit: str) -> float:

@@ -8,11 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from hpcarrays.frontend.differences import rounded_second_derivatives, second_derivative
-from hpcarrays.frontend.steps import StepBuilder
-from hpcarrays.grid.box import Box
-from hpcarrays.ir.points import TAPS, TAPS_BEFORE, Points
-from hpcarrays.ir.scheme import GridField, Scheme
+from hpcarrays.extension.schemes import (
+    TAPS,
+    TAPS_BEFORE,
+    Box,
+    GridField,
+    Points,
+    Scheme,
+    StepBuilder,
+    rounded_second_derivatives,
+    second_derivative,
+)
 
 from . import stencils
 from .sinc import sinc_weights

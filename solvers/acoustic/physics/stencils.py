@@ -13,9 +13,8 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from hpcarrays.frontend.differences import first_derivative, second_derivative
-from hpcarrays.frontend.stencil import Stencil
-from hpcarrays.frontend.steps import stencil_over
+from hpcarrays import Stencil
+from hpcarrays.extension.schemes import first_derivative, second_derivative, stencil_over
 
 
 @functools.cache

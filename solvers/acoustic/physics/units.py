@@ -9,10 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.io.coordinates import tidied, widened
-from hpcarrays.io.grid_options import axis_name
-from hpcarrays.io.labels import is_labelled
-from hpcarrays.io.unit_names import FOOT, Unit, parse_unit, stated_units
+from hpcarrays.extension.arguments import (
+    FOOT,
+    Unit,
+    axis_name,
+    is_labelled,
+    parse_unit,
+    stated_units,
+    tidied,
+    widened,
+)
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.io.labels import is_labelled
+from hpcarrays.extension.arguments import is_labelled
 
 from .quantities import Reals, even_step, positive_number, real_number
 from .sinc import RESAMPLING_REACH, resample, spread

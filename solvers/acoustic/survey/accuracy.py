@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcarrays.frontend.differences import second_derivative
+from hpcarrays.extension.schemes import second_derivative
 
 from ..physics.wavelets import loud_times, power_spectrum
 from .plan import SurveyPlan

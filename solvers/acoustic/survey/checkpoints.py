@@ -13,17 +13,18 @@ from typing import Any
 
 import numpy as np
 
+from hpcarrays import Checkpoint
 from hpcarrays.errors import BadValueError, ExistingFileError
-from hpcarrays.runtime.storage.checkpoint import (
-    Checkpoint,
+from hpcarrays.extension.stores import (
     CheckpointWriter,
+    Identity,
     Saved,
+    identify_array,
     last_saved,
     open_checkpoint,
     read_table,
+    writing,
 )
-from hpcarrays.runtime.storage.folder import writing
-from hpcarrays.runtime.storage.identity import Identity, identify_array
 
 from ..physics.quantities import Reals
 from ..physics.scheme import TRACES

@@ -7,10 +7,14 @@ import math
 import numpy as np
 
 from hpcarrays.errors import TooLargeError
-from hpcarrays.grid.partition import Partition
-from hpcarrays.runtime.capacity import check_room, smallest_device
-from hpcarrays.runtime.load_balance import blocks_for
-from hpcarrays.workers import Workers, thread_count
+from hpcarrays.extension.runtime import (
+    Partition,
+    Workers,
+    blocks_for,
+    check_room,
+    smallest_device,
+    thread_count,
+)
 
 from ..physics.scheme import WaveGrid
 from .plan import SurveyPlan

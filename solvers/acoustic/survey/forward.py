@@ -9,18 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcarrays.backends.pieces import host_chunk
 from hpcarrays.errors import NonFiniteError
-from hpcarrays.grid.box import Box, tile_shape
-from hpcarrays.grid.partition import Partition
-from hpcarrays.ir.points import Points
-from hpcarrays.runtime.block import ResidentBlock
-from hpcarrays.runtime.run_loop import Hook, RunLoop
-from hpcarrays.runtime.series import Record
-from hpcarrays.runtime.storage.checkpoint import CheckpointWriter, read_table
-from hpcarrays.runtime.storage.parallel import Writer
-from hpcarrays.runtime.teams.team import RankContext, Result
-from hpcarrays.runtime.teams.threads import alone
+from hpcarrays.extension.runtime import (
+    Hook,
+    Partition,
+    RankContext,
+    Record,
+    ResidentBlock,
+    Result,
+    RunLoop,
+    alone,
+    host_chunk,
+)
+from hpcarrays.extension.schemes import Box, Points, tile_shape
+from hpcarrays.extension.stores import CheckpointWriter, Writer, read_table
 
 from ..physics.linearisation import CONTRAST, born_scheme
 from ..physics.quantities import Reals

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from hpcarrays.backends.choice import check_backend
-from hpcarrays.grid.partition import Partition
-from hpcarrays.workers import Workers
+from hpcarrays.extension.arguments import check_backend
+from hpcarrays.extension.runtime import Partition, Workers
 
 from ..physics.medium import Medium
 from ..physics.quantities import Reals

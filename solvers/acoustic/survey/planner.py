@@ -12,8 +12,8 @@ import numpy as np
 from dask.utils import format_bytes
 
 from hpcarrays.errors import BadValueError, TooLargeError
-from hpcarrays.grid.partition import Partition
-from hpcarrays.runtime.capacity import parse_blocks
+from hpcarrays.extension.arguments import parse_blocks
+from hpcarrays.extension.runtime import Partition
 
 from ..physics.dispersion import FILTER_REACH
 from ..physics.medium import Medium

@@ -11,15 +11,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from hpcarrays import Checkpoint, Snapshots
 from hpcarrays.errors import BadValueError
-from hpcarrays.grid.box import Box
-from hpcarrays.grid.partition import Partition
-from hpcarrays.plan.cost import depth_setting
-from hpcarrays.runtime.driver import Driver, Progress
-from hpcarrays.runtime.storage.checkpoint import Checkpoint
-from hpcarrays.runtime.storage.snapshots import Snapshots, check_stores
-from hpcarrays.runtime.teams.team import Job, Outline, Placed, Team
-from hpcarrays.workers import thread_count
+from hpcarrays.extension.runtime import (
+    Driver,
+    Job,
+    Outline,
+    Partition,
+    Placed,
+    Progress,
+    Team,
+    depth_setting,
+    thread_count,
+)
+from hpcarrays.extension.schemes import Box
+from hpcarrays.extension.stores import check_stores
 
 from ..physics.quantities import Reals
 from .checkpoints import SurveyCheckpoint

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hpcarrays.backends.choice import check_backend
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.grid.axes import whole_number
+from hpcarrays.extension.arguments import check_backend, whole_number
 
 from ..physics.quantities import positive_number
 from ..physics.wavelets import Wavelet, parse_wavelet

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.io.grid_options import axis_name
+from hpcarrays.extension.arguments import axis_name
 
 from ..physics.medium import Medium
 from ..physics.wavelets import parse_wavelet

@@ -11,14 +11,14 @@ from typing import NamedTuple
 import dask.array as da
 import numpy as np
 
-from hpcarrays.backends.pieces import Piece
 from hpcarrays.errors import BadValueError
-from hpcarrays.grid.box import Box
-from hpcarrays.grid.partition import Partition
-from hpcarrays.io.snapshot_files import OF_WAVES
-from hpcarrays.runtime.storage.parallel import Writer, chunk_shape
-from hpcarrays.runtime.storage.snapshot_store import (
+from hpcarrays.extension.runtime import Partition, Piece
+from hpcarrays.extension.schemes import Box
+from hpcarrays.extension.stores import (
+    OF_WAVES,
     SnapshotStore,
+    Writer,
+    chunk_shape,
     create_store,
     find_store,
     hold_store,

@@ -14,13 +14,17 @@ import numpy as np
 import xarray as xr
 from dask.utils import format_bytes
 
-from hpcarrays.cli.options import parse_dim, parse_number, parse_sizes
+from hpcarrays import Stencil
 from hpcarrays.errors import BadValueError, TooLargeError
-from hpcarrays.frontend.arrays import MAX_TASKS, parse_chunks
-from hpcarrays.frontend.stencil import Stencil, formula_of
-from hpcarrays.grid.partition import Partition
-from hpcarrays.io.labels import default_dims
-from hpcarrays.io.readers import (
+from hpcarrays.extension.arguments import (
+    FIELD_DTYPES,
+    MAX_TASKS,
+    chunked,
+    default_dims,
+    parse_chunks,
+)
+from hpcarrays.extension.commands import parse_dim, parse_number, parse_sizes
+from hpcarrays.extension.files import (
     CHUNK_BYTES,
     choose_chunks,
     contents,
@@ -29,8 +33,8 @@ from hpcarrays.io.readers import (
     list_variables,
     open_grid,
 )
-from hpcarrays.ir.arithmetic import FIELD_DTYPES
-from hpcarrays.lazy.arrays import chunked
+from hpcarrays.extension.runtime import Partition
+from hpcarrays.extension.schemes import formula_of
 
 from .. import starts
 

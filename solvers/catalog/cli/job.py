@@ -15,11 +15,7 @@ import numpy as np
 import xarray as xr
 from dask.base import compute, persist
 
-from hpcarrays.cli.meter import Meter
-from hpcarrays.cli.options import parse_assignment, parse_boundaries
-from hpcarrays.cli.outputs import check_outputs, print_written
-from hpcarrays.cli.plots import draw_panels, preview
-from hpcarrays.cli.stores import parse_stores
+from hpcarrays import Field, Simulation, Stencil, iterate
 from hpcarrays.errors import (
     BadTypeError,
     BadValueError,
@@ -27,13 +23,16 @@ from hpcarrays.errors import (
     NotConvergedError,
     StorageError,
 )
-from hpcarrays.frontend.field import Field
-from hpcarrays.frontend.stencil import Stencil
-from hpcarrays.io.labels import as_dataset
-from hpcarrays.io.writers import write_dataset
-from hpcarrays.lazy.iterate import iterate
-from hpcarrays.progress import WorkDone
-from hpcarrays.runtime.simulation import Simulation, last_ending
+from hpcarrays.extension.arguments import as_dataset
+from hpcarrays.extension.commands import (
+    check_outputs,
+    parse_assignment,
+    parse_boundaries,
+    print_written,
+)
+from hpcarrays.extension.files import draw_panels, preview, write_dataset
+from hpcarrays.extension.runtime import Meter, WorkDone, last_ending
+from hpcarrays.extension.stores import parse_stores
 
 from .. import starts
 from . import inputs

@@ -9,8 +9,9 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+from hpcarrays import Stencil, stencil
 from hpcarrays.errors import BadValueError, HpcArraysError, MissingFileError
-from hpcarrays.frontend.stencil import Stencil, formula_of, stencil
+from hpcarrays.extension.schemes import formula_of
 
 from ..stencils import STENCILS
 

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hpcarrays.cli.options import parse_assignment, parse_dim, parse_number
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.io.formats import as_path
-from hpcarrays.io.labels import unlabelled
-from hpcarrays.io.readers import find_variable, lazily, list_variables, open_grid
+from hpcarrays.extension.arguments import unlabelled
+from hpcarrays.extension.commands import parse_assignment, parse_dim, parse_number
+from hpcarrays.extension.files import as_path, find_variable, lazily, list_variables, open_grid
 
 from ..inputs.batches import solved_dims
 

@@ -12,11 +12,9 @@ from typing import Any
 
 import xarray as xr
 
-from hpcarrays.cli.options import parse_sizes
-from hpcarrays.cli.outputs import check_outputs, print_written
 from hpcarrays.errors import BadValueError
-from hpcarrays.io.readers import contents, open_grid
-from hpcarrays.io.writers import write_dataset
+from hpcarrays.extension.commands import check_outputs, parse_sizes, print_written
+from hpcarrays.extension.files import contents, open_grid, write_dataset
 
 from ..results import BY_SLICE, ConvergenceError
 from ..solver import Solver

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hpcarrays.cli.plots import preview
-from hpcarrays.io.writers import replacing
+from hpcarrays.extension.files import preview, replacing
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -14,8 +14,8 @@ import xarray as xr
 from dask.utils import format_bytes
 from distributed.system import MEMORY_LIMIT
 
-from hpcarrays.cli.options import parse_assignment, parse_dim, parse_sizes
 from hpcarrays.errors import BadValueError, TooLargeError
+from hpcarrays.extension.commands import parse_assignment, parse_dim, parse_sizes
 
 from ..inputs.boundaries import Dirichlet, Neumann
 from .files import InputFiles

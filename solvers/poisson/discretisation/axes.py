@@ -14,8 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcarrays.grid.box import Box, Span
-from hpcarrays.ir.points import AxisMap
+from hpcarrays.extension.schemes import AxisMap, Box
 
 MARGIN = 16
 """The images that a periodic axis has at each end: more than any sweep reads."""
@@ -44,12 +43,12 @@ class NodeAxis:
         return len(self.intervals)
 
     @property
-    def span(self) -> Span:
+    def span(self) -> tuple[int, int]:
         """All nodes, and their images."""
         return (-MARGIN, self.size + MARGIN) if self.periodic else (0, self.size)
 
     @property
-    def unknown(self) -> Span:
+    def unknown(self) -> tuple[int, int]:
         return self.span[0] + self.held[0], self.span[1] - self.held[1]
 
     @property

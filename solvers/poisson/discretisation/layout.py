@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hpcarrays.frontend.stencil import Stencil, formula_of
-from hpcarrays.frontend.steps import StepBuilder
-from hpcarrays.grid.box import Box
-from hpcarrays.ir.operations import Total
-from hpcarrays.ir.scheme import GridField, Scheme, Step
+from hpcarrays import Stencil
+from hpcarrays.extension.schemes import Box, GridField, Scheme, Step, StepBuilder, Total, formula_of
 
 from .axes import Coarsening, NodeAxis, all_nodes, unknown_nodes
 from .stencils import MatrixForm, chebyshev_weights

@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from hpcarrays.frontend.stencil import Stencil
-from hpcarrays.frontend.steps import stencil_over
+from hpcarrays import Stencil
+from hpcarrays.extension.schemes import stencil_over
 
 _SATURATION = 2.0
 """A sink is at most a node's conductances over this. A stronger one would pin a coarse cell."""

@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from hpcarrays.errors import BadValueError
-from hpcarrays.frontend.arrays import as_array, on_grid
-from hpcarrays.grid.axes import find_axis
-from hpcarrays.io.labels import is_labelled, unlabelled
+from hpcarrays.extension.arguments import as_array, find_axis, is_labelled, on_grid, unlabelled
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.grid.axes import find_axis
+from hpcarrays.extension.arguments import find_axis
 
 
 @dataclass(frozen=True, eq=False)

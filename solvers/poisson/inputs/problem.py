@@ -10,9 +10,7 @@ import numpy as np
 from dask.base import compute
 
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.frontend.arrays import as_array, on_grid
-from hpcarrays.io.coordinates import widened
-from hpcarrays.io.labels import is_labelled, unlabelled
+from hpcarrays.extension.arguments import as_array, is_labelled, on_grid, unlabelled, widened
 
 from ..discretisation.axes import NodeAxis
 from ..discretisation.system import PRECONDITIONERS, System, side_name

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from hpcarrays.backends.pieces import host_chunk
 from hpcarrays.errors import BadValueError
-from hpcarrays.grid.box import Box
-from hpcarrays.runtime.block import ResidentBlock
+from hpcarrays.extension.runtime import ResidentBlock, host_chunk
+from hpcarrays.extension.schemes import Box
 
 from ..discretisation.axes import unknown_nodes
 from ..discretisation.system import System, side_name

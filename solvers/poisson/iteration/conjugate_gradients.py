@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple, Protocol
 
-from hpcarrays.runtime.block import ResidentBlock
+from hpcarrays.extension.runtime import ResidentBlock
 
 from ..multigrid.levels import Level
 

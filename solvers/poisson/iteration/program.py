@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from hpcarrays.grid.partition import Partition
-from hpcarrays.runtime.teams.team import Kept, RankContext, Result
+from hpcarrays.extension.runtime import Kept, Partition, RankContext, Result
 
 from ..discretisation.axes import coarsenings
 from ..discretisation.layout import LevelLayout

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from hpcarrays.errors import NonFiniteError
-from hpcarrays.runtime.block import ResidentBlock
+from hpcarrays.extension.runtime import ResidentBlock
 
 from ..discretisation.system import System
 from .block_data import BlockData

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.grid.axes import whole_number
+from hpcarrays.extension.arguments import whole_number
 
 from ..discretisation.axes import NodeAxis
 from ..discretisation.system import System

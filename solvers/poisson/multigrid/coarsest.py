@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hpcarrays.backends.space import Space
-from hpcarrays.backends.staged.storage import Buffer
-from hpcarrays.grid.box import Box
-from hpcarrays.ir.scheme import GridField
+from hpcarrays.extension.runtime import Buffer, Space
+from hpcarrays.extension.schemes import Box, GridField
 
 from ..discretisation.axes import unknown_nodes
 from ..discretisation.layout import LevelLayout

@@ -11,15 +11,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hpcarrays.backends.pieces import Piece
-from hpcarrays.grid.box import Box
-from hpcarrays.grid.partition import Partition
-from hpcarrays.ir.operations import Transfer
-from hpcarrays.ir.scheme import Step
-from hpcarrays.runtime.block import ResidentBlock, Totals
-from hpcarrays.runtime.redistribution import Redistribution
-from hpcarrays.runtime.teams.team import RankContext
-from hpcarrays.runtime.teams.threads import alone
+from hpcarrays.extension.runtime import (
+    Partition,
+    Piece,
+    RankContext,
+    Redistribution,
+    ResidentBlock,
+    Totals,
+    alone,
+)
+from hpcarrays.extension.schemes import Box, Step, Transfer
 
 from ..discretisation.axes import Coarsening
 from ..discretisation.layout import BELOW, LevelLayout

@@ -1,0 +1,50 @@
+"""Checking a solver's arguments as the rest of the package does, with the same refusals.
+
+Parse each argument once, where the user's call comes in, and pass typed values on:
+
+- numbers and axes: `whole_number`, `find_axis`, `axis_name`, `parse_dims`, `PerAxis`;
+- arrays: `is_labelled` tells a DataArray without loading xarray, `unlabelled` lines one up with a
+  grid, and `as_array` and `on_grid` check that what is left broadcasts to it;
+- units and coordinates: `stated_units`, `parse_unit`, `widened`, `tidied`;
+- where to run: `check_backend`, `parse_chunks`, `parse_blocks`.
+
+Call `require_graphs` before making a Dask array. Raise the exceptions of `hpcarrays.errors`.
+"""
+
+from hpcarrays.backends.choice import check_backend
+from hpcarrays.frontend.arrays import MAX_TASKS, as_array, on_grid, parse_chunks
+from hpcarrays.grid.axes import find_axis, whole_number
+from hpcarrays.io.coordinates import tidied, widened
+from hpcarrays.io.grid_options import PerAxis, axis_name, parse_dims
+from hpcarrays.io.labels import as_dataset, default_dims, is_labelled, unlabelled
+from hpcarrays.io.unit_names import FOOT, Unit, parse_unit, stated_units
+from hpcarrays.ir.arithmetic import FIELD_DTYPES
+from hpcarrays.lazy.arrays import chunked, require_graphs
+from hpcarrays.runtime.capacity import parse_blocks
+
+__all__ = [
+    "FIELD_DTYPES",
+    "FOOT",
+    "MAX_TASKS",
+    "PerAxis",
+    "Unit",
+    "as_array",
+    "as_dataset",
+    "axis_name",
+    "check_backend",
+    "chunked",
+    "default_dims",
+    "find_axis",
+    "is_labelled",
+    "on_grid",
+    "parse_blocks",
+    "parse_chunks",
+    "parse_dims",
+    "parse_unit",
+    "require_graphs",
+    "stated_units",
+    "tidied",
+    "unlabelled",
+    "whole_number",
+    "widened",
+]
