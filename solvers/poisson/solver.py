@@ -168,7 +168,7 @@ class Solver:
         balance: bool,
         watcher: _Watcher,
     ) -> Solution:
-        task = {"task": "solve", "goal": rule, "balance": balance}
+        task = {"task": "solve", "rule": rule, "balance": balance}
         placed, (outcome, imbalance) = set_up.session.run(arrays, watcher, **task)
         u = placed.lazy() if placed.homes or isinstance(arrays["f"], da.Array) else _whole(placed)
         if not isinstance(self._meta, np.ndarray):
