@@ -6,11 +6,12 @@ import functools
 import numbers
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, SupportsFloat, cast
 
 import dask.array as da
 import numpy as np
 
+from hpcarrays.arrays import GridArray
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.frontend.arrays import as_array, is_in_memory, on_grid
 from hpcarrays.frontend.boundaries import parse_boundaries
@@ -27,7 +28,7 @@ from hpcarrays.passes.types import bind
 
 @dataclass(frozen=True)
 class Arguments:
-    """A stencil's scheme with its data.
+    """The parsed arguments of a stencil: the scheme to run, and the arrays to run it on.
 
     Attributes
     ----------
@@ -47,7 +48,7 @@ class Arguments:
 
     recorded: Formula
     scheme: Scheme
-    arrays: list[Any]
+    arrays: list[GridArray]
     given: list[Any]
     names: tuple[Hashable, ...]
     order: tuple[int, ...]
@@ -61,8 +62,13 @@ class Arguments:
 
 
 def parse_arguments(
-    stencil: Stencil, args: Sequence[Any], kwargs: Mapping[str, Any], boundary: Any, dims: Any
+    stencil: Stencil,
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    boundary: object,
+    dims: object,
 ) -> Arguments:
+    """Check a call's arguments against the stencil, and build the scheme that they describe."""
     formula = recorded_now(stencil)
     try:
         call = stencil.__signature__.bind(*args, **kwargs)
@@ -70,7 +76,7 @@ def parse_arguments(
         raise BadTypeError(f"The arguments do not suit {stencil!r}: {error}.") from None
     call.apply_defaults()
     wrapped = list(call.arguments.values())
-    values: list[Any] = [each.array if isinstance(each, Field) else each for each in wrapped]
+    values: list[object] = [each.array if isinstance(each, Field) else each for each in wrapped]
     rules = [each.boundary if isinstance(each, Field) else None for each in wrapped]
     arrays, scalars = _split(formula, values, [rule is not None for rule in rules])
     updated = len(formula.outputs)
@@ -84,7 +90,7 @@ def parse_arguments(
         )
     dtypes = tuple((slot, array.dtype.name) for slot, array in arrays.items())
     order = tuple(sorted(range(len(axes)), key=axes.__getitem__))
-    update = _typed(formula, dtypes, _Numbers(scalars), order)
+    update = _typed(formula, dtypes, _ScalarsKey(scalars), order)
 
     ascending, shapes = tuple(sorted(axes)), tuple(array.shape for array in arrays.values())
     own_rules = [rules[slot] for slot in arrays]
@@ -94,8 +100,8 @@ def parse_arguments(
     return Arguments(formula, scheme, list(arrays.values()), given, names, tuple(axes), scalars)
 
 
-class _Numbers(dict[int, Number]):
-    """The arguments that are numbers, as a key that keeps 1 from 1.0, and 0.0 from -0.0."""
+class _ScalarsKey(dict[int, Number]):
+    """The arguments that are numbers, as a cache key that tells 1 from 1.0, and 0.0 from -0.0."""
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(repr(self))
@@ -108,18 +114,22 @@ class _Numbers(dict[int, Number]):
 def _typed(
     formula: Formula,
     dtypes: tuple[tuple[int, str], ...],
-    numbers: _Numbers,
+    numbers: _ScalarsKey,
     order: tuple[int, ...],
 ) -> Update:
     return bind(formula, dict(dtypes), numbers, order)
 
 
 def _split(
-    formula: Formula, values: Sequence[Any], has_rules: Sequence[bool]
-) -> tuple[dict[int, Any], dict[int, Number]]:
-    """The arguments that are arrays, and those that are numbers. One with rules has edges."""
+    formula: Formula, values: Sequence[object], has_rules: Sequence[bool]
+) -> tuple[dict[int, GridArray], dict[int, Number]]:
+    """Sort the arguments into arrays and numbers, each by position.
+
+    A number that is updated, or that has boundary rules of its own, counts as an array.
+    """
     fields = field_arguments(formula)
-    arrays, scalars = {}, {}
+    arrays: dict[int, GridArray] = {}
+    scalars: dict[int, Number] = {}
     for slot, (name, value) in enumerate(zip(formula.fields, values, strict=True)):
         updated = slot < len(formula.outputs)
         if has_rules[slot] and slot not in fields:
@@ -150,13 +160,14 @@ def _split(
     return arrays, scalars
 
 
-def _number(value: Any) -> Any:
+def _number(value: SupportsFloat) -> Number:
+    """Any real number as Python's, but for NumPy's integers, whose type counts in arithmetic."""
     if isinstance(value, np.integer):
-        return value
+        return cast(int, value)
     return int(value) if isinstance(value, numbers.Integral) else float(value)
 
 
-def _check_type(array: Any, name: str, updated: bool) -> None:
+def _check_type(array: GridArray, name: str, updated: bool) -> None:
     if isinstance(array._meta if isinstance(array, da.Array) else array, np.ma.MaskedArray):
         raise BadTypeError(
             f"{name} is a masked array, and a stencil would not see its mask. Fill it first, as "
@@ -172,7 +183,8 @@ def _check_type(array: Any, name: str, updated: bool) -> None:
     )
 
 
-def _stencil_axes(dims: Any, names: Sequence[Hashable], formula: Formula) -> list[int]:
+def _stencil_axes(dims: object, names: Sequence[Hashable], formula: Formula) -> list[int]:
+    """The axis of the arrays that each of the stencil's indices stands for."""
     if len(names) < formula.ndim:
         raise BadValueError(
             f"{formula.name} reads {formula.ndim} dimensions, but {formula.fields[0]} has "

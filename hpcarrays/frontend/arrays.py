@@ -3,30 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, TypeGuard, cast
 
 import dask.array as da
 import numpy as np
 from dask.array.core import normalize_chunks
 from dask.base import is_dask_collection
 
+from hpcarrays.arrays import GridArray, NumpyLike, Shaped
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.grid.axes import find_axis
+from hpcarrays.grid.axes import ByAxis, find_axis
 from hpcarrays.grid.partition import Partition
 from hpcarrays.ir.arithmetic import has_units
 
+if TYPE_CHECKING:
+    import xarray as xr
+
 MAX_TASKS = 1_000_000
 
+AxisChunksLike = int | str | Sequence[int] | None
+ChunksLike = int | str | Sequence[AxisChunksLike] | ByAxis[AxisChunksLike]
+"""Chunks in any of Dask's forms: one size, an entry for each axis, or a dict by axis."""
 
-def as_array(value: Any, name: str, keeps_units: bool = False) -> Any:
-    """A Dask array with known chunks, or an array in memory.
+
+def as_array(value: object, name: str, keeps_units: bool = False) -> GridArray:
+    """The argument `name` as a Dask array with known chunks, or as an array in memory.
 
     A quantity with units is refused, unless the caller `keeps_units`.
     """
     if hasattr(value, "data_vars"):
         raise BadTypeError(f"{name} is a Dataset. Pass one of its variables.")
-    if hasattr(value, "dims"):
-        value = value.data  # xarray's Variable.
+    if isinstance(getattr(value, "dims", None), tuple):  # An HDF5 dataset has other `dims`.
+        value = cast("xr.Variable", value).data
     if not keeps_units and has_units(value._meta if isinstance(value, da.Array) else value):
         raise BadTypeError(
             f"{name} has units, which would be lost. Convert it to the units that the computation "
@@ -41,18 +49,22 @@ def as_array(value: Any, name: str, keeps_units: bool = False) -> Any:
             raise BadValueError(f"{name} has chunks of unknown size. Call compute_chunk_sizes().")
         return value
     if hasattr(value, "chunks") and hasattr(value, "shape") and not is_in_memory(value):
-        return da.from_array(value)  # Zarr or HDF5, which may be larger than memory.
+        stored: da.Array = da.from_array(value)  # Zarr or HDF5, which may be larger than memory.
+        return stored
     try:
         return value if is_in_memory(value) else np.asanyarray(value)
     except ValueError as error:
         raise BadValueError(f"{name} is not a rectangular array: {error}") from None
 
 
-def is_in_memory(value: Any) -> bool:
+def is_in_memory(value: object) -> TypeGuard[NumpyLike]:
+    """Whether it is an array that NumPy's functions work on at once, such as NumPy's or CuPy's."""
     return hasattr(value, "__array_function__") and not isinstance(value, da.Array | np.generic)
 
 
-def on_grid(array: Any, shape: tuple[int, ...], name: str, grid: str, updated: bool) -> Any:
+def on_grid(
+    array: GridArray, shape: tuple[int, ...], name: str, grid: str, updated: bool
+) -> GridArray:
     """`array` with as many axes as the grid. Unless it is `updated`, it may broadcast."""
     missing = len(shape) - array.ndim
     sizes = (1,) * missing + array.shape
@@ -63,8 +75,11 @@ def on_grid(array: Any, shape: tuple[int, ...], name: str, grid: str, updated: b
     return array[(None,) * missing] if missing else array
 
 
-def parse_chunks(chunks: Any, like: Any, names: Sequence[Hashable]) -> Partition:
-    """Chunks in any of Dask's forms. Axes that a dict leaves out stay as they are in `like`."""
+def parse_chunks(chunks: object, like: Shaped, names: Sequence[Hashable]) -> Partition:
+    """The partition of `like` that `chunks`, in any of Dask's forms, asks for.
+
+    Axes that a dict leaves out stay as they are in `like`.
+    """
     before = like.chunks if isinstance(like, da.Array) else None
     if isinstance(chunks, Mapping):
         given = {find_axis(key, names, "chunks"): size for key, size in chunks.items()}

@@ -12,7 +12,7 @@ from hpcarrays.grid.box import Reach, widest
 from hpcarrays.ir.formula import Formula, reaches_by_output
 
 _Rules = Mapping[int, tuple[Rule, Rule]]
-"""By axis, for those that have any."""
+"""The rules before and after, for each axis that was given any."""
 
 
 def parse_boundaries(
@@ -69,7 +69,7 @@ def parse_boundaries(
 
 
 def inherited(rule: Rule) -> Rule:
-    """What a field that is only read takes from the first field's `rule`."""
+    """The rule that a field that is only read takes from the first field's `rule`."""
     return rule if isinstance(rule, Word) and rule is not Word.FIXED else Word.NEAREST
 
 
@@ -107,7 +107,10 @@ def _for_reading(
     names: Sequence[Hashable],
     name: str,
 ) -> Edges:
-    """The rules of a field that is only read: its own, or those of the first that say enough."""
+    """The rules of a field that is only read: its own, or else those of the first field.
+
+    `past` is how far it is read beyond the grid. It is an error if neither says what lies there.
+    """
 
     def rule(axis: int, side: int) -> Rule:
         given = own[axis][side] if axis in own else None

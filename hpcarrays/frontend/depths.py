@@ -3,29 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
 
+from hpcarrays.arrays import DType
 from hpcarrays.errors import BadValueError
-from hpcarrays.grid.axes import find_axis, whole_number
-from hpcarrays.grid.boundary import OVERLAP_WORDS, Edges, parse_sides
+from hpcarrays.grid.axes import ByAxis, find_axis, whole_number
+from hpcarrays.grid.boundary import OVERLAP_WORDS, Edges, RuleLike, SidesLike, parse_sides
 from hpcarrays.grid.box import Reach
 
 MAX_DEPTH = 10_000_000
 
+AxisDepthLike = int | Sequence[int] | None
+DepthLike = int | tuple[AxisDepthLike, ...] | ByAxis[AxisDepthLike] | None
+"""One array's depth as users write it: one for every side, a tuple by axis, or a dict by axis."""
 
-def parse_depth(depth: Any, ndim: int, names: Sequence[Hashable]) -> Reach:
+OverlapBoundaryLike = RuleLike | tuple[SidesLike | None, ...] | ByAxis[SidesLike | None] | None
+"""One array's boundary rules, in the same three forms."""
+
+
+def parse_depth(depth: object, ndim: int, names: Sequence[Hashable]) -> Reach:
+    """The cells of halo before and after a block, for each of an array's `ndim` axes."""
     return tuple(map(_sides, per_axis(depth, 0, ndim, names, "depth")))
 
 
-def parse_boundary(boundary: Any, ndim: int, names: Sequence[Hashable], dtype: Any) -> Edges:
+def parse_boundary(boundary: object, ndim: int, names: Sequence[Hashable], dtype: DType) -> Edges:
+    """The rules before and after each of an array's `ndim` axes. The default is "none"."""
     rules = per_axis(boundary, "none", ndim, names, "boundary")
     return tuple(parse_sides(rule, dtype, OVERLAP_WORDS) for rule in rules)
 
 
 def per_axis(
-    value: Any, default: Any, ndim: int, names: Sequence[Hashable], what: str
-) -> list[Any]:
-    """As in Dask, an array with fewer axes than the others counts its own from 0."""
+    value: object, default: object, ndim: int, names: Sequence[Hashable], what: str
+) -> list[object]:
+    """An entry for each axis, from the argument `what`: one value, a tuple or a dict.
+
+    As in Dask, an array with fewer axes than the others counts its own from 0.
+    """
     if isinstance(value, tuple):
         if what == "boundary" and any(extra != value[0] for extra in value[len(names) :]):
             raise BadValueError(
@@ -35,7 +47,7 @@ def per_axis(
         value = dict(enumerate(value[: len(names)]))
     if not isinstance(value, Mapping):
         return [default if value is None else value] * ndim
-    found: dict[int, Any] = {}
+    found: dict[int, object] = {}
     for key, entry in value.items():
         axis = find_axis(key, names, what)
         axis -= 0 if key == axis else len(names) - ndim
@@ -45,7 +57,7 @@ def per_axis(
     return [default if found.get(axis) is None else found[axis] for axis in range(ndim)]
 
 
-def _sides(depth: Any) -> tuple[int, int]:
+def _sides(depth: object) -> tuple[int, int]:
     pair = depth if isinstance(depth, tuple | list) else (depth, depth)
     if len(pair) != 2:
         raise BadValueError(f"An axis has two sides, but its depth is {depth!r}. Give a pair.")

@@ -8,7 +8,7 @@ import numpy as np
 
 
 def first_derivative(order: int) -> list[float]:
-    """The cells before get the opposite weights.
+    """The weights of a first derivative. The cells before get the opposite weights.
 
     >>> first_derivative(4) == [2 / 3, -1 / 12]
     True
@@ -21,7 +21,7 @@ def first_derivative(order: int) -> list[float]:
 
 
 def second_derivative(order: int) -> list[float]:
-    """The cell itself gets minus twice their sum.
+    """The weights of a second derivative. The cell itself gets minus twice their sum.
 
     >>> second_derivative(4) == [4 / 3, -1 / 12]
     True

@@ -29,3 +29,7 @@ class Field:
 
     array: ArrayLike
     boundary: object = None
+
+
+FieldLike = ArrayLike | Field
+"""What a user may pass as an argument of a stencil: a number, any array, or a `Field`."""

@@ -7,14 +7,14 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hpcarrays.errors import BadTypeError, BadValueError, HpcArraysError
 from hpcarrays.frontend.randomness import generator_states
-from hpcarrays.frontend.symbols import Argument, Recorder
+from hpcarrays.frontend.symbols import ArgumentSymbol, FormulaRecorder, Symbol
 from hpcarrays.grid.axes import is_integer
 from hpcarrays.grid.box import Reach
 from hpcarrays.ir.formula import Formula, Read, Scalar
@@ -27,7 +27,7 @@ _MOST_CALLS = 4
 class Stencil:
     """The rule that gives a cell's next value. Made by `stencil` or `Stencil.from_weights`."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         if not callable(function):
             raise BadTypeError(
                 f"A stencil is made from a function, not from {type(function).__name__}. "
@@ -73,7 +73,7 @@ class Stencil:
             raise BadValueError("The weights hold NaN or infinity. Use finite numbers.")
         centre = _centre(origin, weights.shape)
 
-        def weighted(u: Any) -> Any:
+        def weighted(u: Symbol) -> object:
             cells = zip(*np.nonzero(weights), strict=True) if weights.any() else [centre]
             terms = (
                 (1 * weights[cell].item()) * u[tuple(map(operator.sub, cell, centre))]
@@ -88,7 +88,7 @@ class Stencil:
         """The cells read before and after a cell, per axis."""
         return recorded_now(self).footprint().reach
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         """Call the function itself, so that one stencil can serve inside another."""
         if any(getattr(value, "ndim", 0) for value in (*args, *kwargs.values())):
             raise BadTypeError(
@@ -105,13 +105,14 @@ class Stencil:
         return self._record(None)
 
     def _record(self, earlier: Formula | None) -> Formula:
-        """Call the function until it does as it did the time before, and draws no random number.
+        """Record the function until two calls in a row agree, and it draws no random number.
 
-        Another thread may draw one meanwhile, but hardly each time.
+        Another thread may draw one meanwhile, but hardly each time. If the formula equals
+        `earlier`, that same object is returned.
         """
         for _ in range(_MOST_CALLS):
             states = generator_states(self._function)
-            formula = _record(self._function, self.__name__, self.__signature__)
+            formula = _record_once(self._function, self.__name__, self.__signature__)
             if earlier and formula == earlier and states == generator_states(self._function):
                 return earlier
             earlier = formula
@@ -122,7 +123,7 @@ class Stencil:
         )
 
 
-def stencil(function: Callable[..., Any]) -> Stencil:
+def stencil(function: Callable[..., object]) -> Stencil:
     """Make a stencil from a function that returns one cell's next value.
 
     An argument that is indexed, relative to the cell, is a field; the others are scalars. The
@@ -157,7 +158,10 @@ def field_arguments(formula: Formula) -> list[int]:
     return sorted(read.union(range(len(formula.outputs))))
 
 
-def _record(function: Callable[..., Any], name: str, signature: inspect.Signature) -> Formula:
+def _record_once(
+    function: Callable[..., object], name: str, signature: inspect.Signature
+) -> Formula:
+    """Call the function with symbols, and check the formula that it computes."""
     parameters = list(signature.parameters.values())
     if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters):
         raise BadTypeError(f"The stencil {name} takes *args or **kwargs. Name each argument.")
@@ -166,10 +170,10 @@ def _record(function: Callable[..., Any], name: str, signature: inspect.Signatur
             f"The stencil {name} has {len(parameters)} arguments. "
             f"It needs at least 1, and the limit is {MAX_ARGUMENTS}."
         )
-    recorder = Recorder()
+    recorder = FormulaRecorder()
     names = tuple(signature.parameters)
     call = signature.bind_partial()
-    call.arguments.update({n: Argument(recorder, slot, n) for slot, n in enumerate(names)})
+    call.arguments.update({n: ArgumentSymbol(recorder, slot, n) for slot, n in enumerate(names)})
     try:
         result = function(*call.args, **call.kwargs)
     except HpcArraysError:
@@ -212,11 +216,13 @@ def _record(function: Callable[..., Any], name: str, signature: inspect.Signatur
 
 
 def _centre(origin: object, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The index of the weight that lies on the cell."""
     if origin is None:
         return tuple(size // 2 for size in shape)
-    cell: Any = origin if isinstance(origin, tuple | list | np.ndarray) else [origin] * len(shape)
+    given = origin.tolist() if isinstance(origin, np.ndarray) else origin
+    cell = given if isinstance(given, tuple | list) else [given] * len(shape)
     if len(cell) != len(shape) or not all(
         is_integer(i) and 0 <= i < size for i, size in zip(cell, shape, strict=True)
     ):
         raise BadValueError(f"origin must be an index into weights of shape {shape}, not {origin}.")
-    return tuple(map(int, cell))
+    return tuple(map(int, cast("Sequence[int]", cell)))

@@ -22,7 +22,9 @@ def stencil_scheme(
     shapes: tuple[tuple[int, ...], ...],
     edges: tuple[Edges, ...],
 ) -> Scheme:
-    """`shapes` and `edges` are each field's: its shape before broadcasting, and its rules.
+    """The scheme whose one step applies `update` along `axes` to the whole grid.
+
+    `shapes` and `edges` are each field's: its shape before broadcasting, and its rules.
 
     The same call gives the same object, by which its plans are cached.
     """
@@ -55,6 +57,7 @@ def stencil_scheme(
 
 
 def _with_images(shape: Sequence[int], edges: Edges) -> Box:
+    """The cells on which a field has values: the grid, and all beyond a periodic side."""
     return Box.of_spans(
         (-ENDLESS * (before is Word.PERIODIC), size + ENDLESS * (after is Word.PERIODIC))
         for size, (before, after) in zip(shape, edges, strict=True)
@@ -64,7 +67,11 @@ def _with_images(shape: Sequence[int], edges: Edges) -> Box:
 def _broadcast(
     own: Sequence[int], shape: Sequence[int], axes: Sequence[int], edges: Edges
 ) -> frozenset[int]:
-    """A number beyond the edge is another value along that axis. Batch axes go together."""
+    """The axes along which a field of shape `own` can be stored as a single cell.
+
+    A constant beyond the edge is a second value along that axis, so it rules that out. Batch axes
+    are broadcast all together or not at all.
+    """
     flat = {axis for axis, size in enumerate(shape) if own[axis] < size}
     flat -= {axis for axis in axes if any(isinstance(rule, Constant) for rule in edges[axis])}
     batch = {axis for axis, size in enumerate(shape) if axis not in axes and size > 1}

@@ -116,7 +116,10 @@ def _typed(
     numbers: tuple[tuple[int, float], ...],
     dtype: str,
 ) -> Update:
-    """The first `totals` arguments only stand for results, and are taken out."""
+    """The stencil with types and numbers bound, for one way of giving its arguments.
+
+    The first `totals` arguments only stand for results, and are taken out.
+    """
     untyped, dtypes = formula_of(stencil), dict.fromkeys((*range(totals), *fields), dtype)
     update = bind(untyped, dtypes, dict(numbers), range(untyped.ndim), dict(variables))
     formula = update.formula

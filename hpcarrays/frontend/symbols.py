@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import numbers
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import NoReturn, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -20,8 +20,8 @@ MAX_NODES = 20_000
 MAX_REACH = 128
 
 
-class Recorder(Builder):
-    """The nodes of one call of a stencil's function."""
+class FormulaRecorder(Builder):
+    """Collects the nodes of a formula, during one call of a stencil's function."""
 
     def add(self, node: Node) -> int:
         if len(self.nodes) >= MAX_NODES:
@@ -32,7 +32,7 @@ class Recorder(Builder):
         return super().add(node)
 
     def position(self, value: object) -> int:
-        """The node for a symbol or a number."""
+        """The position of the node for a symbol or a number. A number gets a new node."""
         if isinstance(value, Symbol) and value.recorder is self:
             return value.position
         if isinstance(value, np.ndarray | np.generic) and value.ndim == 0 and not has_units(value):
@@ -49,13 +49,14 @@ class Recorder(Builder):
         )
 
     def record(self, op: str, *args: object, dtype: str = "") -> Symbol:
+        """Add an operation on symbols or numbers, and return the symbol for its result."""
         return Symbol(self, self.add(Apply(op, tuple(map(self.position, args)), dtype)))
 
 
 class Symbol(NDArrayOperatorsMixin):
     """A number that is not known until the stencil runs."""
 
-    def __init__(self, recorder: Recorder, position: int) -> None:
+    def __init__(self, recorder: FormulaRecorder, position: int) -> None:
         self.recorder = recorder
         self.position = position
         self._in_array = False
@@ -63,9 +64,9 @@ class Symbol(NDArrayOperatorsMixin):
     def __array__(
         self, dtype: DTypeLike | None = None, copy: bool | None = None
     ) -> NDArray[np.object_]:
-        """NumPy asks this as it puts a symbol in an array of objects, as for `np.sum([...])`.
+        """Wrap the symbol in an array of objects, as NumPy asks for `np.sum([...])`.
 
-        It then adds them one by one, and this is the only sign that it would have widened them.
+        NumPy then adds them one by one, and this is the only sign that it would have widened them.
         """
         if dtype is not None and np.dtype(dtype).kind != "O":
             raise ValueError(f"a cell cannot be converted by np.{dtype}")
@@ -74,31 +75,41 @@ class Symbol(NDArrayOperatorsMixin):
         array[()] = self
         return array
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *args: object, **options: object
+    ) -> Symbol | tuple[Symbol, Symbol]:
         # `total += x` arrives with `out=(total,)`. Like a Python number, a symbol never changes.
-        if options.get("out", (None,))[0] is args[0] and isinstance(args[0], Symbol):
+        out = options.get("out")
+        if isinstance(out, tuple) and out[0] is args[0] and isinstance(args[0], Symbol):
             del options["out"]
         if ufunc is np.divmod:
-            return args[0] // args[1], args[0] % args[1]
+            dividend, divisor = cast("tuple[Symbol, Symbol]", args)  # One may be a number.
+            return dividend // divisor, dividend % divisor
         if ufunc.__name__ not in UFUNCS or method != "__call__" or options:
             _unsupported(ufunc.__name__, with_options=ufunc.__name__ in UFUNCS)
         in_array = any(isinstance(arg, Symbol) and arg._in_array for arg in args)
         widens = in_array and ufunc in (np.add, np.multiply)
         return self.recorder.record(ufunc.__name__, *args, dtype=WIDE if widens else "")
 
-    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+    def __array_function__(
+        self,
+        function: Callable[..., object],
+        types: Collection[type],
+        args: Sequence[object],
+        options: Mapping[str, object],
+    ) -> object:
         if function not in _FUNCTIONS:
             _unsupported(function.__name__)
         return _FUNCTIONS[function](self.recorder, *args, **options)
 
-    def astype(self, dtype: Any) -> Symbol:
+    def astype(self, dtype: DTypeLike) -> Symbol:
         name = np.dtype(dtype).name
         if name not in {*FIELD_DTYPES, "bool"}:
             raise BadTypeError(f"A stencil cannot use {name}. Use float32, float64 or an integer.")
         return self.recorder.record("cast", self, dtype=name)
 
-    def clip(self, *args: Any, **options: Any) -> Any:
-        return _clip(self.recorder, self, *args, **options)
+    def clip(self, *args: Operand | None, **options: Operand | None) -> Symbol:
+        return cast(Symbol, _clip(self.recorder, self, *args, **options))
 
     def __bool__(self) -> NoReturn:
         raise BadTypeError(
@@ -128,16 +139,16 @@ class Symbol(NDArrayOperatorsMixin):
         raise BadTypeError("A stencil cannot loop over a field. Loop over offsets and index it.")
 
 
-class Argument(Symbol):
+class ArgumentSymbol(Symbol):
     """An argument of the function: a field if it is indexed, a scalar if it is used bare."""
 
-    def __init__(self, recorder: Recorder, slot: int, name: str) -> None:
+    def __init__(self, recorder: FormulaRecorder, slot: int, name: str) -> None:
         super().__init__(recorder, recorder.add(Scalar(slot)))
         self._slot = slot
         self._name = name
 
     def __getitem__(self, index: object) -> Symbol:
-        indices: Sequence[Any] = index if isinstance(index, tuple) else (index,)
+        indices = index if isinstance(index, tuple) else (index,)
         for i in indices:
             if not is_integer(i):
                 what = "a computed index" if isinstance(i, Symbol) else f"the index {i!r}"
@@ -159,6 +170,10 @@ class Argument(Symbol):
         return Symbol(self.recorder, self.recorder.add(Read(self._slot, offset)))
 
 
+Operand = Symbol | float | np.generic
+"""What a stencil computes with: a symbol, or a number."""
+
+
 def _unsupported(name: str, with_options: bool = False) -> NoReturn:
     raise BadTypeError(
         f"A stencil cannot use {name}{' in that form' if with_options else ''}. Use arithmetic, "
@@ -166,7 +181,13 @@ def _unsupported(name: str, with_options: bool = False) -> NoReturn:
     )
 
 
-def _clip(recorder: Recorder, value: Any, a_min: Any = None, a_max: Any = None, **kw: Any) -> Any:
+def _clip(
+    recorder: FormulaRecorder,
+    value: Operand,
+    a_min: Operand | None = None,
+    a_max: Operand | None = None,
+    **kw: Operand | None,
+) -> Operand:
     low, high = kw.pop("min", a_min), kw.pop("max", a_max)
     if kw:
         _unsupported("clip", with_options=True)
@@ -174,26 +195,31 @@ def _clip(recorder: Recorder, value: Any, a_min: Any = None, a_max: Any = None, 
     return value if high is None else recorder.record("minimum", value, high)
 
 
-def _where(recorder: Recorder, *args: Any) -> Symbol:
+def _where(recorder: FormulaRecorder, *args: Operand) -> Symbol:
     if len(args) != 3:
         _unsupported("where", with_options=True)
     return recorder.record("where", *args)
 
 
-def _select(recorder: Recorder, condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+def _select(
+    recorder: FormulaRecorder,
+    condlist: Iterable[object],
+    choicelist: Iterable[Operand],
+    default: Operand = 0,
+) -> Operand:
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
         default = recorder.record("where", condition, choice, default)
     return default
 
 
 def _nan_to_num(
-    recorder: Recorder,
-    x: Any,
+    recorder: FormulaRecorder,
+    x: Symbol,
     copy: bool = True,
-    nan: Any = 0,
-    posinf: Any = None,
-    neginf: Any = None,
-) -> Any:
+    nan: Operand = 0,
+    posinf: Operand | None = None,
+    neginf: Operand | None = None,
+) -> Operand:
     conditions = [np.isnan(x), x == np.inf, x == -np.inf]
     # The largest finite value depends on a type that is not known yet.
     finite = recorder.record("finite", x)
@@ -201,18 +227,20 @@ def _nan_to_num(
     return _select(recorder, conditions, [nan, high, low], x)
 
 
-def _round(recorder: Recorder, a: Any, decimals: int = 0) -> Any:
+def _round(recorder: FormulaRecorder, a: Symbol, decimals: int = 0) -> object:
     rounded = np.rint(a * 10.0**decimals) / 10.0**decimals if decimals else np.rint(a)
     # An integer stays as it is, and which this is shows once the types are known.
     return recorder.record("round", a, rounded) if decimals >= 0 else rounded
 
 
-def _full_like(value: int, recorder: Recorder, a: Any, dtype: Any = None) -> Symbol:
+def _full_like(
+    value: int, recorder: FormulaRecorder, a: Symbol, dtype: DTypeLike | None = None
+) -> Symbol:
     full = recorder.record("where", True, value, a)
     return full if dtype is None else full.astype(dtype)
 
 
-_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+_FUNCTIONS: dict[Callable[..., object], Callable[..., object]] = {
     np.where: _where,
     np.clip: _clip,
     np.select: _select,

@@ -3,12 +3,28 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Protocol, TypeGuard, TypeVar
 
 from hpcarrays.errors import BadTypeError, BadValueError
 
+T_co = TypeVar("T_co", covariant=True)
 
-def is_integer(value: object) -> bool:
+DimsLike = Hashable | Sequence[Hashable]
+"""An axis or a dimension's name, or several."""
+
+
+class ByAxis(Protocol[T_co]):
+    """A dict from an axis or a dimension's name to a value.
+
+    Unlike `Mapping[Hashable, T]`, it lets a type checker accept a `dict[str, T]`.
+    """
+
+    def items(self) -> Iterable[tuple[Hashable, T_co]]: ...
+
+
+def is_integer(value: object) -> TypeGuard[int]:
+    """Whether it is an integer, Python's or NumPy's, and not a bool."""
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
 
@@ -16,7 +32,7 @@ def whole_number(value: object, what: str, least: int = 0) -> int:
     """`value` as an int of at least `least`; `what` starts the message if it is not one."""
     if not is_integer(value):
         raise BadTypeError(f"{what} must be a whole number, not {value!r}.")
-    number: int = int(value)  # type: ignore[call-overload]
+    number = int(value)
     if number < least:
         raise BadValueError(f"{what} must be {least} or more, not {number}.")
     return number
@@ -28,8 +44,8 @@ def find_axis(key: object, names: Sequence[Hashable], argument: str) -> int:
     An array without labels has its axis numbers as `names`.
     """
     count = len(names)
-    if is_integer(key) and key in range(-count, count):
-        return range(-count, count).index(key) % count  # type: ignore[arg-type]
+    if is_integer(key) and -count <= int(key) < count:
+        return int(key) % count
     if isinstance(key, Hashable) and not is_integer(key) and key in names:
         return names.index(key)
     raise BadValueError(

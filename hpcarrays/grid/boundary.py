@@ -6,12 +6,13 @@ import enum
 import numbers
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import numpy as np
 
+from hpcarrays.arrays import DType
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.grid.axes import find_axis, whole_number
+from hpcarrays.grid.axes import ByAxis, find_axis, whole_number
 from hpcarrays.grid.box import Box, Reach, Span
 
 
@@ -34,16 +35,16 @@ class OwnReach(Fixed):
 
 @dataclass(frozen=True)
 class Constant:
-    """Every cell outside the array holds `value`."""
+    """A boundary rule: every cell outside the array holds `value`, of the field's type."""
 
-    value: Any
+    value: np.generic
 
     def __hash__(self) -> int:
-        return hash(repr(self.value))  # A record has no hash of its own.
+        return hash(repr(self.value))  # A structured scalar has no hash of its own.
 
 
 class Word(enum.Enum):
-    """The rules that need no parameter."""
+    """The boundary rules that are given by a name alone."""
 
     FIXED = "fixed"
     PERIODIC = "periodic"
@@ -53,8 +54,19 @@ class Word(enum.Enum):
 
 
 Rule = Word | Fixed | Constant
+"""What happens at one side of one axis."""
+
 Edges = tuple[tuple[Rule, Rule], ...]
 """One field's rules: before and after, per array axis."""
+
+RuleLike = str | int | float | complex | np.generic | Fixed
+"""A rule as users write it: a name, a number or a frame."""
+
+SidesLike = RuleLike | Sequence[RuleLike]
+"""One rule for both sides of an axis, or a (before, after) pair."""
+
+BoundaryLike = RuleLike | ByAxis[SidesLike]
+"""One field's rules as users write them: one for every side, or a dict by axis."""
 
 STENCIL_WORDS = {word.value: word for word in Word}
 OVERLAP_WORDS = {"none": Word.FIXED} | {w.value: w for w in Word if w is not Word.FIXED}
@@ -65,7 +77,7 @@ FOLDING = (Word.REFLECT, Word.MIRROR)
 
 
 def source_cell(rule: Rule, cell: int, size: int) -> int:
-    """The cell of an axis whose value `cell`, outside it, takes. Not for `Constant`."""
+    """The cell inside an axis that `cell`, outside it, is a copy of. Not for `Constant`."""
     if rule is Word.PERIODIC:
         return cell % size
     if rule is Word.REFLECT:
@@ -111,9 +123,7 @@ def source_runs(rule: Rule, span: Span, size: int) -> Iterator[tuple[range, rang
         cell += count
 
 
-def parse_rule(
-    rule: object, dtype: np.dtype[Any], words: Mapping[str, Word] = STENCIL_WORDS
-) -> Rule:
+def parse_rule(rule: object, dtype: DType, words: Mapping[str, Word] = STENCIL_WORDS) -> Rule:
     """One side's rule, for a field of `dtype`."""
     if isinstance(rule, Fixed) and "fixed" in words:
         return rule
@@ -129,7 +139,7 @@ def parse_rule(
 
 
 def parse_sides(
-    rules: object, dtype: np.dtype[Any], words: Mapping[str, Word] = STENCIL_WORDS
+    rules: object, dtype: DType, words: Mapping[str, Word] = STENCIL_WORDS
 ) -> tuple[Rule, Rule]:
     """One axis's rules: the same on both sides, or a pair."""
     if not isinstance(rules, tuple | list):
@@ -140,7 +150,7 @@ def parse_sides(
 
 
 def parse_rules(
-    boundary: object, names: Sequence[Hashable], axes: Sequence[int], dtype: np.dtype[Any]
+    boundary: object, names: Sequence[Hashable], axes: Sequence[int], dtype: DType
 ) -> dict[int, tuple[Rule, Rule]]:
     """One field's rules by axis, from a rule or a dict. Only `axes` may have one."""
     if not isinstance(boundary, Mapping):
@@ -160,14 +170,15 @@ def parse_rules(
     return given
 
 
-def _representable(value: Any, dtype: np.dtype[Any]) -> Any:
+def _representable(value: object, dtype: DType) -> np.generic:
     """`value` in `dtype`, which may round a float but must hold an integer exactly."""
     try:
         with np.errstate(over="raise", invalid="raise"):
-            if np.iscomplexobj(value) <= (dtype.kind in "cO"):
-                cast = np.array(value).astype(dtype)[()]
-                if dtype.kind not in "biu" or cast == value:
-                    return cast
+            given = np.array(value)
+            if dtype.kind in "cO" or not np.iscomplexobj(given):
+                converted = cast(np.generic, given.astype(dtype)[()])
+                if dtype.kind not in "biu" or converted == value:
+                    return converted
     except (ArithmeticError, ValueError, TypeError):
         pass
     raise BadValueError(

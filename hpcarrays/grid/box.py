@@ -46,6 +46,7 @@ class Box(NamedTuple):
         return Box(tuple(map(max, self.start, other.start)), tuple(map(min, self.stop, other.stop)))
 
     def holds(self, other: Box) -> bool:
+        """Whether every cell of `other` is in this box."""
         return self & other == other or not other.size
 
     def with_span(self, axis: int, span: Span) -> Box:
@@ -57,6 +58,7 @@ class Box(NamedTuple):
         )
 
     def grow(self, reach: Reach, times: int = 1) -> Box:
+        """This box, wider by `times` the `reach` at each side."""
         return Box.of_spans(
             (start - times * before, stop + times * after)
             for (start, stop), (before, after) in zip(self.spans, reach, strict=True)

@@ -15,11 +15,12 @@ Index = tuple[int, ...]
 """A block's position in a partition."""
 
 Chunks = tuple[tuple[int, ...], ...]
+"""The blocks' sizes along each axis."""
 
 
 @dataclass(frozen=True)
 class Partition:
-    """Block sizes along each axis, as in a Dask array's `chunks`."""
+    """A grid cut into blocks, given by their sizes along each axis as in Dask's `chunks`."""
 
     chunks: Chunks
 
@@ -67,7 +68,7 @@ class Partition:
         return itertools.product(*map(range, self.counts))
 
     def narrowed(self, shape: Sequence[int]) -> Partition:
-        """For an array of `shape` that broadcasts to this grid."""
+        """The matching blocks of an array of `shape` that broadcasts to this grid."""
         own = zip(self.chunks[len(self.chunks) - len(shape) :], shape, strict=True)
         return Partition(tuple(sizes if n == sum(sizes) else (1,) for sizes, n in own))
 
@@ -84,6 +85,7 @@ class Partition:
         return sum(i * math.prod(self.counts[axis + 1 :]) for axis, i in enumerate(index))
 
     def index(self, rank: int) -> Index:
+        """The position of the block that has that place in the order of iteration."""
         counts = self.counts
         return tuple(rank // math.prod(counts[axis + 1 :]) % n for axis, n in enumerate(counts))
 
