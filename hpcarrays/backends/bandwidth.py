@@ -1,4 +1,4 @@
-"""How many bytes a second a plain copy reads and writes."""
+"""Measuring memory bandwidth: how many bytes a second a plain copy reads and writes."""
 
 from __future__ import annotations
 

@@ -15,7 +15,10 @@ def cache_folder() -> Path:
 
 
 def private(folder: Path) -> Path:
-    """Make the folder, or raise OSError. Whoever can write to it can run code as this user."""
+    """Make a folder that only this user can write to, and return it; or raise OSError.
+
+    Whoever can write to the cache can run code as this user.
+    """
     for step in (*reversed(folder.parents), folder):
         # Anyone can take a name in a folder such as /tmp, and later swap what is below it.
         is_public = os.path.lexists(step) and step.parent.stat().st_mode & stat.S_IWOTH

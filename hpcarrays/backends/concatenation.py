@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
+from numpy.typing import NDArray
 
+from hpcarrays.arrays import NumpyLike
 from hpcarrays.backends.pieces import Piece, unrolled, with_sources
 from hpcarrays.grid.boundary import Constant, Word, source_cell
 from hpcarrays.grid.box import Box, hull
@@ -23,7 +25,7 @@ def takes_assignment(array: object) -> bool:
 
 
 def joined(pieces: Sequence[Piece], window: Box, domain: Domain, field: int) -> Piece:
-    """As `padded`, for pieces that leave no gaps."""
+    """One new array of a field on `window`, as from `padded`. The pieces must leave no gaps."""
     whole = with_sources(window, domain, field)
     pieces = [p.view(p.box & whole) for p in unrolled(pieces, whole, domain)]
     rules = domain.edges[field]
@@ -43,16 +45,18 @@ def joined(pieces: Sequence[Piece], window: Box, domain: Domain, field: int) -> 
                 else source_cell(rule, c, domain.shape[axis]) - start
                 for c in outside
             ]
-            side = data[(*[slice(None)] * axis, np.array(cells, int))]
+            sources: tuple[slice | NDArray[np.int_], ...]
+            sources = (*[slice(None)] * axis, np.array(cells, int))
+            side = data[sources]
             sides.append(np.full_like(side, rule.value) if isinstance(rule, Constant) else side)
         data = np.concatenate([p for p in (sides[0], data, sides[1]) if p.shape[axis]], axis)
     return Piece(whole, data).view(window)
 
 
-def _concatenated(pieces: Sequence[Piece], box: Box, axis: int) -> Any:
+def _concatenated(pieces: Sequence[Piece], box: Box, axis: int) -> NumpyLike:
     pieces = [piece for piece in pieces if (piece.box & box).size]
     if axis == len(box.start):
-        return pieces[0].view(box).data
+        return cast(NumpyLike, pieces[0].view(box).data)
     cuts = sorted({cut for piece in pieces for cut in (piece.box & box).spans[axis]})
     slabs = (box.with_span(axis, span) for span in itertools.pairwise(cuts))
     return np.concatenate([_concatenated(pieces, slab, axis + 1) for slab in slabs], axis)

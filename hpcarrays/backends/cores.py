@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 
 class _Cores:
+    """The process's pool of threads, and a count of the callers that are using it."""
+
     def __init__(self) -> None:
         self.reset()
 
@@ -20,6 +22,7 @@ class _Cores:
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
+        """Count this thread among those that `share` divides the cores between."""
         self._callers.add(threading.get_ident())
         try:
             yield

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import numpy as np
 
+from hpcarrays.arrays import Array, DType, NumpyLike
 from hpcarrays.backends.concatenation import joined, takes_assignment
 from hpcarrays.backends.pieces import Piece, padded, paste
 from hpcarrays.errors import BadTypeError, BadValueError
@@ -32,11 +33,11 @@ class FunctionSteps:
         Per field, the index that undoes its broadcasting to the grid.
     """
 
-    function: Callable[..., Any]
+    function: Callable[..., object]
     name: str
-    keywords: Mapping[str, Any]
+    keywords: Mapping[str, object]
     domain: Domain
-    narrowed: tuple[tuple[Any, ...], ...]
+    narrowed: tuple[tuple[int | slice, ...], ...]
 
     @property
     def label(self) -> Label:
@@ -44,21 +45,30 @@ class FunctionSteps:
 
     def __call__(
         self, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box
-    ) -> list[Any]:
+    ) -> list[Array]:
         state = list(fields)
         if not box.size:
-            return [np.empty_like(state[0][0].data, shape=room.shape)]
+            return [_empty_like(state[0][0], room)]
         for target in self.domain.targets(box, range(steps - 1, -1, -1)):
             blocks = [padded_block(p, target, self.domain, field) for field, p in enumerate(state)]
-            arrays = [b.data[index] for b, index in zip(blocks, self.narrowed, strict=True)]
-            result = self.function(*arrays, **self.keywords)
-            check_result(self.name, result, blocks[0].box.shape, blocks[0].data.dtype, _ADVICE)
+            arrays = [
+                cast(NumpyLike, block.data)[index]
+                for block, index in zip(blocks, self.narrowed, strict=True)
+            ]
+            returned = self.function(*arrays, **self.keywords)
+            result = checked_result(
+                self.name, returned, blocks[0].box.shape, blocks[0].data.dtype, _ADVICE
+            )
             state[0] = [Piece(blocks[0].box, result).view(target)]
         if room == box:
             return [state[0][0].data]
-        whole = Piece(room, np.empty_like(state[0][0].data, shape=room.shape))
+        whole = Piece(room, _empty_like(state[0][0], room))
         paste(state[0], whole)
         return [whole.data]
+
+
+def _empty_like(piece: Piece, box: Box) -> NumpyLike:
+    return np.empty_like(cast(NumpyLike, piece.data), shape=box.shape)
 
 
 def window_of(box: Box, domain: Domain, field: int) -> Box:
@@ -76,20 +86,29 @@ def window_of(box: Box, domain: Domain, field: int) -> Box:
 
 
 def padded_block(pieces: Sequence[Piece], box: Box, domain: Domain, field: int) -> Piece:
-    """A new, contiguous array, which the function is free to change."""
+    """A field on `box` with its halo, in a new contiguous array that a function may change."""
     window = window_of(box, domain, field)
     if not takes_assignment(pieces[0].data):
         return joined(pieces, window, domain, field)
-    data = padded(pieces, window, domain, field, gaps=False).data
+    data = cast(NumpyLike, padded(pieces, window, domain, field, gaps=False).data)
     return Piece(window, data if data.flags.c_contiguous else data.copy())
 
 
-def check_result(
-    name: str, result: Any, shape: Sequence[int | None], dtype: Any, advice: tuple[str, str]
-) -> None:
-    """A size or a dtype that is None may be anything. `advice` is for each of the two faults."""
+def checked_result(
+    name: str,
+    result: object,
+    shape: Sequence[int | None],
+    dtype: DType | None,
+    advice: tuple[str, str],
+) -> Array:
+    """What the function `name` returned, if it is an array of that shape and dtype.
+
+    A size or a dtype that is None may be anything. `advice` ends the message for a wrong shape, and
+    that for a wrong dtype.
+    """
     if not hasattr(result, "shape"):
         raise BadTypeError(f"{name} returned {type(result).__name__}. It must return an array.")
+    result = cast(Array, result)
     sizes = zip(result.shape, shape, strict=False)
     if len(result.shape) != len(shape) or any(wanted not in (n, None) for n, wanted in sizes):
         raise BadValueError(
@@ -100,3 +119,4 @@ def check_result(
         raise BadTypeError(
             f"{name} returned dtype {result.dtype} where {dtype} was expected. {advice[1]}"
         )
+    return result

@@ -1,4 +1,4 @@
-"""Memory for results and for tiles."""
+"""Allocating host memory for results, fields and tiles, in huge pages where that pays."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ import mmap
 import threading
 import weakref
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from hpcarrays.arrays import ByteArray, HostArray
 from hpcarrays.backends.spare_pages import Spares
 from hpcarrays.tracing.recording import span
 
@@ -21,7 +22,7 @@ _local = threading.local()
 _SPARES = Spares()
 
 
-def new_array(shape: Sequence[int], dtype: str) -> Any:
+def new_array(shape: Sequence[int], dtype: DTypeLike) -> HostArray:
     """Like `np.empty`, but a large array goes back to the system as soon as it is dropped.
 
     malloc keeps freed chunks of up to 32 MiB for each thread, which adds a field to the peak.
@@ -41,21 +42,27 @@ def scratch(size: int = 0) -> tuple[int, int]:
     return place
 
 
-def working_pages(size: int, cleared: bool = True) -> Any:
-    """As `pages`, for fields that the next solve or shot is likely to need again."""
+def working_pages(size: int, cleared: bool = True) -> ByteArray:
+    """Allocate bytes for fields that the next solve or shot is likely to need again.
+
+    They are spare pages if there are any of that size, and become spare when the array is dropped.
+    """
     memory = _SPARES.take(size)
     if memory is None:
         memory = _mapped(size)
     elif cleared:
         _aligned(memory)[:size] = 0
     # Every view keeps this object alive, as it would not keep a slice.
-    lent = (ctypes.c_char * size).from_buffer(_aligned(memory))
+    lent = (ctypes.c_char * size).from_buffer(_aligned(memory).data)
     weakref.finalize(lent, _SPARES.keep, size, memory).atexit = False
     return np.frombuffer(memoryview(lent), np.uint8)
 
 
-def pages(size: int) -> Any:
-    """Zeros, in huge pages if possible: those fault less, and let a tile fill the cache evenly."""
+def pages(size: int) -> ByteArray:
+    """Allocate at least `size` bytes of zeros, in huge pages if possible.
+
+    Those fault less often, and let a tile fill the cache evenly.
+    """
     return _aligned(_mapped(size))
 
 
@@ -71,6 +78,6 @@ def _mapped(size: int) -> mmap.mmap:
     return memory
 
 
-def _aligned(memory: mmap.mmap) -> Any:
+def _aligned(memory: mmap.mmap) -> ByteArray:
     data = np.frombuffer(memory, np.uint8)
     return data[-data.ctypes.data % _HUGE_PAGE :]

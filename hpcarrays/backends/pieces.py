@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from hpcarrays.arrays import Array, HostArray, NumpyLike
 from hpcarrays.backends.cores import CORES
 from hpcarrays.backends.space import Space
 from hpcarrays.errors import BadTypeError
@@ -102,11 +103,15 @@ class Copies:
         return both
 
     def on_threads(self, threads: int) -> None:
-        """Make copies on the host, of which none overwrites another's cells with other values."""
+        """Make the copies on up to `threads` threads of the host.
+
+        They run in any order, so none may overwrite another's cells with other values.
+        """
         jobs = []
         for target, index, source in self._copies:
-            count = min(threads, len(source), source.nbytes // _BYTES_PER_THREAD + 1)
-            parts = zip(*(np.array_split(a, count) for a in (target[index], source)), strict=True)
+            count = min(threads, source.shape[0], source.nbytes // _BYTES_PER_THREAD + 1)
+            ends = cast("tuple[HostArray, HostArray]", (target[index], source))
+            parts = zip(*(np.array_split(end, count) for end in ends), strict=True)
             jobs += [functools.partial(np.copyto, *pair) for pair in parts]
         large = sum(source.nbytes for *_, source in self._copies) > _BYTES_PER_THREAD
         CORES.run(jobs, threads if large else 1)
@@ -125,7 +130,8 @@ def padded(
     """
     whole = with_sources(window, domain, field)
     new = np.zeros_like if gaps else np.empty_like
-    result = Piece(whole, new(pieces[0].data, shape=whole.shape, order="C"))
+    data = new(cast(NumpyLike, pieces[0].data), shape=whole.shape, order="C")
+    result = Piece(whole, data)
     paste(unrolled(pieces, whole, domain), result)
     for axis, ((low, high), size) in enumerate(zip(whole.spans, domain.shape, strict=True)):
         sides = (low, min(high, 0)), (max(low, size), high)
@@ -134,10 +140,11 @@ def padded(
                 continue
             outside = whole.with_span(axis, span).within(whole)
             if isinstance(rule, Constant):
-                result.data[outside] = rule.value
+                data[outside] = rule.value
             else:
                 cells = [source_cell(rule, cell, size) - low for cell in range(*span)]
-                result.data[outside] = result.data[(*[slice(None)] * axis, cells)]
+                sources: tuple[slice | list[int], ...] = (*[slice(None)] * axis, cells)
+                data[outside] = data[sources]
     return result.view(window)
 
 
@@ -155,6 +162,6 @@ def with_sources(window: Box, domain: Domain, field: int) -> Box:
     return Box.of_spans(spans)
 
 
-def host_chunk(chunk: Any) -> Any:
+def host_chunk(chunk: Array) -> HostArray:
     """A NumPy or CuPy array as NumPy's."""
-    return chunk.get() if hasattr(chunk, "get") else chunk
+    return cast(HostArray, chunk.get() if hasattr(chunk, "get") else chunk)

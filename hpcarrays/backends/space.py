@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from hpcarrays.arrays import Array, ByteArray, DType, HostArray
 from hpcarrays.backends.host_memory import new_array, working_pages
 
 Memory = object
@@ -19,60 +21,75 @@ _HUGE = 2**21
 
 
 class Message:
-    """Bytes that go to or come from one peer. A transport sees `host`; copies go through views."""
+    """A buffer of bytes that go to or come from one peer.
+
+    A transport sends and receives `host`. Halos are packed and unpacked through `view`.
+    """
 
     def __init__(self, size: int) -> None:
-        self.host = np.zeros(size, np.uint8)
+        self.host: ByteArray = np.zeros(size, np.uint8)
 
-    def view(self, offset: int, shape: Sequence[int], dtype: np.dtype[Any]) -> Any:
+    def view(self, offset: int, shape: Sequence[int], dtype: DType) -> Array:
+        """The bytes from `offset` on, as an array of the message's space."""
         size = math.prod(shape) * dtype.itemsize
         return self.host[offset : offset + size].view(dtype).reshape(shape)
 
 
 class Space:
+    """Allocates a back end's arrays and messages, and moves arrays in and out of its memory.
+
+    This class is for host memory, where nothing has to move. `DeviceSpace` is for a GPU's.
+    """
+
     largest_array = 2**62
-    """In bytes."""
+    """The most bytes that one allocation can have."""
 
     def stream(self, urgent: bool) -> AbstractContextManager[None]:
-        """See `Device.stream`."""
+        """A context in which to queue work, as `Device.stream`. The host needs none."""
         return _NO_STREAM
 
-    def empty(self, shape: Sequence[int], dtype: Any) -> Any:
+    def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Any:
         return new_array(shape, dtype)
 
-    def zeros(self, size: int) -> Any:
-        """Bytes that start at a multiple of 64."""
+    def zeros(self, size: int) -> Memory:
+        """Allocate `size` bytes of zeros, at an address that is a multiple of 64."""
         if size >= _HUGE:
             return working_pages(size)
         memory = np.zeros(size + 64, np.uint8)
         return memory[-memory.ctypes.data % 64 :]
 
-    def undefined(self, size: int) -> Any:
-        """As `zeros`, but they may hold anything."""
+    def undefined(self, size: int) -> Memory:
+        """Allocate as `zeros` does, but without the cost of clearing the bytes."""
         return working_pages(size, cleared=False) if size >= _HUGE else self.zeros(size)
 
     def strided(
-        self, memory: Any, offset: int, shape: Sequence[int], strides: Sequence[int], dtype: Any
-    ) -> Any:
+        self,
+        memory: Memory,
+        offset: int,
+        shape: Sequence[int],
+        strides: Sequence[int],
+        dtype: DType,
+    ) -> Array:
         """An array in memory from `zeros`. The offset and the strides are in bytes."""
-        return np.ndarray(shape, dtype, memory, offset, strides)
+        return np.ndarray(shape, dtype, cast(ByteArray, memory), offset, strides)
 
     def message(self, size: int) -> Message:
         return Message(size)
 
-    def stage_out(self, messages: Iterable[Any]) -> None:
-        """Bring what was written through views to `host`."""
+    def stage_out(self, messages: Iterable[Message]) -> None:
+        """Before a send, copy what was written through the messages' views to their `host`."""
 
-    def stage_in(self, messages: Iterable[Any]) -> None:
-        """Bring `host` to the views."""
+    def stage_in(self, messages: Iterable[Message]) -> None:
+        """After a receive, copy the messages' `host` to where their views read it."""
 
-    def from_chunk(self, chunk: Any) -> Any:
+    def from_chunk(self, chunk: Array) -> Array:
         """A NumPy or CuPy array as one of this space. It is copied only if it lives elsewhere."""
         return chunk
 
-    def to_chunk(self, array: Any) -> Any:
-        """The same memory, as a NumPy or CuPy array."""
+    def to_chunk(self, array: Array) -> Array:
+        """An array of this space as Dask holds it, such as NumPy's or CuPy's. It is no copy."""
         return array
 
-    def to_host(self, array: Any) -> Any:
-        return array
+    def to_host(self, array: Array) -> HostArray:
+        """An array of this space as NumPy's. It is copied only if it is on a device."""
+        return cast(HostArray, array)

@@ -1,6 +1,6 @@
-"""Keeping a finished run's pages for a few seconds, since new ones are slow to fault in.
+"""A cache of a finished run's memory pages, since new ones are slow to fault in.
 
-The system takes them back whenever it is short of memory.
+They are kept for a few seconds, and the system takes them back whenever it is short of memory.
 """
 
 from __future__ import annotations
@@ -14,14 +14,17 @@ KEPT_SECONDS = 10.0
 
 
 class Spares:
-    """It takes no lock, because `keep` is a finalizer, and so can interrupt any other call."""
+    """Mappings that are no longer in use, by size, until `KEPT_SECONDS` after the last came.
+
+    It takes no lock, because `keep` is a finalizer, and so can interrupt any other call.
+    """
 
     def __init__(self) -> None:
         self._by_size: dict[int, list[mmap.mmap]] = {}
         self._until, self._watcher = 0.0, threading.Thread()
 
     def take(self, size: int) -> mmap.mmap | None:
-        """What it holds is undefined until it is written."""
+        """Take out a mapping for `size` bytes, if there is one. Its contents are undefined."""
         with contextlib.suppress(KeyError, IndexError):
             return self._by_size[size].pop()
         return None

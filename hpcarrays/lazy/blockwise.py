@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 from dask.utils import funcname, has_keyword
 
-from hpcarrays.backends.function import check_result, padded_block, window_of
+from hpcarrays.backends.function import checked_result, padded_block, window_of
 from hpcarrays.backends.pieces import Piece
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.frontend.arrays import as_array
@@ -109,7 +109,7 @@ class _Trim:
 
     def __call__(self, block: Any, block_id: Any = None) -> Any:
         shape = tuple(sizes[i] for sizes, i in zip(self.sizes, block_id, strict=True))
-        check_result(self.function, block, shape, self.dtype, _ADVICE)
+        checked_result(self.function, block, shape, self.dtype, _ADVICE)
         pads = [pads[i] for pads, i in zip(self.pads, block_id, strict=True)]
         return block[tuple(slice(before, -after or None) for before, after in pads)]
 

@@ -7,16 +7,18 @@ import functools
 import itertools
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from dask.utils import format_bytes
+from numpy.typing import DTypeLike
 
+from hpcarrays.arrays import ByteArray, DType, HostArray
 from hpcarrays.backends.gpu.copy_kernel import COPY_AXES, COPY_CELLS, copy_source
-from hpcarrays.backends.gpu.device import Device
+from hpcarrays.backends.gpu.device import CompiledKernel, Device
 from hpcarrays.backends.gpu.registry import open_device
+from hpcarrays.backends.space import Memory
 from hpcarrays.errors import TooLargeError
 from hpcarrays.tracing.recording import span
 
@@ -26,17 +28,20 @@ _local = threading.local()
 
 @dataclass(frozen=True, eq=False)
 class DeviceArray:
-    """As much of an array as the halo layer uses. The offset and the strides are in bytes."""
+    """A strided view of a device's memory, which can be sliced, assigned to and copied.
+
+    The offset and the strides are in bytes.
+    """
 
     device: Device
-    memory: Any
+    memory: Memory
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
-    dtype: np.dtype[Any]
+    dtype: DType
 
     @classmethod
-    def empty(cls, device: Device, shape: Sequence[int], dtype: Any) -> DeviceArray:
+    def empty(cls, device: Device, shape: Sequence[int], dtype: DTypeLike) -> DeviceArray:
         dtype = np.dtype(dtype)
         memory = allocate(device, math.prod(shape) * dtype.itemsize)
         return cls(device, memory, 0, tuple(shape), c_strides(shape, dtype.itemsize), dtype)
@@ -70,8 +75,8 @@ class DeviceArray:
         new[(slice(None),) * len(self.shape)] = self
         return new
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, (self.device.backend, download(self))
+    def __reduce__(self) -> tuple[Callable[[str, HostArray], DeviceArray], tuple[str, HostArray]]:
+        return _unpickle, (self.device.backend, download(self))
 
     def __sizeof__(self) -> int:
         return self.nbytes
@@ -81,7 +86,7 @@ def c_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) * itemsize for axis in range(len(shape)))
 
 
-def allocate(device: Device, size: int) -> Any:
+def allocate(device: Device, size: int) -> Memory:
     if size > device.largest_array:
         raise TooLargeError(
             f"A block needs {format_bytes(size)} in one piece, and {device.name} allows "
@@ -90,8 +95,11 @@ def allocate(device: Device, size: int) -> Any:
     return device.allocate(max(size, 1))
 
 
-def upload(device: Device, host: Any) -> DeviceArray:
-    """An axis along which `host` is broadcast takes no room on the device either."""
+def upload(device: Device, host: HostArray) -> DeviceArray:
+    """Copy a NumPy array to the device.
+
+    An axis along which `host` is broadcast takes no room on the device either.
+    """
     small = host[tuple(slice(None if stride else 1) for stride in host.strides)]
     small = np.ascontiguousarray(small, host.dtype.name)
     with span("upload", "staging"), device.stream(True):
@@ -103,7 +111,8 @@ def upload(device: Device, host: Any) -> DeviceArray:
     return array.broadcast(host.shape)
 
 
-def download(array: DeviceArray) -> Any:
+def download(array: DeviceArray) -> HostArray:
+    """Copy an array from its device to a new NumPy array."""
     device, host = array.device, np.empty(array.shape, array.dtype)
     with span("download", "staging"), device.stream(True):
         if array.strides != c_strides(array.shape, array.dtype.itemsize):
@@ -120,11 +129,11 @@ def download(array: DeviceArray) -> Any:
     return host
 
 
-def _arrive(backend: str, host: Any) -> DeviceArray:
+def _unpickle(backend: str, host: HostArray) -> DeviceArray:
     return upload(open_device(backend), host)
 
 
-def _stages(device: Device, host: Any) -> Iterator[tuple[int, Any, Any]]:
+def _stages(device: Device, host: HostArray) -> Iterator[tuple[int, ByteArray, ByteArray]]:
     """The bytes of `host` in parts, each with its offset and one of two pinned buffers in turn."""
     kept = _local.__dict__.setdefault("stages", {})
     if device not in kept:
@@ -136,6 +145,7 @@ def _stages(device: Device, host: Any) -> Iterator[tuple[int, Any, Any]]:
 
 
 def _copy(target: DeviceArray, source: DeviceArray) -> None:
+    """Queue the launches that copy between two strided arrays of one shape and type."""
     device, size = target.device, target.dtype.itemsize
     # Threads run along the axis on which the target is contiguous.
     axes = [
@@ -165,6 +175,6 @@ def _copy(target: DeviceArray, source: DeviceArray) -> None:
 
 
 @functools.cache
-def _copy_kernel(device: Device, itemsize: int) -> Any:
+def _copy_kernel(device: Device, itemsize: int) -> CompiledKernel:
     threads = min(256, device.group_threads)
     return device.compile(copy_source(device.dialect, itemsize, threads), "copy_cells")

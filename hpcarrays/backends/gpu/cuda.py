@@ -1,4 +1,4 @@
-"""What is CUDA's alone: the calls to CuPy."""
+"""The CUDA device, through CuPy."""
 
 from __future__ import annotations
 
@@ -6,20 +6,24 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TypeAlias, cast
 
 import cupy
 import numpy as np
 
+from hpcarrays.arrays import Array, ByteArray
 from hpcarrays.backends.gpu.arrays import DeviceArray
 from hpcarrays.backends.gpu.copy_kernel import CUDA_OPTIONS
 from hpcarrays.backends.gpu.cuda_memory import InUse, StreamAllocator
-from hpcarrays.backends.gpu.device import Device
+from hpcarrays.backends.gpu.device import Device, KernelArgument
 from hpcarrays.errors import BadValueError, TooLargeError, UnavailableError
 from hpcarrays.tracing import recording
 
 _URGENT = -1  # Lower is sooner, and every device has this one.
 _PER_GRAPH = 8
+
+_Stamp: TypeAlias = "tuple[cupy.cuda.Event, cupy.cuda.Event]"
+"""The events before and after some work."""
 
 
 class CudaDevice(Device):
@@ -70,28 +74,30 @@ class CudaDevice(Device):
     def wait(self) -> None:
         self._in_use.wait()
 
-    def _allocate(self, size: int) -> Any:
+    def _allocate(self, size: int) -> cupy.cuda.MemoryPointer:
         stream = StreamAllocator.current()
         return stream.allocate(size) if stream else cupy.cuda.alloc(size)
 
-    def pinned(self, size: int) -> Any:
+    def pinned(self, size: int) -> ByteArray:
         return np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
 
-    def _write(self, memory: Any, offset: int, pinned: Any) -> None:
+    def _write(self, memory: cupy.cuda.MemoryPointer, offset: int, pinned: ByteArray) -> None:
         (memory + offset).copy_from_host_async(pinned.ctypes.data, pinned.nbytes)
         self._in_use.hold((memory, pinned))
 
-    def _read(self, memory: Any, offset: int, pinned: Any) -> None:
+    def _read(self, memory: cupy.cuda.MemoryPointer, offset: int, pinned: ByteArray) -> None:
         (memory + offset).copy_to_host_async(pinned.ctypes.data, pinned.nbytes)
         self._in_use.hold((memory, pinned))
 
-    def _compile(self, source: str, name: str) -> Any:
+    def _compile(self, source: str, name: str) -> cupy.RawKernel:
         kernel = cupy.RawKernel(source, name, options=CUDA_OPTIONS)
         with self._device:
             kernel.compile()
         return kernel
 
-    def _launch(self, kernel: Any, groups: int, threads: int, args: Sequence[Any]) -> None:
+    def _launch(
+        self, kernel: cupy.RawKernel, groups: int, threads: int, args: Sequence[KernelArgument]
+    ) -> None:
         kernel((groups,), (threads,), tuple(args))
         self._in_use.hold(args)
 
@@ -118,31 +124,36 @@ class CudaDevice(Device):
 
         return replay
 
-    def stamp(self, call: Callable[[], Any]) -> Any:
+    def stamp(self, call: Callable[[], object]) -> _Stamp:
         before, after = cupy.cuda.Event(), cupy.cuda.Event()
         before.record()
         call()
         after.record()
         return before, after
 
-    def times(self, stamps: Sequence[Any]) -> list[tuple[int, int]]:
-        """On an idle stream an event happens at once, which ties the two clocks together."""
+    def times(self, stamps: Sequence[object]) -> list[tuple[int, int]]:
+        """When each stamp's work began and ended, on the trace's clock.
+
+        On an idle stream an event happens at once, which ties the device's clock to the host's.
+        """
         anchor = cupy.cuda.Event()
         anchor.record()
         anchor.synchronize()
         now = recording.clock()
 
-        def time(event: Any) -> int:
+        def time(event: cupy.cuda.Event) -> int:
             return now - int(1e6 * cupy.cuda.get_elapsed_time(event, anchor))
 
-        return [(time(before), time(after)) for before, after in stamps]
+        return [(time(before), time(after)) for before, after in cast("list[_Stamp]", stamps)]
 
-    def to_chunk(self, array: DeviceArray) -> Any:
+    def to_chunk(self, array: Array) -> cupy.ndarray:
+        assert isinstance(array, DeviceArray)
+        memory: cupy.cuda.MemoryPointer = array.memory
         if stream := StreamAllocator.current():
-            stream.keep(array.memory)
-        return cupy.ndarray(array.shape, array.dtype, array.memory + array.offset, array.strides)
+            stream.keep(memory)
+        return cupy.ndarray(array.shape, array.dtype, memory + array.offset, array.strides)
 
-    def from_chunk(self, chunk: Any) -> DeviceArray:
+    def from_chunk(self, chunk: cupy.ndarray) -> DeviceArray:
         if chunk.size and chunk.device.id != self._device.id:
             raise BadValueError(
                 f"A chunk is on GPU {chunk.device.id}, and this process computes on GPU "

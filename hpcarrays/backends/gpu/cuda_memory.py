@@ -1,4 +1,4 @@
-"""When a buffer may go back to CuPy's pools.
+"""Keeping CUDA buffers alive until the work that is queued on them has finished.
 
 A pool hands a buffer on as soon as Python drops it, and a queued copy or launch holds no reference.
 So buffers are held here until their work has been waited for. That also makes it safe to take all
@@ -21,7 +21,10 @@ class InUse:
         self._held: dict[int, list[object]] = {}
 
     def hold(self, buffers: object) -> None:
-        """Call it after queueing the work, so that whoever finds `buffers` here waits for that."""
+        """Keep `buffers` alive until the current stream has been waited for.
+
+        Call it after queueing the work, so that whoever finds `buffers` here waits for that.
+        """
         self._held.setdefault(cupy.cuda.get_current_stream().ptr, []).append(buffers)
 
     def take(self) -> list[object]:
@@ -48,7 +51,7 @@ class StreamAllocator:
 
     @classmethod
     def current(cls) -> StreamAllocator | None:
-        """That of this thread's stream."""
+        """The allocator of this thread's stream, or None outside `device.stream`."""
         allocator = cupy.cuda.get_allocator()
         return allocator if isinstance(allocator, cls) else None
 

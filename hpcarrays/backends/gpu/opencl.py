@@ -1,4 +1,4 @@
-"""What is OpenCL's alone: finding devices, and the calls to pyopencl."""
+"""Finding OpenCL devices, and using one through pyopencl."""
 
 from __future__ import annotations
 
@@ -7,17 +7,21 @@ import functools
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TypeAlias, cast
 
 import numpy as np
 import pyopencl as cl
 
-from hpcarrays.backends.gpu.device import Device
+from hpcarrays.arrays import ByteArray
+from hpcarrays.backends.gpu.device import Device, KernelArgument
 from hpcarrays.errors import BadValueError, TooLargeError, UnavailableError
 from hpcarrays.tracing import recording
 
+_Stamp: TypeAlias = "tuple[cl.Event, int]"
+"""The event of some work, and the host's clock once that was queued."""
 
-def list_devices() -> list[Any]:
+
+def list_devices() -> list[cl.Device]:
     found = []
     with contextlib.suppress(cl.Error):
         for platform in cl.get_platforms():
@@ -47,6 +51,8 @@ def open_opencl(choice: str = "") -> Device:
 
 
 class OpenclDevice(Device):
+    """The device at `index` in `list_devices`. Each thread has its own queues on it."""
+
     dialect = "opencl"
 
     def __init__(self, index: int) -> None:
@@ -66,11 +72,14 @@ class OpenclDevice(Device):
         # counts the ends of launches still running against the new copy, and aborts the process.
         is_pocl = device.platform.name.strip() == "Portable Computing Language"
         self._takes_turns = is_pocl and bool(device.type & cl.device_type.CPU)
-        self._before: list[Any] = []
+        self._before: list[cl.Event] = []
 
     @contextlib.contextmanager
     def switch_to(self, urgent: bool, timed: bool) -> Iterator[None]:
-        """Core OpenCL has no priorities: the two queues only run side by side."""
+        """Make one of this thread's queues current.
+
+        Core OpenCL has no priorities: the urgent queue and the other only run side by side.
+        """
         local = self._local
         if not hasattr(local, "queues"):
             local.queues, local.queue = {}, None
@@ -94,35 +103,39 @@ class OpenclDevice(Device):
     def wait(self) -> None:
         self._local.queue.finish()
 
-    def _allocate(self, size: int) -> Any:
+    def _allocate(self, size: int) -> cl.Buffer:
         return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
 
-    def pinned(self, size: int) -> Any:
+    def pinned(self, size: int) -> ByteArray:
         buffer = cl.Buffer(self.context, cl.mem_flags.ALLOC_HOST_PTR, size)
         both = cl.map_flags.READ | cl.map_flags.WRITE
-        return cl.enqueue_map_buffer(self._local.queue, buffer, both, 0, (size,), np.uint8)[0]
+        mapped: ByteArray
+        mapped, _ = cl.enqueue_map_buffer(self._local.queue, buffer, both, 0, (size,), np.uint8)
+        return mapped
 
-    def _write(self, memory: Any, offset: int, pinned: Any) -> Any:
+    def _write(self, memory: cl.Buffer, offset: int, pinned: ByteArray) -> cl.Event:
         # An event that is dropped waits for its copy, so the last one is kept.
         self._local.copying = cl.enqueue_copy(
             self._local.queue, memory, pinned, dst_offset=offset, is_blocking=False
         )
         return self._local.copying
 
-    def _read(self, memory: Any, offset: int, pinned: Any) -> Any:
+    def _read(self, memory: cl.Buffer, offset: int, pinned: ByteArray) -> cl.Event:
         self._local.copying = cl.enqueue_copy(
             self._local.queue, pinned, memory, src_offset=offset, is_blocking=False
         )
         return self._local.copying
 
-    def _compile(self, source: str, name: str) -> Any:
+    def _compile(self, source: str, name: str) -> cl.Kernel:
         try:
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
                 return cl.Kernel(cl.Program(self.context, source).build(self._options), name)
         except cl.Error as error:
             raise UnavailableError(f"{self.name} could not build a kernel: {error}") from None
 
-    def _launch(self, kernel: Any, groups: int, threads: int, args: Sequence[Any]) -> Any:
+    def _launch(
+        self, kernel: cl.Kernel, groups: int, threads: int, args: Sequence[KernelArgument]
+    ) -> cl.Event:
         with self._launching:  # A kernel's arguments are shared by all threads.
             for position, arg in enumerate(args):
                 kernel.set_arg(position, arg)
@@ -133,12 +146,15 @@ class OpenclDevice(Device):
                 self._before = [event]
             return event
 
-    def stamp(self, call: Callable[[], Any]) -> Any:
+    def stamp(self, call: Callable[[], cl.Event]) -> _Stamp:
         return call(), recording.clock()
 
-    def times(self, stamps: Sequence[Any]) -> list[tuple[int, int]]:
-        """Each was queued before the host read its clock. The closest ties the clocks together."""
-        profiles = [(event.profile, now) for event, now in stamps]
+    def times(self, stamps: Sequence[object]) -> list[tuple[int, int]]:
+        """When each stamp's work began and ended, on the trace's clock.
+
+        Each was queued just before the host read its clock. The closest pair ties the two clocks.
+        """
+        profiles = [(event.profile, now) for event, now in cast("list[_Stamp]", stamps)]
         offset = min(now - profile.queued for profile, now in profiles)
         return [(profile.start + offset, profile.end + offset) for profile, _ in profiles]
 

@@ -4,28 +4,40 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from hpcarrays.arrays import Array, DType, HostArray
 from hpcarrays.backends.gpu.arrays import DeviceArray, allocate, c_strides, download, upload
 from hpcarrays.backends.gpu.device import Device
 from hpcarrays.backends.gpu.registry import open_device
-from hpcarrays.backends.space import Message, Space
+from hpcarrays.backends.space import Memory, Message, Space
 
 
 class DeviceMessage(Message):
+    """A message with two buffers: `memory` on the device, and `host` in pinned host memory."""
+
     def __init__(self, device: Device, size: int) -> None:
         self._device = device
         self.memory = allocate(device, size)
         self.host = device.pinned(max(size, 1))[:size]
 
-    def view(self, offset: int, shape: Sequence[int], dtype: np.dtype[Any]) -> Any:
+    def view(self, offset: int, shape: Sequence[int], dtype: DType) -> DeviceArray:
         strides = c_strides(shape, dtype.itemsize)
         return DeviceArray(self._device, self.memory, offset, tuple(shape), strides, dtype)
 
 
+def memory_of(message: Message) -> Memory:
+    """The device's buffer of a message that a `DeviceSpace` has made."""
+    assert isinstance(message, DeviceMessage)
+    return message.memory
+
+
 class DeviceSpace(Space):
+    """The `Space` of a GPU: its arrays are `DeviceArray`s, and its messages `DeviceMessage`s."""
+
     def __init__(self, backend: str) -> None:
         self.device = open_device(backend)
         self.largest_array = self.device.largest_array
@@ -33,43 +45,48 @@ class DeviceSpace(Space):
     def stream(self, urgent: bool) -> AbstractContextManager[None]:
         return self.device.stream(urgent)
 
-    def empty(self, shape: Sequence[int], dtype: Any) -> Any:
+    def empty(self, shape: Sequence[int], dtype: DTypeLike) -> DeviceArray:
         return DeviceArray.empty(self.device, shape, dtype)
 
-    def zeros(self, size: int) -> Any:
+    def zeros(self, size: int) -> Memory:
         words = DeviceArray.empty(self.device, (-(-size // 8),), np.uint64)
         words[(slice(None),)] = upload(self.device, np.zeros(1, np.uint64))
         return words.memory
 
-    def undefined(self, size: int) -> Any:
+    def undefined(self, size: int) -> Memory:
         return self.zeros(size)
 
     def strided(
-        self, memory: Any, offset: int, shape: Sequence[int], strides: Sequence[int], dtype: Any
-    ) -> Any:
+        self,
+        memory: Memory,
+        offset: int,
+        shape: Sequence[int],
+        strides: Sequence[int],
+        dtype: DType,
+    ) -> DeviceArray:
         return DeviceArray(self.device, memory, offset, tuple(shape), tuple(strides), dtype)
 
     def message(self, size: int) -> Message:
         return DeviceMessage(self.device, size)
 
-    def stage_out(self, messages: Iterable[DeviceMessage]) -> None:
+    def stage_out(self, messages: Iterable[Message]) -> None:
         for message in messages:
             if message.host.size:
-                self.device.read(message.memory, 0, message.host)
+                self.device.read(memory_of(message), 0, message.host)
         self.device.finish()
 
-    def stage_in(self, messages: Iterable[DeviceMessage]) -> None:
+    def stage_in(self, messages: Iterable[Message]) -> None:
         for message in messages:
             if message.host.size:
-                self.device.write(message.memory, 0, message.host)
+                self.device.write(memory_of(message), 0, message.host)
 
-    def from_chunk(self, chunk: Any) -> Any:
+    def from_chunk(self, chunk: Array) -> Array:
         if isinstance(chunk, np.ndarray):
             return upload(self.device, chunk)
         return self.device.from_chunk(chunk)
 
-    def to_chunk(self, array: Any) -> Any:
+    def to_chunk(self, array: Array) -> Array:
         return self.device.to_chunk(array)
 
-    def to_host(self, array: Any) -> Any:
-        return download(array)
+    def to_host(self, array: Array) -> HostArray:
+        return download(cast(DeviceArray, array))

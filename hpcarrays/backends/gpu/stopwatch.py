@@ -11,7 +11,7 @@ import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Protocol
 
 from hpcarrays.tracing import recording
 from hpcarrays.tracing.kinds import KERNELS
@@ -27,24 +27,30 @@ class TimedDevice(Protocol):
 
     def finish(self) -> None: ...
 
-    def stamp(self, call: Callable[[], Any]) -> Any: ...
+    def stamp(self, call: Callable[[], object]) -> object: ...
 
-    def times(self, stamps: Sequence[Any]) -> list[tuple[int, int]]: ...
+    def times(self, stamps: Sequence[object]) -> list[tuple[int, int]]: ...
 
 
 class Stopwatch(threading.local):
-    """`_queued` is what this thread's stream has been given, if that is timed."""
+    """Times each launch and copy on one thread's stream, while a trace is being recorded.
+
+    `_queued` holds the stream's events with their stamps, or None if the stream is not timed.
+    """
 
     def __init__(self, device: TimedDevice) -> None:
         self._device = device
-        self._queued: list[tuple[Event, Any]] | None = None
+        self._queued: list[tuple[Event, object]] | None = None
 
     def stream(self, urgent: bool) -> AbstractContextManager[None]:
         if recording.active or self._queued is not None:
             return self._timed_stream(urgent)
         return self._device.switch_to(urgent, False)
 
-    def queue(self, kind: str, name: str, size: int, call: Callable[..., Any], *args: Any) -> None:
+    def queue(
+        self, kind: str, name: str, size: int, call: Callable[..., object], *args: object
+    ) -> None:
+        """Make a call that queues work on the device, and time that work if the stream is timed."""
         if not (recorder := recording.active) or self._queued is None:
             call(*args)
             return
@@ -67,7 +73,7 @@ class Stopwatch(threading.local):
 
     @contextlib.contextmanager
     def _timed_stream(self, urgent: bool) -> Iterator[None]:
-        device, queued = self._device, list[tuple[Event, Any]]()
+        device, queued = self._device, list[tuple[Event, object]]()
         with self.paused(), device.switch_to(urgent, True):
             self._queued = queued
             yield

@@ -1,11 +1,15 @@
-"""What tasks call to reach a device. They name it, and each process opens its own."""
+"""The functions of Dask tasks that move chunks to and from a device.
+
+A task names its device by the back end, and each process opens its own.
+"""
 
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import cast
 
-from hpcarrays.backends.gpu.arrays import download, upload
+from hpcarrays.arrays import Array, HostArray
+from hpcarrays.backends.gpu.arrays import DeviceArray, download, upload
 from hpcarrays.backends.gpu.registry import open_device
 
 
@@ -13,10 +17,10 @@ def stream(backend: str, urgent: bool) -> AbstractContextManager[None]:
     return open_device(backend).stream(urgent)
 
 
-def to_device(chunk: Any, backend: str) -> Any:
+def to_device(chunk: HostArray, backend: str) -> Array:
     device = open_device(backend)
     return device.to_chunk(upload(device, chunk))
 
 
-def to_host(chunk: Any, backend: str) -> Any:
-    return download(open_device(backend).from_chunk(chunk))
+def to_host(chunk: Array, backend: str) -> HostArray:
+    return download(cast(DeviceArray, open_device(backend).from_chunk(chunk)))

@@ -11,12 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcarrays.backends.gpu.arrays import upload
-from hpcarrays.backends.gpu.device import Argument, Device, Kernel, Launch
+from hpcarrays.backends.gpu.device import CompiledKernel, Device, KernelArgument, Launch
 from hpcarrays.backends.gpu.registry import open_device
-from hpcarrays.backends.gpu.space import DeviceMessage
+from hpcarrays.backends.gpu.space import DeviceMessage, memory_of
 from hpcarrays.backends.gpu.stages.source import PLACE_WORDS, points_source, stage_source
 from hpcarrays.backends.kernel_axes import KernelAxes
-from hpcarrays.backends.space import Memory, Message
 from hpcarrays.backends.staged.ghosts import ghost_copies
 from hpcarrays.backends.staged.points import map_tables, probes_in, shares_in
 from hpcarrays.backends.staged.storage import Buffer
@@ -36,6 +35,8 @@ _SHORTEST_SEGMENT = 8  # planes; a queue is filled anew for each segment
 
 
 class GpuExecutor:
+    """Runs a scheme's rounds on a device, for the staged strategy."""
+
     deepest = 32
 
     def __init__(self, backend: str, rounds: Rounds) -> None:
@@ -61,7 +62,7 @@ class _BlockRounds:
         self._axes = KernelAxes(scheme.axes, len(scheme.shape))
         # A power of two, since a group is cut into rows, and halved to add up its totals.
         self._threads = min(256, 1 << device.group_threads.bit_length() - 1)
-        self._uploaded: dict[Hashable, tuple[list[Argument], int]] = {}
+        self._uploaded: dict[Hashable, tuple[list[KernelArgument], int]] = {}
         self._stage_tables: dict[Hashable, DeviceMessage] = {}
 
     def __call__(self, works: Sequence[Work], threads: int) -> Callable[[], Parts]:
@@ -128,8 +129,8 @@ class _BlockRounds:
         segments = -(-_GROUPS_PER_UNIT * self._device.units // side_by_side)
         segment = max(-(-planes // segments), _SHORTEST_SEGMENT)
         segments = -(-planes // segment)
-        args: list[Argument] = [buffer.memory for buffer in work.buffers]
-        args += [self._stage_table(operation, work).memory, _memory_of(self._tables.scalars)]
+        args: list[KernelArgument] = [buffer.memory for buffer in work.buffers]
+        args += [self._stage_table(operation, work).memory, memory_of(self._tables.scalars)]
         args += map(np.int64, (*bounds, across, *tiles, segment, segments))
         kernel = _stage_kernel(
             self._device, formula, StageForm.of(self._scheme, work.call), threads
@@ -137,7 +138,10 @@ class _BlockRounds:
         return Launch(kernel, side_by_side * segments, threads, args)
 
     def _stage_table(self, operation: Map | Reduce, work: Work) -> DeviceMessage:
-        """One with rings is written before each round, so that the recorded launches can stay."""
+        """The table on the device that gives a stage its buffers' places, its boxes and scalars.
+
+        With ring buffers it is rewritten before each round, so that recorded launches stay valid.
+        """
         key = operation, work.buffers, work.step if _has_rings(work) else 0
         if key not in self._stage_tables:
             written = operation.written if isinstance(operation, Map) else ()
@@ -151,6 +155,7 @@ class _BlockRounds:
         return self._stage_tables[key]
 
     def _point_to_rings(self, work: Work) -> None:
+        """Rewrite a stage's table for the slot of the ring buffers that its step now uses."""
         assert isinstance(work.operation, Map | Reduce)
         table, buffers = self._stage_table(work.operation, work), work.buffers
         places = self._places(buffers, int(self._tables.ring[work.step]))
@@ -162,7 +167,10 @@ class _BlockRounds:
         if (transfer, ends) not in self._uploaded:
             maps = map_tables(transfer, dtype)
             tables = [self._places(ends), *(t for m in maps for t in (m.sources, m.weights))]
-            args: list[Argument] = [*(buffer.memory for buffer in ends), *self._upload(tables)]
+            args: list[KernelArgument] = [
+                *(buffer.memory for buffer in ends),
+                *self._upload(tables),
+            ]
             args += map(np.int64, (*(each.start for each in maps), transfer.down))
             self._uploaded[transfer, ends] = args, 0
         rows, threads = transfer.rows(box), min(self._threads, 64)
@@ -185,21 +193,22 @@ class _BlockRounds:
             self._uploaded[buffers] = self._upload([self._places(buffers)]), 0
         tables, count = self._uploaded[key]
         row = work.step * (len(operation.points.cells) if injects else count)
-        args: list[Argument] = [buffer.memory for buffer in buffers]
-        args += [_memory_of(self._tables.series[operation.series]), *self._uploaded[buffers][0]]
+        args: list[KernelArgument] = [buffer.memory for buffer in buffers]
+        args += [memory_of(self._tables.series[operation.series]), *self._uploaded[buffers][0]]
         args += [*tables, *map(np.int64, (count, row, *self._axes.bounds(box)))]
         name, threads = "inject" if injects else "sample", min(self._threads, 64)
         kernel = _points_kernel(self._device, name, field.dtype.name, threads)
         return Launch(kernel, -(-count // threads), threads, args)
 
     def _places(self, buffers: Iterable[Buffer], copy: int = 0) -> NDArray[np.int64]:
+        """Each buffer's `PLACE_WORDS`, for the slot `copy` of those that are ring buffers."""
         words = []
         for buffer in buffers:
             first, batch = self._axes.batch_strides(buffer.strides, self._tables.own)
             words += [buffer.origin_of(copy) + first, batch, *self._axes.pick(buffer.strides, 0)]
         return np.array(words, np.int64)
 
-    def _upload(self, tables: Iterable[NDArray[np.number]]) -> list[Argument]:
+    def _upload(self, tables: Iterable[NDArray[np.number]]) -> list[KernelArgument]:
         return [upload(self._device, table).memory for table in tables]
 
 
@@ -207,20 +216,17 @@ def _has_rings(work: Work) -> bool:
     return any(buffer.copies > 1 for buffer in work.buffers)
 
 
-def _memory_of(message: Message) -> Memory:
-    assert isinstance(message, DeviceMessage)
-    return message.memory
-
-
 def _optimised(operation: Map | Reduce) -> Formula:
     return optimised(operation.update.formula, operation.regroups, True)
 
 
 @functools.lru_cache(maxsize=256)
-def _stage_kernel(device: Device, formula: Formula, form: StageForm, threads: int) -> Kernel:
+def _stage_kernel(
+    device: Device, formula: Formula, form: StageForm, threads: int
+) -> CompiledKernel:
     return device.compile(stage_source(formula, form, device.dialect, threads), "stage")
 
 
 @functools.cache
-def _points_kernel(device: Device, name: str, dtype: str, threads: int) -> Kernel:
+def _points_kernel(device: Device, name: str, dtype: str, threads: int) -> CompiledKernel:
     return device.compile(points_source(dtype, device.dialect, threads), name)

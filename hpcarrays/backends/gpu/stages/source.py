@@ -9,7 +9,7 @@ from hpcarrays.ir.formula import Formula
 from hpcarrays.ir.points import TAPS, TAPS_BEFORE
 
 PLACE_WORDS = 5
-"""A buffer's in a table: its origin, and its strides along the batch, planes, rows and cells."""
+"""The words for one buffer in a table: its origin, and its batch, plane, row and cell strides."""
 
 _BOX_WORDS = 6
 _TEMPLATES = templates_of("hpcarrays.backends.gpu")

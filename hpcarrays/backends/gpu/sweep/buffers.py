@@ -6,12 +6,12 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from hpcarrays.backends.gpu.arrays import DeviceArray, allocate, c_strides, upload
-from hpcarrays.backends.gpu.device import Device
+from hpcarrays.backends.gpu.device import CompiledKernel, Device
 from hpcarrays.backends.gpu.sweep.shapes import LaunchShape
 from hpcarrays.backends.gpu.sweep.source import field_starts, write_source
 from hpcarrays.backends.kernel_axes import KernelAxes, reach_of
@@ -31,12 +31,12 @@ _LONGEST_SEGMENT = 4096
 
 
 @functools.lru_cache(maxsize=512)
-def compiled(device: Device, formula: Formula, shape: LaunchShape) -> Any:
+def compiled(device: Device, formula: Formula, shape: LaunchShape) -> CompiledKernel:
     return device.compile(write_source(formula, shape, device.dialect), "advance")
 
 
-class Setup:
-    """What all blocks of a stencil share on a device."""
+class SweepSetup:
+    """What all blocks of a stencil share on a device: its formula, frames and numbers."""
 
     def __init__(self, scheme: Scheme, domain: Domain, device: Device) -> None:
         assert scheme.stencil
@@ -64,9 +64,12 @@ class Setup:
 
 
 class SweepBuffers:
-    """The old and the next step of the updated fields, and the other fields, all on `box`."""
+    """One block's fields on a device, all on `box`.
 
-    def __init__(self, setup: Setup, fields: Sequence[Sequence[Piece]], box: Box) -> None:
+    `old` and `next` hold two steps of the updated fields, and `unchanged` holds the others.
+    """
+
+    def __init__(self, setup: SweepSetup, fields: Sequence[Sequence[Piece]], box: Box) -> None:
         self._setup = setup
         formula, last = setup.formula, setup.axes[-1]
         stop = box.stop[last] + -box.shape[last] % _ALIGNMENT
@@ -120,7 +123,7 @@ class SweepBuffers:
         words = (self.box.size, *size, *origin, z, y, x, *stop, segments, *tiles, segment)
         buffers = (self.old, self.next, self.unchanged or self.old)
         args = [
-            *(fields[0].data.memory for fields in buffers),
+            *(cast(DeviceArray, fields[0].data).memory for fields in buffers),
             setup.table.memory,
             *map(np.int64, words),
         ]
@@ -129,7 +132,7 @@ class SweepBuffers:
         )
 
     def _allocate(self, fields: range) -> list[Piece]:
-        """Batch axes come first in memory, wherever the arrays have them."""
+        """Allocate some fields in one buffer. Batch axes come first in it, whatever their order."""
         setup, shape = self._setup, self.box.shape
         dtypes = [np.dtype(setup.formula.dtypes[field]) for field in fields]
         memory = allocate(setup.device, self.box.size * sum(dtype.itemsize for dtype in dtypes))

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
+from hpcarrays.arrays import Array
 from hpcarrays.backends.gpu.space import DeviceSpace
-from hpcarrays.backends.gpu.sweep.buffers import Setup, SweepBuffers, compiled
+from hpcarrays.backends.gpu.sweep.buffers import SweepBuffers, SweepSetup, compiled
 from hpcarrays.backends.gpu.sweep.search import fastest
 from hpcarrays.backends.gpu.sweep.shapes import LaunchShape, launch_shapes
 from hpcarrays.backends.pieces import Copies, Piece, check_chunk, paste
@@ -33,7 +33,7 @@ class GpuSweep:
         self._backend, self._domain, self._space = backend, domain, DeviceSpace(backend)
         self._device = device = self._space.device
         self._dtypes = scheme.stencil.update.formula.dtypes
-        self._setup = Setup(scheme, domain, device)
+        self._setup = SweepSetup(scheme, domain, device)
         formula = self._setup.formula
         if not device.has_float64 and "float64" in {
             *formula.dtypes,
@@ -54,8 +54,8 @@ class GpuSweep:
 
     def advance(
         self, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box, threads: int
-    ) -> list[Any]:
-        """Call this inside one of the device's streams."""
+    ) -> list[Array]:
+        """The updated fields after `steps` on `box`. Call it inside one of the device's streams."""
         device = self._device
         fields = [
             [
@@ -161,7 +161,10 @@ class GpuSweep:
                     one()
 
     def _queue_alike(self, one: Callable[[], None], count: int) -> None:
-        """Two passes bring the buffers back to where they were, so a pair can be replayed."""
+        """Queue the same pass `count` times.
+
+        Two passes bring the buffers back to where they were, so a pair can be replayed.
+        """
 
         def pair() -> None:
             one()
@@ -180,6 +183,7 @@ class GpuSweep:
         valid: Box | None,
         target: Box,
     ) -> None:
+        """Queue one launch's steps on `target`, with the boundaries filled first, and swap."""
         domain = self._domain
         wrapped = [a for a in domain.wrapping if valid and valid.spans[a] == (0, domain.shape[a])]
         for field in range(len(block.old)):

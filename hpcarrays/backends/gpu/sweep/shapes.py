@@ -23,7 +23,11 @@ _REGISTERS_PER_GROUP = 2**16
 
 @dataclass(frozen=True)
 class LaunchShape:
-    """A group has `across` × `rows` threads of `width` cells each, and takes `steps` steps."""
+    """How a sweep's kernel divides a block among its threads.
+
+    A group has `across` × `rows` threads of `width` cells each, and takes `steps` steps. Unless it
+    is `tiled`, each thread reads its neighbours straight from memory.
+    """
 
     across: int
     rows: int
@@ -42,6 +46,7 @@ class LaunchShape:
         return [(times * reach[1][0], times * reach[1][1]), (cells[0], cells[1])]
 
     def owned(self, reach: Reach) -> tuple[int, int]:
+        """The rows and the cells of a tile that it computes for good, without its halo."""
         rows, cells = self.halo(reach)
         return self.rows - sum(rows), self.across * self.width - sum(cells)
 
@@ -66,6 +71,7 @@ class Queues(NamedTuple):
 
 
 def plan_queues(formula: Formula, field: int, width: int) -> Queues:
+    """The register queues that a thread of `width` cells needs for one field."""
     wanted: dict[tuple[int, int], set[int]] = {}
     for node, cell in itertools.product(formula.nodes, range(width)):
         if isinstance(node, Read) and node.field == field:

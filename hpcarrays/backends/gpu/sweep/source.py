@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
+from hpcarrays.arrays import DType
 from hpcarrays.backends.gpu.sweep.shapes import LaunchShape, plan_queues
 from hpcarrays.backends.kernel_axes import reach_of
 from hpcarrays.backends.printer import Listing, LoopLevel, identifier, signed, type_name
@@ -18,17 +17,18 @@ _TEMPLATES = templates_of("hpcarrays.backends.gpu")
 def write_source(formula: Formula, shape: LaunchShape, dialect: str) -> str:
     """The kernel `advance`, for a lowered and fused formula."""
     reach, updated = reach_of(formula), len(formula.outputs)
-    fields = [_field(formula, field, shape, dialect) for field in range(len(formula.fields))]
+    names = [f"f{field}_{identifier(name)}" for field, name in enumerate(formula.fields)]
+    fields = [_field(formula, field, name, shape, dialect) for field, name in enumerate(names)]
 
     # One copy of the formula for each of a thread's cells. They share what they have in common.
     listing = Listing(dialect, f"table[{6 * updated} + {{}}]")
 
     def read(field: int, z: int, y: int, x: int) -> str:
-        register = _register(name := fields[field]["name"], z, y, x)
+        register = _register(name := names[field], z, y, x)
         if shape.tiled:
             return f"{register}[step]"
         value = f"{name}[at + {z} * plane + {y} * size_x + {x}]"
-        return listing.define(register, fields[field]["type"], value, LoopLevel.CELL)
+        return listing.define(register, type_name(formula.dtypes[field]), value, LoopLevel.CELL)
 
     outputs = [listing.add(formula, (0, 0, cell), read) for cell in range(shape.width)]
     for field in range(updated):
@@ -55,9 +55,12 @@ def field_starts(formula: Formula) -> list[int]:
     return [sum(sizes[updated * (field >= updated) : field]) for field in range(len(sizes))]
 
 
-def _field(formula: Formula, field: int, shape: LaunchShape, dialect: str) -> dict[str, Any]:
-    name, dtype = f"f{field}_{identifier(formula.fields[field])}", formula.dtypes[field]
-    described: dict[str, Any] = {
+def _field(
+    formula: Formula, field: int, name: str, shape: LaunchShape, dialect: str
+) -> dict[str, object]:
+    """What the template needs to know of one field."""
+    dtype = formula.dtypes[field]
+    described: dict[str, object] = {
         "name": name,
         "type": type_name(dtype),
         "vector": _vector(np.dtype(dtype), shape.width, dialect),
@@ -95,7 +98,7 @@ def _field(formula: Formula, field: int, shape: LaunchShape, dialect: str) -> di
     }
 
 
-def _vector(dtype: np.dtype[Any], width: int, dialect: str) -> str:
+def _vector(dtype: DType, width: int, dialect: str) -> str:
     if width == 1:
         return type_name(dtype.name)
     if dtype.kind == "f":
