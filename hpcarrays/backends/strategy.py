@@ -19,6 +19,7 @@ from hpcarrays.backends.space import Space
 from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Partition
 from hpcarrays.ir.operations import Total
+from hpcarrays.plan.halos import Reads
 from hpcarrays.plan.rounds import Rounds
 from hpcarrays.plan.run_plan import RunPlan
 
@@ -88,6 +89,10 @@ class Strategy(Protocol):
 
     @property
     def rounds(self) -> Rounds: ...
+
+    def reads(self, counts: Mapping[str, int]) -> Reads:
+        """What a round reads around a block, if it takes a step up to `counts[step]` times."""
+        ...
 
     def depth(self, partition: Partition, round_seconds: float, chosen: int | None) -> int:
         """The steps in a resident run's round: the best, or as near as can be to those `chosen`."""

@@ -22,7 +22,7 @@ from hpcarrays.grid.partition import Partition
 from hpcarrays.ir.scheme import Scheme
 from hpcarrays.plan.cost import Costs, best_depth, is_on_device, step_seconds
 from hpcarrays.plan.domain import Domain
-from hpcarrays.plan.halos import interior
+from hpcarrays.plan.halos import Reads, interior
 from hpcarrays.plan.rounds import Rounds
 from hpcarrays.plan.run_plan import RunPlan
 from hpcarrays.tracing.recording import Label, computing
@@ -68,6 +68,8 @@ def label_of(scheme: Scheme, backend: str) -> Label:
 
 
 class SweepStrategy:
+    """Runs a stencil with a back end's `SweepKernel`. See `Strategy`."""
+
     def __init__(
         self,
         scheme: Scheme,
@@ -84,6 +86,10 @@ class SweepStrategy:
     @functools.cached_property
     def rounds(self) -> Rounds:
         return Rounds(self._scheme)
+
+    def reads(self, counts: Mapping[str, int]) -> Reads:
+        """A kernel applies the rules to every field, also along an axis where it is broadcast."""
+        return self.domain.reads(*counts.values())
 
     def depth(self, partition: Partition, round_seconds: float, chosen: int | None) -> int:
         domain, largest = self.domain, tuple(map(max, partition.chunks))

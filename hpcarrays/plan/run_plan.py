@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Partition
 from hpcarrays.ir.scheme import ENDLESS
-from hpcarrays.plan.halos import HaloPlan
-from hpcarrays.plan.rounds import RoundReads, Rounds
+from hpcarrays.plan.halos import HaloPlan, Reads
+from hpcarrays.plan.rounds import Rounds
 
 
 @dataclass(frozen=True)
 class RunPlan:
-    """A scheme's rounds on a partition. Its halo plans number buffers as `rounds.roles` does."""
+    """A scheme's rounds on a partition. Its halo plans number buffers as `rounds.roles` does.
+
+    `reads` says what the strategy reads around a block, given the most of each step in a round.
+    """
 
     rounds: Rounds
+    reads: Callable[[Mapping[str, int]], Reads]
     partition: Partition
     depth: int
 
@@ -32,7 +37,7 @@ class RunPlan:
     def halos(self, step: str | None = None) -> HaloPlan:
         """For the rounds of one step, or of any."""
         steps = self.rounds.steps if step is None else [step]
-        return HaloPlan(RoundReads(self.rounds, dict.fromkeys(steps, self.depth)), self.partition)
+        return HaloPlan(self.reads(dict.fromkeys(steps, self.depth)), self.partition)
 
     def rooms(self, own: Box) -> dict[str, Box]:
         """The cells of each buffer that a block reads or writes."""

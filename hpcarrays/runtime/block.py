@@ -62,7 +62,7 @@ class ResidentBlock:
         self._strategy = open_strategy(scheme, backend, largest, wanted=strategy)
         self.backend, self.space = self._strategy.backend, self._strategy.space
         self.depth = self._agree_on_depth(depth)
-        self._plan = RunPlan(self._strategy.rounds, partition, self.depth)
+        self._plan = RunPlan(self._strategy.rounds, self._strategy.reads, partition, self.depth)
         self._exchanges: dict[str, BufferExchange] = {}
         self._rounds: dict[Hashable, Round] = {}
         with self.space.stream(True):

@@ -18,7 +18,7 @@ from hpcarrays.ir.operations import Map
 from hpcarrays.ir.scheme import Scheme
 from hpcarrays.plan.cost import Costs, best_depth, is_on_device, step_seconds
 from hpcarrays.plan.domain import Domain
-from hpcarrays.plan.rounds import Rounds
+from hpcarrays.plan.rounds import RoundReads, Rounds
 from hpcarrays.plan.run_plan import RunPlan
 from hpcarrays.progress import working
 
@@ -27,6 +27,8 @@ _DEEPEST = 256
 
 
 class StagedStrategy:
+    """Runs a scheme with a back end's `Executor`. See `Strategy`."""
+
     def __init__(
         self,
         scheme: Scheme,
@@ -36,6 +38,9 @@ class StagedStrategy:
     ) -> None:
         self.backend, self.space, self.rounds = backend, space, Rounds(scheme)
         self._scheme, self._executor = scheme, make_executor(self.rounds)
+
+    def reads(self, counts: Mapping[str, int]) -> RoundReads:
+        return RoundReads(self.rounds, counts)
 
     def depth(self, partition: Partition, round_seconds: float, chosen: int | None) -> int:
         scheme, rounds = self._scheme, self.rounds
