@@ -7,7 +7,7 @@ import math
 import sys
 import weakref
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import dask
 from dask.base import get_scheduler
@@ -45,8 +45,7 @@ class Workers:
 
     @classmethod
     def current(cls) -> Workers:
-        client: Any = getattr(get_scheduler(), "__self__", None)
-        if not hasattr(client, "scheduler_info"):
+        if not (client := current_client()):
             return cls(None, {}, 0)
         found = {} if client.asynchronous else client.scheduler_info(n_workers=-1)["workers"]
         return cls.of_client(client, found)
@@ -78,6 +77,12 @@ class Workers:
             new = [address for address in self.memory if address not in known]
             known.update(self.cluster.run(_has_gpu, workers=new, on_error="ignore"))
         return known.get(worker, False)
+
+
+def current_client() -> Client | None:
+    """The one that Dask would compute with now, unless that is done on this process's threads."""
+    owner = getattr(get_scheduler(), "__self__", None)
+    return cast("Client", owner) if hasattr(owner, "scheduler_info") else None
 
 
 def thread_count() -> int:

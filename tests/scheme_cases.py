@@ -17,7 +17,6 @@ from hpcarrays.runtime.redistribution import Redistribution
 from hpcarrays.runtime.series import Record
 from hpcarrays.runtime.teams.team import Job, Result
 from hpcarrays.runtime.teams.threads import ThreadTeam
-from hpcarrays.workers import Workers
 
 STEPS, STATE, WEIGHT = 7, "abcde", 0.625
 TURN = 3  # the step from which a run with points takes its second kind of step
@@ -68,7 +67,7 @@ def on_blocks(program, partition, backend, threads):
     def run(context, _):
         return Result([], program(context._replace(threads=threads)))
 
-    return ThreadTeam(Workers.current()).run(Job(run, partition, backend), [])[1]
+    return ThreadTeam().run(Job(run, partition, backend), [])[1]
 
 
 class Case:

@@ -5,14 +5,17 @@ from __future__ import annotations
 import contextlib
 import logging
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from hpcarrays.errors import WorkerLostError
 from hpcarrays.progress import bar
 from hpcarrays.runtime.signals import Trap, interruption
 from hpcarrays.runtime.teams.team import Team
 from hpcarrays.runtime.teams.threads import ThreadTeam
-from hpcarrays.workers import Workers
+from hpcarrays.workers import current_client
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 T = TypeVar("T")
 
@@ -60,20 +63,20 @@ class Driver:
         """What the first attempt that loses no worker returns."""
         shown = bar(*self._progress) if self._progress else contextlib.nullcontext(self.show)
         with shown as self.show, self.trap or contextlib.nullcontext():
-            workers = Workers.current()
-            return attempt(ThreadTeam(workers)) if workers.local else self._retry(workers, attempt)
+            client = current_client()
+            return self._retry(client, attempt) if client else attempt(ThreadTeam())
 
     def stop_if_signalled(self, heard: int = 0) -> None:
         """Raise `Interrupted` if the blocks have `heard` a signal, or this process has."""
         if self._save and self.trap and (number := heard or self.trap.caught):
             raise interruption(number, self._save())
 
-    def _retry(self, workers: Workers, attempt: Callable[[Team], T]) -> T:
+    def _retry(self, client: Client, attempt: Callable[[Team], T]) -> T:
         from hpcarrays.runtime.teams.cluster import ClusterTeam
 
         losses, reached = 0, -1
         while True:
-            team = ClusterTeam(workers.cluster)
+            team = ClusterTeam(client)
             try:
                 return attempt(team)
             except WorkerLostError as error:

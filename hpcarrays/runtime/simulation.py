@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _LAST_STEP = 2**62
+_SHORT = 0.25  # seconds
 _ROOMY = 0.4
 """The share of the memory below which a run keeps its blocks, and so needs up to twice as much."""
 
@@ -111,6 +112,7 @@ class Simulation:
         self._where: object = None
         self._at = self._stored_position()
         self._ending: Ending | None = None
+        self._step_seconds = math.inf
 
     @property
     def step(self) -> int:
@@ -197,12 +199,20 @@ class Simulation:
             program = StencilRun(setup, self._at, goal, saving, recording, restores)
             name, cells = self._given.recorded.name, math.prod(partition.shape)
             outline = Outline(name, cells, self.step, goal.step)
-            job = Job(program, partition, setup.backend, driver.trap, driver.show, outline)
+            watched = driver.trap, driver.show, outline
+            job = Job(program, partition, setup.backend, *watched, self._is_short(goal))
             results, ending = team.run(job, [*inputs, *finite, *self._kept])
         self._placed = [*results[: self._updated], *inputs[self._updated * (not restores) :]]
         self._kept += results[self._updated :]
+        if steps := ending.position.step - self.step:
+            self._step_seconds = ending.seconds / steps
         self._at, self._ending = ending.position, ending
         return last_ending(self)
+
+    def _is_short(self, goal: Goal) -> bool:
+        """Whether the run has its blocks already, writes nothing, and will soon be over."""
+        is_bare = bool(self._kept) and not (self._checkpoint or self._snapshots)
+        return is_bare and (goal.step - self.step) * self._step_seconds < _SHORT
 
     def _set_up(self, team: Team, goal: Goal) -> BlockSetup:
         """What the blocks are made from. While the workers and the settings stay, so does that."""

@@ -15,7 +15,6 @@ from hpcarrays.ir.scheme import GridField, Scheme
 from hpcarrays.runtime.block import ResidentBlock
 from hpcarrays.runtime.teams.team import Job, Result
 from hpcarrays.runtime.teams.threads import ThreadTeam
-from hpcarrays.workers import Workers
 
 TOTALS = {"total": Total("total"), "top": Total("top", largest=True)}
 
@@ -71,7 +70,7 @@ def test_down_and_up_and_totals(monkeypatch, shape, dtype, backend):
         views = below.view(coarse), block.own("u").data
         return Result([], (*(np.array(block.space.to_host(view)) for view in views), totals))
 
-    _, (below, u, totals) = ThreadTeam(Workers.current()).run(Job(program, partition, backend), [])
+    _, (below, u, totals) = ThreadTeam().run(Job(program, partition, backend), [])
     matrices, close = list(map(interpolation, along)), 500 * np.finfo(dtype).eps
     wanted = times([matrix.T for matrix in matrices], start)
     np.testing.assert_allclose(below, wanted, rtol=0, atol=20 * close)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import threading
 import time
 import uuid
@@ -17,7 +18,6 @@ from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 from dask.utils import parse_timedelta
 from distributed import Client, Future, KilledWorker, futures_of
-from distributed.core import clean_exception
 
 from hpcarrays.errors import DeadlineError, UnavailableError, WorkerLostError
 from hpcarrays.grid.box import Box
@@ -26,8 +26,8 @@ from hpcarrays.grid.placement import place
 from hpcarrays.lazy import pinning
 from hpcarrays.lazy.arrays import chunked, from_layer
 from hpcarrays.lazy.tasks import Call, receive
-from hpcarrays.runtime.teams import worker
-from hpcarrays.runtime.teams.team import Job, Placed
+from hpcarrays.runtime.teams import relay, worker
+from hpcarrays.runtime.teams.team import Job, Placed, Summary
 from hpcarrays.runtime.teams.worker import Failure, Halted, Run
 from hpcarrays.runtime.transports.choice import wanted_transport
 from hpcarrays.workers import Workers, roll_call
@@ -64,16 +64,19 @@ class ClusterTeam:
             if time.monotonic() > deadline:
                 raise _late(f"a worker that is running; {len(roll)} are paused or closing")
             time.sleep(0.1)
+        self._present = roll.keys()
         self.workers = Workers.of_client(client, found)
         if client not in _prepared:
             pinning.install(client)
             client.register_plugin(worker.Hosting())
+            client.register_plugin(relay.Receiver())
+            client.register_plugin(relay.Relay())
             client.subscribe_topic(worker.TOPIC, _hear)
             _prepared.add(client)
 
     def holds(self, placed: Placed) -> bool:
         return not placed.homes or (
-            set(placed.homes) <= roll_call(self._client).keys()
+            set(placed.homes) <= self._present
             and all(
                 f.client is self._client and f.status == "finished" for f in placed.parts.values()
             )
@@ -89,12 +92,23 @@ class ClusterTeam:
         name = f"resident-block-{uuid.uuid4().hex}"
         transport = wanted_transport(job.backend)
         run = Run(name, job.program, homes, transport, bool(job.trap), job.outline)
+        if job.is_short and len(homes) <= relay.MOST_BLOCKS:
+            keys = [[placed.part(index).key for placed in inputs] for index in indices]
+            unwatched = dataclasses.replace(run, is_watched=False)
+            if answer := self._client.sync(relay.call, self._client, unwatched, keys):
+                return _placed(job.partition, homes, *answer)
+        return self._run_as_tasks(job, run, inputs)
+
+    def _run_as_tasks(
+        self, job: Job, run: Run, inputs: Sequence[Placed]
+    ) -> tuple[list[Placed], Any]:
+        name, homes = run.name, run.homes
         calls = {
             run.key(rank): (
                 Call(worker.run_block, run, rank, worker=homes[rank]),
                 *(p.part(i) for p in inputs),
             )
-            for rank, i in enumerate(indices)
+            for rank, i in enumerate(job.partition)
         }
         deadline, passed = time.monotonic() + start_timeout(), False
 
@@ -132,13 +146,10 @@ class ClusterTeam:
             return self._submit({(name, rank): (call,) for rank, call in enumerate(calls)})
 
         self._wait(first := take(None, range(1)), run.homes)
-        value, metas = first[0].result()
-        arrays = [take(position, range(len(partition))) for position in range(len(metas))]
+        summary: Summary = first[0].result()
+        arrays = [take(position, range(len(partition))) for position in range(len(summary.metas))]
         self._wait([future for futures in arrays for future in futures], run.homes)
-        return [
-            Placed(partition, run.homes, dict(zip(partition, futures, strict=True)), meta)
-            for futures, meta in zip(arrays, metas, strict=True)
-        ], value
+        return _placed(partition, run.homes, summary, arrays)
 
     def _homes(self, partition: Partition) -> tuple[str, ...]:
         homes = place(partition, list(self.workers.memory), [1] * len(partition.chunks))
@@ -214,6 +225,18 @@ class ClusterTeam:
         thread.join(_GRACE)
 
 
+def _placed(
+    partition: Partition,
+    homes: tuple[str, ...],
+    summary: Summary,
+    arrays: Sequence[Sequence[Future[object]]],
+) -> tuple[list[Placed], Any]:
+    return [
+        Placed(partition, homes, dict(zip(partition, futures, strict=True)), meta)
+        for futures, meta in zip(arrays, summary.metas, strict=True)
+    ], summary.value
+
+
 def _is_done(future: Future[Any]) -> bool:
     status = future.status
     if status in ("lost", "cancelled"):
@@ -223,10 +246,7 @@ def _is_done(future: Future[Any]) -> bool:
             raise WorkerLostError(str(error))
         raise error.with_traceback(future.traceback())
     if status == "finished" and future.type is Failure:
-        failure = future.result()
-        _, error, traceback = clean_exception(failure.exception, failure.traceback)
-        assert error
-        raise error.with_traceback(traceback)
+        raise future.result().error()
     return bool(status == "finished")
 
 

@@ -22,6 +22,9 @@ from hpcarrays.workers import Workers
 
 T = TypeVar("T")
 
+StepReport = int | tuple[int, float]
+"""The step that a run has reached, or that and its residual."""
+
 
 class RankContext(NamedTuple):
     """One block's place in a run.
@@ -40,7 +43,7 @@ class RankContext(NamedTuple):
     collectives: Collectives
     threads: int
     signal: Callable[[], int]
-    report: Callable[[Any], None]
+    report: Callable[[StepReport], None]
 
 
 class Kept(Generic[T]):
@@ -70,6 +73,13 @@ class Kept(Generic[T]):
         self._held = value, mark
 
 
+class Summary(NamedTuple):
+    """What the client learns of a run: block 0's value, and an empty array like each result."""
+
+    value: Any
+    metas: list[object]
+
+
 @dataclass
 class Result:
     """A block's part of each resulting array. Only block 0's `value` reaches the client."""
@@ -77,10 +87,9 @@ class Result:
     arrays: list[Any]
     value: Any
 
-    def summary(self) -> tuple[Any, list[Any]]:
-        return self.value, [
-            None if isinstance(a, Kept) else meta_from_array(a) for a in self.arrays
-        ]
+    def summary(self) -> Summary:
+        metas = [None if isinstance(a, Kept) else meta_from_array(a) for a in self.arrays]
+        return Summary(self.value, metas)
 
 
 Program = Callable[[RankContext, Sequence[Any]], Result]
@@ -102,7 +111,17 @@ class Outline(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    """`trap` is the client's, if signals are to stop the program. `watcher` hears its reports."""
+    """A program, to run on each block of a partition.
+
+    Attributes
+    ----------
+    trap
+        The client's, if signals are to stop the program.
+    watcher
+        It hears block 0's reports.
+    is_short
+        Whether it will take a fraction of a second, and needs neither of those.
+    """
 
     program: Program
     partition: Partition
@@ -110,6 +129,7 @@ class Job:
     trap: Trap | None = None
     watcher: Callable[[Any], None] = lambda step: None
     outline: Outline = Outline()  # noqa: RUF009
+    is_short: bool = False
 
 
 @dataclass(frozen=True)

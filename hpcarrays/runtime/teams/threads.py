@@ -26,8 +26,9 @@ _GRACE = 10.0  # seconds for the blocks to stop
 
 
 class ThreadTeam:
-    def __init__(self, workers: Workers) -> None:
-        self.workers = workers
+    """This process's threads, as a `Team`."""
+
+    workers = Workers(None, {}, 0)
 
     def holds(self, placed: Placed) -> bool:
         return not placed.homes

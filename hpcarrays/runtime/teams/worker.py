@@ -8,18 +8,18 @@ from __future__ import annotations
 import asyncio
 import signal
 import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from dask.typing import Key
 from distributed import Status, Worker, WorkerPlugin, get_worker, secede
-from distributed.core import error_message
+from distributed.core import clean_exception, error_message
 from distributed.utils import sync
 
 from hpcarrays.errors import WorkerLostError
 from hpcarrays.runtime.signals import Trap
 from hpcarrays.runtime.teams.gauges import METRIC, Gauge, GaugedLink, Panel
-from hpcarrays.runtime.teams.team import Outline, Program, RankContext, Result, play
+from hpcarrays.runtime.teams.team import Outline, Program, RankContext, Result, StepReport, play
 from hpcarrays.runtime.transports.choice import agree_on_link
 from hpcarrays.runtime.transports.collectives import Collectives
 from hpcarrays.runtime.transports.comms import CommLink, accept_messages
@@ -42,6 +42,7 @@ class Run:
     transport: str
     traps_signals: bool
     outline: Outline
+    is_watched: bool = True
 
     def key(self, rank: int) -> Key:
         return self.name, rank
@@ -49,10 +50,15 @@ class Run:
 
 @dataclass(frozen=True)
 class Failure:
-    """Returned and not raised, or each worker would log it. Both parts are pickled."""
+    """A block's error, pickled. It is returned and not raised, or each worker would log it."""
 
     exception: bytes
     traceback: bytes | None
+
+    def error(self) -> BaseException:
+        _, error, traceback = clean_exception(self.exception, self.traceback)
+        assert error
+        return error.with_traceback(traceback)
 
 
 class Halted:
@@ -60,6 +66,8 @@ class Halted:
 
 
 class Hosting(WorkerPlugin):
+    """Readies a worker for blocks: their messages, their gauges, and the signals to ignore."""
+
     name = "hpcarrays-hosting"
     idempotent = True
 
@@ -85,15 +93,29 @@ def panel_of(worker: Worker) -> Panel:
     return panel
 
 
-def run_block(run: Run, rank: int, *chunks: Any) -> Result | Failure | Halted:
-    worker, trap = get_worker(), Trap()
+def run_block(run: Run, rank: int, *chunks: object) -> Result | Failure | Halted:
+    """The task of one block."""
+    worker = get_worker()
     # Leaving the thread pool lets other runs start, so that two cannot each wait for the other.
     secede()
-    _running[run.name, rank] = trap
+    task = worker.state.tasks.get(run.key(rank))
+
+    def is_wanted() -> bool:
+        """Dask does not stop a task that is cancelled, or whose client has gone. It marks it."""
+        return task is not None and task.state in ("executing", "long-running")
+
+    return host_block(worker, run, rank, chunks, is_wanted)
+
+
+def host_block(
+    worker: Worker, run: Run, rank: int, chunks: Sequence[object], is_wanted: Callable[[], bool]
+) -> Result | Failure | Halted:
+    """Run one block on this thread, for as long as it `is_wanted`."""
+    _running[run.name, rank] = trap = Trap()
     if run.traps_signals:
         worker.loop.add_callback(trap.arm)
     try:
-        return _run(worker, run, rank, trap, chunks)
+        return _run(worker, run, rank, trap, chunks, is_wanted)
     except Stopped:
         return Halted()
     except BaseException as error:
@@ -105,23 +127,29 @@ def run_block(run: Run, rank: int, *chunks: Any) -> Result | Failure | Halted:
         del _running[run.name, rank]
 
 
-def _run(worker: Worker, run: Run, rank: int, trap: Trap, chunks: tuple[Any, ...]) -> Result:
+def _run(
+    worker: Worker,
+    run: Run,
+    rank: int,
+    trap: Trap,
+    chunks: Sequence[object],
+    is_wanted: Callable[[], bool],
+) -> Result:
     if (worker.contact_address or worker.address) != run.homes[rank]:
         raise WorkerLostError(f"The worker {run.homes[rank]} has gone.")
-    task = worker.state.tasks[run.key(rank)]
 
-    def wanted() -> bool:
-        """Dask does not stop a task that is cancelled, or whose client has gone. It marks it."""
-        return task.state in ("executing", "long-running") and worker.status in _ALIVE
-
-    def report(step: Any) -> None:
-        if gauge:
+    def report(step: StepReport | None) -> None:
+        if gauge and step is not None:
             gauge.hear(step)
-        if not rank:
+        if run.is_watched and not rank:
             worker.log_event(TOPIC, {"run": run.name, "transport": link.name, "step": step})
 
+    def wanted() -> bool:
+        return is_wanted() and worker.status in _ALIVE
+
     link: Link = CommLink(worker, run.name, rank, run.homes, wanted)
-    gauge, state = None, "failed"
+    gauge: Gauge | None = None
+    state = "failed"
     try:
         link = agree_on_link(link, run.transport)
         report(None)
@@ -141,7 +169,7 @@ def _run(worker: Worker, run: Run, rank: int, trap: Trap, chunks: tuple[Any, ...
         link.close(state == "finished")
 
 
-def take(key: Key, position: int | None) -> Any:
+def take(key: Key, position: int | None) -> object:
     """One array of a block's result, or its summary.
 
     It reads the result without depending on it. So Dask keeps no lineage from run to run, and
@@ -149,10 +177,10 @@ def take(key: Key, position: int | None) -> Any:
     """
     worker = get_worker()
 
-    async def read() -> Any:
+    async def read() -> object:
         return worker.data.get(key)
 
-    if (result := sync(worker.loop, read)) is None:
+    if not isinstance(result := sync(worker.loop, read), Result):
         raise WorkerLostError(
             "The worker that held a block of this result has gone. Run it again: for a "
             "Simulation, call run_to."
