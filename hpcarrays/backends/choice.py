@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import dask
 import numpy as np
@@ -18,8 +19,12 @@ from hpcarrays.errors import BadTypeError, BadValueError, UnavailableError
 from hpcarrays.ir.scheme import Scheme
 from hpcarrays.plan.cost import MOST_STEPS, is_on_device
 
+if TYPE_CHECKING:
+    from hpcarrays.backends.cpu.compiler import Compiler
+
 _NAMES = ("auto", "cpu", "cuda", "opencl", "numpy")
 _STRATEGIES = ("auto", "sweep", "staged")
+_ROOM_FOR_BUFFERS = 0.25
 
 
 def check_backend(
@@ -65,6 +70,14 @@ def strategy_setting() -> str:
     return word
 
 
+def affordable(wanted: str, memory_share: float) -> str:
+    """The strategy to ask for, if the fields and their results take that share of the memory.
+
+    The staged strategy holds as much again, in padded buffers. A sweep needs none.
+    """
+    return "sweep" if wanted == "auto" and memory_share > _ROOM_FOR_BUFFERS else wanted
+
+
 def open_strategy(
     scheme: Scheme,
     backend: str,
@@ -94,13 +107,13 @@ def open_strategy(
 
 @functools.lru_cache(maxsize=64)
 def _on_processor(
-    scheme: Scheme, shape: tuple[int, ...], steps: int, wanted: str, compiler: object
+    scheme: Scheme, shape: tuple[int, ...], steps: int, wanted: str, compiler: Compiler
 ) -> Strategy:
-    """`compiler` is the one that is found now, for the cache's sake."""
     from hpcarrays.backends.cpu.comparison import sweep_is_cheaper
 
     if wanted == "auto" and scheme.stencil:
-        wanted = "sweep" if sweep_is_cheaper(scheme, shape or scheme.shape, steps) else "staged"
+        sweeps = sweep_is_cheaper(scheme, shape or scheme.shape, steps, compiler.target)
+        wanted = "sweep" if sweeps else "staged"
     if wanted == "sweep" and scheme.stencil:
         from hpcarrays.backends.cpu.sweep.kernel import CpuSweep
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ import dask.array as da
 import numpy as np
 
 from hpcarrays.arrays import Array
-from hpcarrays.backends.choice import check_backend, open_strategy, strategy_setting
+from hpcarrays.backends.choice import affordable, check_backend, open_strategy, strategy_setting
 from hpcarrays.backends.strategy import Pieces, Strategy
 from hpcarrays.backends.sweep import label_of
 from hpcarrays.frontend.arguments import Arguments, parse_arguments
@@ -109,7 +110,9 @@ def _advance(
     step = step_seconds(formula, backend)
     rounds = choose_rounds(domain, partition, steps, step, new_cell, workers.local)
     largest = tuple(map(max, partition.chunks))
-    work = _Steps(given.scheme, backend, largest, max(rounds), strategy_setting())
+    share = _memory_share(partition, sum(sizes) + sum(sizes[:updated]), workers)
+    wanted = affordable(strategy_setting(), share)
+    work = _Steps(given.scheme, backend, largest, max(rounds), wanted)
     if workers.local:
         backend = work.strategy.backend
     run = functools.partial(
@@ -136,6 +139,17 @@ def _advance(
         check_memory(domain, partition, len(rounds), held, workers, devices.device_memory(backend))
     arrays = devices.uploaded(_as_fields(given, partition), backend)
     return devices.downloaded(run(arrays, stream=devices.stream_of(backend)), backend)
+
+
+def _memory_share(partition: Partition, cell_bytes: int, workers: Workers) -> float:
+    """That of a process's memory which the blocks take that it works on at once."""
+    threads = workers.threads // len(workers.memory) if workers.memory else thread_count()
+    needed = min(len(partition), threads) * math.prod(map(max, partition.chunks)) * cell_bytes
+    if workers.memory or needed < 2**28:
+        return needed / min(workers.memory.values(), default=math.inf)
+    from distributed.system import MEMORY_LIMIT
+
+    return needed / MEMORY_LIMIT
 
 
 def _as_fields(given: Arguments, partition: Partition) -> list[da.Array]:

@@ -1,4 +1,4 @@
-"""The cost model: rough times for steps and exchanges, and how many steps to take in a round.
+"""The cost model: rough times for steps and exchanges, which choose a strategy and a round's steps.
 
 A deeper halo means fewer exchanges and fewer passes over memory, but its cells are computed twice.
 The best depth goes with the square root of these times, and the optimum is flat.
@@ -19,7 +19,7 @@ from hpcarrays.grid.axes import whole_number
 from hpcarrays.grid.box import Reach
 from hpcarrays.grid.partition import Partition
 from hpcarrays.ir.arithmetic import TRANSCENDENTAL
-from hpcarrays.ir.formula import Apply, Formula
+from hpcarrays.ir.formula import Apply, Formula, Read
 
 MOST_STEPS = 2**16
 """In a round."""
@@ -28,6 +28,50 @@ MOST_STEPS = 2**16
 _ROUND = {"alone": 1e-5, "threads": 1e-4, "dask": 5e-4, "mpi": 3e-5, "nccl": 5e-5}
 _ROUND |= {"task on threads": 5e-4, "task on a cluster": 4e-3}
 _ROUND_ON_DEVICE = 5e-4
+
+# Cycles of one core, for one vector of cells, as measured on Zen 4 and Zen 5.
+PASS_CYCLES = 45  # to bring a field from memory, or to take it back
+ROW_CYCLES = 40  # to start and finish a row
+CALL_CYCLES = 20  # for each lane of a transcendental function
+_OPERATION, _ROW_READ, _STORE = 0.45, 1.0, 3.0  # in skewed tiles
+_ROWS_IN_FIRST_CACHE = 7
+# Cycles for a whole block in skewed tiles: to plan a run, and to start each step.
+_PLAN, _START = 1e7, 3e3
+
+
+class Counts(NamedTuple):
+    """What a formula does for one cell.
+
+    Attributes
+    ----------
+    calls
+        Those of its operations that are transcendental functions.
+    rows
+        The rows that it reads, over all fields.
+    stores
+        Its results, less those that only copy a field.
+    """
+
+    ndim: int
+    fields: int
+    operations: int
+    calls: int
+    rows: int
+    stores: int
+
+    @classmethod
+    def of(cls, formula: Formula) -> Counts:
+        ops = [node.op for node in formula.nodes if isinstance(node, Apply)]
+        rows = {(node.field, node.offset[:-1]) for node in formula.nodes if isinstance(node, Read)}
+        results = (formula.nodes[output] for output in formula.outputs)
+        stores = sum(not isinstance(node, Read) or any(node.offset) for node in results)
+        calls = sum(op in TRANSCENDENTAL for op in ops)
+        return cls(formula.ndim, len(formula.fields), len(ops), calls, len(rows), stores)
+
+    @property
+    def spill_cycles(self) -> float:
+        """What a 2-D sweep loses once its rows no longer fit in the first cache."""
+        return 1.5 * self.rows * (self.ndim == 2 and self.rows > _ROWS_IN_FIRST_CACHE)
 
 
 class Costs(NamedTuple):
@@ -44,13 +88,26 @@ def is_on_device(backend: str) -> bool:
 
 def step_seconds(formula: Formula, backend: str) -> float:
     """For one cell that is in the cache, on one core or one GPU."""
-    operations = sum(
-        200 if node.op in TRANSCENDENTAL and backend != "numpy" else 1
-        for node in formula.nodes
-        if isinstance(node, Apply)
-    )
+    counts = Counts.of(formula)
+    operations = counts.operations + 200 * counts.calls * (backend != "numpy")
     work = (operations + 6) * max(np.dtype(dtype).itemsize for dtype in formula.dtypes)
     return work * (5e-14 if is_on_device(backend) else 2e-10 if backend == "numpy" else 3e-12)
+
+
+def skewed_depth(ndim: int) -> int:
+    """The most steps that are worth a round in skewed tiles. More would not fit in the cache."""
+    return 8 if ndim == 3 else 32
+
+
+def skewed_cycles(counts: Counts, lanes: int, row: int, cells: int, steps: int) -> float:
+    """For one step of one vector in skewed tiles, on a block of `cells` in rows of `row`."""
+    cell = _OPERATION * counts.operations + _ROW_READ * counts.rows + _STORE * counts.stores
+    # Most stores go where a load has just been, and the first and last are copies to and from
+    # padded buffers.
+    passes = (counts.fields + counts.stores / 3) / min(skewed_depth(counts.ndim), steps)
+    passes += 3 * counts.fields / steps
+    overhead = lanes * ((_PLAN / steps + _START) / cells + ROW_CYCLES / row)
+    return cell + CALL_CYCLES * lanes * counts.calls + PASS_CYCLES * passes + overhead
 
 
 def new_byte_seconds(backend: str) -> float:

@@ -12,7 +12,8 @@ from hpcarrays.arrays import Array, HostArray
 from hpcarrays.backends.choice import open_strategy
 from hpcarrays.backends.pieces import Copies, Piece
 from hpcarrays.backends.staged.fields import StagedFields
-from hpcarrays.backends.strategy import Job, Parts, Round
+from hpcarrays.backends.staged.strategy import StagedStrategy
+from hpcarrays.backends.strategy import Job, Parts, Round, Strategy
 from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Partition
 from hpcarrays.ir.operations import Total
@@ -58,8 +59,7 @@ class ResidentBlock:
         """
         self.context, self.scheme, self.partition = context, scheme, partition
         self.box = partition.box(partition.index(context.link.rank))
-        largest = tuple(map(max, partition.chunks))
-        self._strategy = open_strategy(scheme, backend, largest, wanted=strategy)
+        self._strategy = self._agree_on_strategy(backend, strategy)
         self.backend, self.space = self._strategy.backend, self._strategy.space
         self.depth = self._agree_on_depth(depth)
         self._plan = RunPlan(self._strategy.rounds, self._strategy.reads, partition, self.depth)
@@ -186,6 +186,16 @@ class ResidentBlock:
     def arrangement(self) -> Hashable:
         """Which buffer holds which field."""
         return self._fields.arrangement
+
+    def _agree_on_strategy(self, backend: str, wanted: str) -> Strategy:
+        """Strategies have unlike halos, and any block can be staged, even with no compiler."""
+        largest = tuple(map(max, self.partition.chunks))
+        mine = open_strategy(self.scheme, backend, largest, wanted=wanted)
+        if self.scheme.stencil and self.context.link.size > 1:
+            is_staged = isinstance(mine, StagedStrategy)
+            if self.context.collectives.all_reduce(is_staged, np.maximum) and not is_staged:
+                return open_strategy(self.scheme, backend, largest, wanted="staged")
+        return mine
 
     def _agree_on_depth(self, chosen: int | None) -> int:
         """Unlike processors have unlike caches, and so may choose differently."""

@@ -14,7 +14,7 @@ import dask.array as da
 import numpy as np
 
 from hpcarrays.arrays import HostArray
-from hpcarrays.backends.choice import check_backend, strategy_setting
+from hpcarrays.backends.choice import affordable, check_backend, strategy_setting
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.frontend.arguments import parse_arguments
 from hpcarrays.frontend.arrays import is_in_memory
@@ -218,18 +218,19 @@ class Simulation:
         """What the blocks are made from. While the workers and the settings stay, so does that."""
         workers, domain = team.workers, Domain.of(self._given.scheme)
         backend = check_backend(self._backend, self._metas, workers.have_gpus)
-        settings = depth_setting(), strategy_setting()
+        depth, strategy = depth_setting(), strategy_setting()
         work = domain.box.size * (goal.step - self.step)
         partition = self._blocks
         if not partition:
             count = max(len(workers.memory), 1)
             partition = blocks_for(workers, domain.shape, count, domain.cut_costs, backend, work)
-        where = workers, backend, partition, settings
+        where = workers, backend, partition, depth, strategy
         if not self._setup or where != self._where:
-            keeps = self._check_room(team, partition, backend)
+            share = self._check_room(team, partition, backend)
+            strategy = affordable(strategy, share)
             on_host = isinstance(self._metas[0], np.ndarray)
             self._setup = BlockSetup(
-                self._given.scheme, backend, partition, *settings, keeps, on_host
+                self._given.scheme, backend, partition, depth, strategy, share < _ROOMY, on_host
             )
             self._where, self._kept = where, []
         return self._setup
@@ -275,8 +276,8 @@ class Simulation:
             stored_steps(Path(self._snapshots.path), self._identity, self._names)
         return self._saved()
 
-    def _check_room(self, team: Team, partition: Partition, backend: str) -> bool:
-        """Refuse a grid that cannot fit, and say whether its blocks can stay beside the results."""
+    def _check_room(self, team: Team, partition: Partition, backend: str) -> float:
+        """Refuse a grid that cannot fit, and give the share of the memory that it takes."""
         sizes = [np.dtype(dtype).itemsize for dtype in self._given.update.formula.dtypes]
         cells = math.prod(partition.shape)
         whole = [n for n, a in zip(sizes, self._given.arrays, strict=True) if a.size == cells]
@@ -284,7 +285,7 @@ class Simulation:
         updated = sum(sizes[: self._updated])
         device = smallest_device(team.workers, backend)
         needed = sum(whole) + updated + sum(sizes) * bool(device)
-        return check_room(partition, needed, team.workers, device) < _ROOMY
+        return check_room(partition, needed, team.workers, device)
 
     def _saved(self) -> Position:
         path = self._checkpoint and Path(self._checkpoint.path)

@@ -106,12 +106,13 @@ class StencilRun:
         if block := kept.take(context, self.start.step):
             block.rejoin(context)
         else:
+            Kept.make_room()
             block = self._new_block(context, dict(zip(names, chunks, strict=False)))
         ending = _Steps(self, block, chunks[len(names) : len(chunks) - was_given]).run()
         arrays: list[object] = [*self._results(block)]
         if self.setup.keeps:
             block.leave()
-            kept.put(block, ending.position.step)
+            kept.put(block, ending.position.step, sum(own.data.nbytes for own in block.updated))
             arrays += [] if was_given else [kept]
         return Result(arrays, ending)
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import uuid
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
 import dask.array as da
 import numpy as np
@@ -54,6 +55,7 @@ class Kept(Generic[T]):
     """
 
     _held: tuple[T, object] | None = None
+    _size = 0
 
     def __reduce__(self) -> tuple[type[Kept[T]], tuple[()]]:
         return type(self), ()
@@ -69,8 +71,26 @@ class Kept(Generic[T]):
             fits = bool(context.collectives.all_reduce(fits, np.minimum))
         return held[0] if held and fits else None
 
-    def put(self, value: T, mark: object = None) -> None:
-        self._held = value, mark
+    def put(self, value: T, mark: object = None, size: int = 0) -> None:
+        """A value with a `size` in bytes is one that `make_room` may let go of."""
+        self._held, self._size = (value, mark), size
+        if size:
+            _sized[id(self)] = cast("Kept[object]", self)
+
+    @staticmethod
+    def make_room() -> None:
+        """Let go of the large values that this process keeps, before another block is made.
+
+        Otherwise each of several simulations could keep as much as one alone has room for.
+        """
+        left = _FREELY_KEPT
+        for kept in [ref() for ref in reversed(_sized.valuerefs())]:
+            if kept and kept._held and (left := left - kept._size) < 0:
+                kept._held = None
+
+
+_FREELY_KEPT = 2**27  # bytes
+_sized: weakref.WeakValueDictionary[int, Kept[object]] = weakref.WeakValueDictionary()
 
 
 class Summary(NamedTuple):

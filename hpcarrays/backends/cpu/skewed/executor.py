@@ -20,6 +20,7 @@ from hpcarrays.backends.staged.storage import Buffer
 from hpcarrays.backends.staged.work import StageForm, Tables, Work, first_columns, totals_of
 from hpcarrays.backends.strategy import Job, Parts
 from hpcarrays.ir.operations import Fill, Inject, Map, Operation, Reduce, Sample, Transfer
+from hpcarrays.plan.cost import skewed_depth
 from hpcarrays.plan.rounds import Rounds
 from hpcarrays.plan.tiles import Tiles, tiles_for
 from hpcarrays.tracing.recording import span
@@ -37,7 +38,7 @@ class SkewedExecutor:
         self._scheme, self._axes = scheme, KernelAxes(scheme.axes, len(scheme.shape))
         sizes = [np.dtype(field.dtype).itemsize for field in scheme.fields.values()]
         self._itemsize, self.alignment = max(sizes), 64 // min(sizes)
-        self.deepest = 8 if len(scheme.axes) == 3 else 32
+        self.deepest = skewed_depth(len(scheme.axes))
 
         calls = [call for name in rounds.steps for call in rounds.calls(name, 1)]
         stages = {

@@ -12,20 +12,16 @@ import operator
 import numpy as np
 
 from hpcarrays.backends.cpu.sweep.shape import KernelShape
-from hpcarrays.ir.arithmetic import TRANSCENDENTAL
-from hpcarrays.ir.formula import Apply, Formula
-from hpcarrays.plan.cost import cache_bytes
+from hpcarrays.ir.formula import Formula
+from hpcarrays.plan.cost import CALL_CYCLES, PASS_CYCLES, ROW_CYCLES, Counts, cache_bytes
 
 _STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 
-# Cycles, as measured on Zen 4. Only their ratios matter.
-_PASS = 45  # to bring one vector of a field from memory, or to take it back
-_ROW = 40  # to start and finish a row
-_LEAST_STEP = 3.5
+_LEAST_STEP = 3.5  # cycles
 
 
 class Tiler:
-    """Extents are given as planes, rows and cells."""
+    """The costs and sizes of one kernel's tiles. Extents are given as planes, rows and cells."""
 
     def __init__(self, formula: Formula, shape: KernelShape) -> None:
         self._ndim, self._shape = formula.ndim, shape
@@ -33,10 +29,10 @@ class Tiler:
         sizes = [np.dtype(dtype).itemsize for dtype in formula.dtypes]
         updated = len(formula.outputs)
         self._updated_bytes, self._read_bytes = sum(sizes[:updated]), sum(sizes[updated:])
-        self._pass = _PASS * (len(sizes) + updated)
-        ops = [node.op for node in formula.nodes if isinstance(node, Apply)]
-        calls = sum(op in TRANSCENDENTAL for op in ops)
-        self._step = max(_LEAST_STEP, len(ops) / 3 + 20 * shape.lanes * calls)
+        self._pass = PASS_CYCLES * (len(sizes) + updated)
+        counts = Counts.of(formula)
+        calls = CALL_CYCLES * shape.lanes * counts.calls
+        self._step = max(_LEAST_STEP, counts.operations / 3 + calls)
         self._chosen: dict[tuple[int, ...], int] = {}
 
     def steps_per_sweep(self, extent: tuple[int, ...]) -> int:
@@ -72,7 +68,7 @@ class Tiler:
         extra = [h / (size - h) for size, h in zip(tile, halo, strict=True)]
         # Planes and rows are left out as they cease to matter. Cells of a row are not.
         computed = (1 + extra[0] / 2) * (1 + extra[1] / 2) * (1 + extra[2])
-        step = self._step + _ROW * self._shape.lanes / tile[2]
+        step = self._step + ROW_CYCLES * self._shape.lanes / tile[2]
         return computed * step + math.prod(1 + e for e in extra) * self._pass / steps
 
     def _largest(self, steps: int) -> tuple[int, int]:
