@@ -1,11 +1,11 @@
-"""The refusals that any part of the package may raise."""
+"""The exceptions that any part of the package may raise."""
 
 OUT_OF_TIME = 75
 """The exit status of a run that a batch system's warning stopped. Its job is to be requeued."""
 
 
 class HpcArraysError(Exception):
-    """A refusal. Its message says what was wrong and what to do.
+    """The base of the package's errors. Its message says what was wrong and what to do.
 
     Every instance is also the fitting built-in exception, such as `ValueError`.
     """

@@ -1,4 +1,4 @@
-"""Reports of work done, from kernels to whoever watches in the same process, and their bar."""
+"""Progress reports from kernels to listeners in the same process, and the progress bar."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ _SPANS_KEPT = 2**14  # more kernels than end while another one runs
 
 
 class WorkDone(NamedTuple):
+    """A report of one kernel call. `began` and `ended` are from `time.perf_counter`."""
+
     backend: str
     cell_steps: int
     began: float
@@ -20,7 +22,7 @@ class WorkDone(NamedTuple):
 
 
 class Tally:
-    """The sum of reports that come as their kernels end. `seconds` are those in which any ran.
+    """The running total of `WorkDone` reports. `seconds` counts overlapping kernels once.
 
     >>> tally = Tally()
     >>> for began, ended in [(1, 2), (5, 6), (0, 10), (12, 13)]:
@@ -45,7 +47,7 @@ class Tally:
 
 
 Listener = Callable[[WorkDone], None]
-"""It can stop the work by raising."""
+"""A function that is given each report. It can stop the work by raising."""
 
 _listeners: list[Listener] = []
 
@@ -73,7 +75,9 @@ def _is_watched() -> bool:
 def bar(
     title: str, total: int, done: int = 0, shown: bool | None = True
 ) -> Iterator[Callable[[int], None]]:
-    """Yields a function that takes how much is done. A log file gets a line for each tenth.
+    """Show a progress bar, and yield a function that takes how much is done.
+
+    A log file gets a line for each tenth.
 
     If `shown` is None, there is a bar only in a terminal or a notebook.
     """

@@ -1,1 +1,1 @@
-"""Files and xarray labels, in and out."""
+"""Reading and writing files, and carrying xarray's labels from inputs to results."""

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 
-def widened(values: Any) -> Any:
-    """As float64. An even axis stays even: afterwards, nobody could tell that it was rounded."""
+def widened(values: NDArray[np.number]) -> NDArray[np.float64]:
+    """Convert a coordinate to float64, and keep an evenly spaced axis even.
+
+    That must be done here: afterwards, nobody could tell that it was rounded to a narrower type.
+    """
     wide = values.astype(np.float64)
     if values.dtype.kind != "f" or values.itemsize >= 8 or values.ndim != 1 or values.size < 2:
         return wide
@@ -21,7 +24,10 @@ def widened(values: Any) -> Any:
     return tidied(even) if np.abs(even - wide).max() <= rounding else wide
 
 
-def tidied(values: Any) -> Any:
-    """0.07 km is 70 m, not 70.00000000000001, so that a model gives the same bits in any unit."""
+def tidied(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Round off the error of a change of units: 0.07 km is 70 m, not 70.00000000000001.
+
+    A model then gives the same bits in any unit.
+    """
     largest = np.abs(values[np.isfinite(values)]).max(initial=0.0)
     return np.round(values, 13 - math.floor(math.log10(largest))) if largest else values

@@ -35,7 +35,7 @@ def as_path(path: str | os.PathLike[str]) -> Path:
 
 
 def find_format(path: Path, stated: str | None) -> str:
-    """One of `FORMATS`. A file that shows no other is raw."""
+    """Which of `FORMATS` a file has, unless that is `stated`. One that shows no other is raw."""
     word = str(stated).strip(". ").lower()
     word = _SHORT.get(word, word)
     if stated is not None and word not in FORMATS:

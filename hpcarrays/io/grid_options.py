@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
@@ -25,13 +24,13 @@ def axis_name(name: Hashable) -> str | None:
     return _AXES.get(str(name).strip().lower())
 
 
-def parse_dims(dims: Any, argument: str = "dims") -> tuple[str, ...]:
+def parse_dims(dims: object, argument: str = "dims") -> tuple[str, ...]:
     """Two or three names, from a sequence or from text such as "zx" or "depth, x"."""
-    words = dims
+    words: Iterable[Hashable] = dims if np.iterable(dims) else ()
     if isinstance(dims, str):
         words = dims.replace(",", " ").split()
         words = list(words[0]) if len(words) == 1 else words
-    names = [axis_name(word) for word in words] if np.iterable(words) else []
+    names = [axis_name(word) for word in words]
     if None in names or len(set(names)) != len(names) or len(names) < 2:
         raise BadValueError(
             f"{argument}={dims!r} must name two or three of x, y and z, once each, as ('z', 'x')."
@@ -41,14 +40,17 @@ def parse_dims(dims: Any, argument: str = "dims") -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class PerAxis:
-    """One number for all axes, a sequence in the axes' order, or some numbers by name."""
+    """An argument with a number for each axis, such as `shape`, `spacing` or `origin`.
+
+    It was given as one number for all axes, a sequence in the axes' order, or some numbers by name.
+    """
 
     argument: str
     values: tuple[float, ...] = ()
     names: tuple[str, ...] = ()
 
     @classmethod
-    def parse(cls, argument: str, given: Any) -> PerAxis:
+    def parse(cls, argument: str, given: object) -> PerAxis:
         if given is None:
             return cls(argument)
         names: list[str | None] = []

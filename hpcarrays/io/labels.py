@@ -4,28 +4,38 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeGuard, TypeVar
 
 from hpcarrays.errors import BadValueError
 
 if TYPE_CHECKING:
+    import dask.array as da
     import xarray as xr
 
+    from hpcarrays.arrays import Array
 
-def is_labelled(value: object) -> bool:
-    """xarray is slow to import, and whoever holds a DataArray has imported it."""
+_Data = TypeVar("_Data", bound="Array | da.Array")
+
+
+def is_labelled(value: object) -> TypeGuard[xr.DataArray]:
+    """Whether `value` is a DataArray.
+
+    This avoids importing xarray, which is slow: whoever holds a DataArray has imported it.
+    """
     return "xarray" in sys.modules and isinstance(value, sys.modules["xarray"].DataArray)
 
 
-def axis_names(value: Any, ndim: int) -> tuple[Hashable, ...]:
+def axis_names(value: object, ndim: int) -> tuple[Hashable, ...]:
+    """The names of a DataArray's dimensions, or the numbers of any other array's axes."""
     return tuple(value.dims if is_labelled(value) else range(ndim))
 
 
 def default_dims(ndim: int) -> list[str]:
+    """Names for axes that have none: z, y and x for the last three, and batch axes before."""
     return [*(f"batch_{axis}" for axis in range(ndim - 3)), *"zyx"[max(3 - ndim, 0) :]]
 
 
-def unlabelled(value: Any, name: str, grid: Any, grid_name: str) -> Any:
+def unlabelled(value: object, name: str, grid: object, grid_name: str) -> object:
     """The data of `value`. If it and `grid` have labels, its axes are lined up with the grid's."""
     if not is_labelled(value):
         return value
@@ -42,29 +52,30 @@ def unlabelled(value: Any, name: str, grid: Any, grid_name: str) -> Any:
                 f"{name} has {value.sizes[dim]} cells along {dim!r}, but {grid_name} has "
                 f"{grid.sizes[dim]}. Give both the same grid."
             )
-        indexes = [array.indexes.get(dim) for array in (value, grid)]
-        if all(index is not None for index in indexes) and not indexes[0].equals(indexes[1]):
+        own, theirs = value.indexes.get(dim), grid.indexes.get(dim)
+        if own is not None and theirs is not None and not own.equals(theirs):
             raise BadValueError(
                 f"{name} and {grid_name} have different coordinates along {dim!r}. Line them up "
                 "with reindex_like or assign_coords."
             )
-    return value.variable.set_dims(grid.dims).data
+    return value.variable.set_dims(grid.dims).data  # type: ignore[no-untyped-call]
 
 
-def relabelled(data: Any, like: Any, grid: Any) -> Any:
+def relabelled(data: _Data, like: object, grid: object) -> _Data | xr.DataArray:
     """`data`, whose axes are those of `grid`, with the labels and the axis order of `like`."""
     if not is_labelled(like):
         return data
     turned = like.transpose(*grid.dims) if is_labelled(grid) else like
-    return with_labels(data, turned, range(data.ndim)).transpose(*like.dims)
+    return _labelled_like(data, turned, range(len(data.shape))).transpose(*like.dims)
 
 
-def as_dataset(fields: Mapping[str, Any], given: Sequence[Any]) -> xr.Dataset:
+def as_dataset(fields: Mapping[str, Array | da.Array], given: Sequence[object]) -> xr.Dataset:
     """Arrays on one grid, each with the labels of what was `given` for it, or else the first's."""
     import xarray as xr
 
-    grid, variables = given[0], {}
-    dims = list(grid.dims) if is_labelled(grid) else default_dims(next(iter(fields.values())).ndim)
+    grid, ndim = given[0], len(next(iter(fields.values())).shape)
+    variables: dict[str, object] = {}
+    dims = list(grid.dims) if is_labelled(grid) else default_dims(ndim)
     taken = {*dims, *(name for like in given if is_labelled(like) for name in like.coords)}
     for (name, data), like in zip(fields.items(), given, strict=True):
         if name in taken and any(map(is_labelled, given)):
@@ -82,10 +93,12 @@ def as_dataset(fields: Mapping[str, Any], given: Sequence[Any]) -> xr.Dataset:
         raise BadValueError(f"The fields' labels do not go together: {error}") from None
 
 
-def with_labels(data: Any, like: Any, axes: Iterable[int | None]) -> Any:
+def with_labels(data: _Data, like: object, axes: Iterable[int | None]) -> _Data | xr.DataArray:
     """`data`, whose axes are those `axes` of `like` or new ones, with the labels that still fit."""
-    if not is_labelled(like):
-        return data
+    return _labelled_like(data, like, axes) if is_labelled(like) else data
+
+
+def _labelled_like(data: object, like: xr.DataArray, axes: Iterable[int | None]) -> xr.DataArray:
     dims = [f"new_{i}" if axis is None else like.dims[axis] for i, axis in enumerate(axes)]
     result = type(like)(data, dims=dims, name=like.name, attrs=like.attrs)
     unfit = [

@@ -36,6 +36,7 @@ class Line:
         return self.degrees not in (0, 90)
 
     def along(self, points: Points) -> Points:
+        """The distance of each point along the line."""
         return points @ self.direction
 
     def aside(self, points: Points) -> Points:

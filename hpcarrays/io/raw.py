@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, TypedDict
 
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
+from numpy.typing import DTypeLike, NDArray
 
 from hpcarrays.errors import BadValueError, StorageError
 from hpcarrays.io.readers import CHUNK_BYTES
 
 BYTE_ORDERS: dict[str, Literal["<", ">"]] = {"little": "<", "big": ">"}
+
+# What `map_blocks` says of the chunk to make: its start and stop along each axis.
+_BlockInfo = TypedDict("_BlockInfo", {"array-location": list[tuple[int, int]]})
 
 
 def parse_byteorder(text: str) -> str:
@@ -26,8 +31,8 @@ def parse_byteorder(text: str) -> str:
     return word
 
 
-def number_type(dtype: Any, byteorder: str | None) -> np.dtype[Any]:
-    """A raw file's values: little-endian float32, but for what the user says."""
+def number_type(dtype: DTypeLike | None, byteorder: str | None) -> np.dtype[np.generic]:
+    """The type of a raw file's values: little-endian float32, but for what the user says."""
     try:
         kind = np.dtype("float32" if dtype is None else dtype)
     except (TypeError, ValueError, SyntaxError):
@@ -42,29 +47,29 @@ def number_type(dtype: Any, byteorder: str | None) -> np.dtype[Any]:
 
 
 @dataclass(frozen=True)
-class Mapped:
+class MappedArray:
     """Where an array lies in a file. It pickles as this description, where a memmap sends data."""
 
     path: Path
-    dtype: np.dtype[Any]
+    dtype: np.dtype[np.generic]
     shape: tuple[int, ...]
     order: Literal["C", "F"] = "C"
     offset: int = 0
 
-    def view(self) -> np.ndarray[Any, Any]:
+    def view(self) -> NDArray[np.number]:
         try:
             mapped = np.memmap(self.path, self.dtype, "r", self.offset, self.shape, self.order)
         except (OSError, ValueError) as error:
             raise StorageError(f"{self.path} cannot be read, or has changed: {error}") from None
         return np.asarray(mapped)
 
-    def __dask_tokenize__(self) -> tuple[Any, ...]:
+    def __dask_tokenize__(self) -> tuple[str, int, int, int]:
         # A file that was written anew must not be served from a cluster's memory.
         stat = self.path.stat()
         return repr(self), stat.st_size, stat.st_mtime_ns, stat.st_ino
 
     def lazy(self) -> da.Array:
-        """In this machine's byte order, in chunks that are each one stretch of the file."""
+        """As a Dask array in this machine's byte order. Each chunk is one stretch of the file."""
         step = 1 if self.order == "C" else -1
         chunks = slabs(self.shape[::step], self.dtype.itemsize)[::step]
         meta = np.empty((0,) * len(self.shape), self.dtype.newbyteorder("="))
@@ -74,7 +79,7 @@ class Mapped:
         )
         return result
 
-    def _read(self, block_info: Any = None) -> np.ndarray[Any, Any]:
+    def _read(self, block_info: Mapping[None, _BlockInfo]) -> NDArray[np.number]:
         box = tuple(slice(*ends) for ends in block_info[None]["array-location"])
         return self.view()[box].astype(self.dtype.newbyteorder("="), order="C")
 
@@ -88,7 +93,7 @@ def slabs(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     return tuple(reversed(sizes))
 
 
-def fitted(array: Mapped) -> Mapped:
+def fitted(array: MappedArray) -> MappedArray:
     """`array`, past Fortran's record marker if it has one. A file of another size is refused."""
     wanted = math.prod(array.shape) * array.dtype.itemsize
     size = array.path.stat().st_size - array.offset
@@ -96,7 +101,7 @@ def fitted(array: Mapped) -> Mapped:
         return array
     start = array.offset or 4
     if array.path.stat().st_size == wanted + 8 and start == 4:
-        stored = Mapped(array.path, np.dtype("u1"), (wanted + 8,)).view()
+        stored = MappedArray(array.path, np.dtype("u1"), (wanted + 8,)).view()
         first, last = stored[:4].tobytes(), stored[-4:].tobytes()
         if first == last and wanted in (int.from_bytes(first), int.from_bytes(first, "little")):
             return dataclasses.replace(array, offset=4)
@@ -107,7 +112,8 @@ def fitted(array: Mapped) -> Mapped:
     )
 
 
-def _size_cause(array: Mapped, size: int, wanted: int) -> str:
+def _size_cause(array: MappedArray, size: int, wanted: int) -> str:
+    """The likely reason why a file has `size` bytes and not those `wanted`, for a message."""
     cells, causes = math.prod(array.shape), []
     if size % cells == 0 and (kind := {2: "int16", 4: "float32", 8: "float64"}.get(size // cells)):
         return f"That is {size // cells} bytes a value: give dtype='{kind}', or check the shape."
@@ -129,7 +135,7 @@ def _size_cause(array: Mapped, size: int, wanted: int) -> str:
     )
 
 
-def ordinary_share(values: np.ndarray[Any, Any]) -> float:
+def ordinary_share(values: NDArray[np.number]) -> float:
     """The share of `values` that have an everyday size. Swapped bytes give any size at all."""
     real = values.dtype.kind == "f"
     with np.errstate(invalid="ignore"):
@@ -140,7 +146,7 @@ def ordinary_share(values: np.ndarray[Any, Any]) -> float:
     return float(np.mean((sizes >= low) & (sizes <= high))) if sizes.size else 1.0
 
 
-def check_byte_order(array: Mapped, insist: bool) -> None:
+def check_byte_order(array: MappedArray, insist: bool) -> None:
     """Refuse values that are ordinary only when swapped, or, unless the user insists, never."""
     flat = array.view().ravel(order="K")
     runs = np.linspace(0, max(flat.size - 256, 0), 256).astype(int)

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import dask.array as da
 import numpy as np
 from dask.array.core import normalize_chunks
 
 from hpcarrays.errors import BadValueError, HpcArraysError, MissingFileError, StorageError
-from hpcarrays.io import missing
+from hpcarrays.io import missing_values
 from hpcarrays.io.labels import default_dims
 from hpcarrays.io.snapshot_files import SnapshotFiles, kind_of
 
@@ -31,7 +31,7 @@ def open_grid(path: Path, name: str, group: str = "", zarr_fill: str | None = No
     Times stay the numbers that the file has, with their units, so that any calendar is written
     back as it was.
     """
-    meaning = missing.parse_zarr_fill(zarr_fill)
+    meaning = missing_values.parse_zarr_fill(zarr_fill)
     if not path.exists():
         raise MissingFileError(f"There is no file {path}.")
     try:
@@ -49,9 +49,9 @@ def decoded(raw: xr.Dataset) -> xr.Dataset:
     if any(variable.encoding.get("mapped") for variable in raw.variables.values()):
         return raw
     for name, variable in raw.variables.items():
-        missing.note_sign(variable)
+        missing_values.note_sign(variable)
         if name not in raw.dims:
-            missing.note_valid_range(variable)
+            missing_values.note_valid_range(variable)
     return xr.decode_cf(raw, decode_times=False, decode_timedelta=False)
 
 
@@ -69,7 +69,7 @@ def contents(path: Path) -> set[str]:
 
 
 def find_variable(dataset: xr.Dataset, name: str, path: Path | str) -> xr.DataArray:
-    """Letter case matters only where it tells two variables apart."""
+    """Look a variable up by name. Letter case matters only where it tells two apart."""
     names = [key for key in dataset.variables if str(key).lower() == name.lower()]
     if name not in names and len(names) != 1:
         raise BadValueError(f"{path} has no variable {name!r}. {list_variables(dataset)}")
@@ -80,6 +80,7 @@ def find_variable(dataset: xr.Dataset, name: str, path: Path | str) -> xr.DataAr
 
 
 def list_variables(dataset: xr.Dataset) -> str:
+    """A sentence for a message, that names the dataset's variables."""
     if not dataset.data_vars:
         return "It has none at its top. Name one in a group as GROUP/NAME."
     return f"It has {', '.join(map(str, dataset.data_vars))}."
@@ -88,20 +89,23 @@ def list_variables(dataset: xr.Dataset) -> str:
 def choose_chunks(array: xr.DataArray, dims: Sequence[Hashable]) -> tuple[tuple[int, ...], ...]:
     """Chunks that follow the file's, or else keep the dimensions `dims` together."""
     stored = array.encoding.get("preferred_chunks")
-    sizes: list[Any] = ["auto" if array.size else -1] * array.ndim
+    sizes: list[int | str] = ["auto" if array.size else -1] * array.ndim
     if array.size and not stored:
         whole = math.prod(array.sizes[dim] for dim in dims) * array.dtype.itemsize <= CHUNK_BYTES
-        along, across = (-1, "auto") if whole else ("auto", 1)
+        along: int | str = -1 if whole else "auto"
+        across: int | str = "auto" if whole else 1
         sizes = [along if dim in dims else across for dim in array.dims]
     before = tuple(stored.get(dim, size) for dim, size in array.sizes.items()) if stored else None
     return tuple(normalize_chunks(tuple(sizes), array.shape, CHUNK_BYTES, array.dtype, before))
 
 
-def lazily(array: xr.DataArray, chunks: Mapping[Hashable, Any]) -> xr.DataArray:
+def lazily(array: xr.DataArray, chunks: Mapping[Hashable, int | tuple[int, ...]]) -> xr.DataArray:
     """`array`, to be read chunk by chunk, with NaN where it has no value."""
     if array.encoding.get("mapped"):
         return array  # Dask would copy and hash all of it.
-    return missing.with_nan(array.chunk({dim: chunks[dim] for dim in array.dims if dim in chunks}))
+    return missing_values.with_nan(
+        array.chunk({dim: chunks[dim] for dim in array.dims if dim in chunks})
+    )
 
 
 def _open_raw(path: Path, name: str, group: str | None, zarr_fill: str | None) -> xr.Dataset:
@@ -119,7 +123,7 @@ def _open_raw(path: Path, name: str, group: str | None, zarr_fill: str | None) -
             # The library would read zeros past its end.
             raise ValueError("it is shorter than its variables, so was cut off")
     for array in raw.data_vars.values():
-        missing.note_default_fill(array.variable)
+        missing_values.note_default_fill(array.variable)
     return raw
 
 
@@ -130,15 +134,16 @@ def _open_zarr(path: Path, name: str, group: str | None, zarr_fill: str | None) 
     # A store of snapshots is checked before Zarr can stumble on its metadata.
     if kind_of(path) or isinstance(stored := zarr.open(path, mode="r"), zarr.Group):
         return _open_zarr_group(path, group, zarr_fill)
-    attrs: dict[str, Any] = dict(stored.attrs)
-    dims = attrs.pop("_ARRAY_DIMENSIONS", None) or getattr(stored.metadata, "dimension_names", None)
-    named = bool(dims) and all(dims or ())
+    attrs = dict(stored.attrs)
+    said = attrs.pop("_ARRAY_DIMENSIONS", None) or getattr(stored.metadata, "dimension_names", None)
+    dims: list[Hashable] = list(said) if isinstance(said, Iterable) else []
+    named = bool(dims) and all(dims)
     if named and any((path.parent / mark).exists() for mark in ("zarr.json", ".zgroup")):
         return _open_zarr_group(path.parent, None, zarr_fill)[[path.name]]
-    dims = list(dims or ()) if named else default_dims(stored.ndim)
+    dims = dims if named else [*default_dims(stored.ndim)]
     encoding = {"preferred_chunks": dict(zip(dims, stored.chunks, strict=True)), "named": named}
     variable = xr.Variable(dims, da.from_zarr(stored), attrs, encoding)
-    missing.note_zarr_fill(variable, stored, path, named, zarr_fill)
+    missing_values.note_zarr_fill(variable, stored, path, named, zarr_fill)
     return xr.Dataset({name: variable})
 
 
@@ -149,8 +154,9 @@ def _open_zarr_group(path: Path, group: str | None, zarr_fill: str | None) -> xr
     if kind := kind_of(path):
         SnapshotFiles(path, kind).check_all()
     # The consolidated metadata leave out a snapshot that a killed run did not finish.
-    options: dict[str, Any] = {"engine": "zarr", "consolidated": bool(kind), "decode_cf": False}
-    raw = xr.open_dataset(path, group=group, cache=False, **options)
+    raw = xr.open_dataset(
+        path, group=group, cache=False, engine="zarr", consolidated=bool(kind), decode_cf=False
+    )
     attributes = [raw.attrs, *(variable.attrs for variable in raw.variables.values())]
     texts = (attrs.get(key, "") for attrs in attributes for key in ("coordinates", "bounds"))
     labels = {*raw.dims, *" ".join(map(str, texts)).split()}
@@ -159,5 +165,5 @@ def _open_zarr_group(path: Path, group: str | None, zarr_fill: str | None) -> xr
         stored = zarr.open_array(folder, mode="r")
         # An axis that starts at 0 is not missing its first place.
         meaning = zarr_fill if name not in labels else None if stored.fill_value else "data"
-        missing.note_zarr_fill(variable, stored, folder, True, meaning)
+        missing_values.note_zarr_fill(variable, stored, folder, True, meaning)
     return raw

@@ -29,8 +29,11 @@ _UNREADABLE = (OSError, ValueError, KeyError, TypeError, AttributeError)
 _READERS = 8
 
 
-class _Array(NamedTuple):
-    """`counts` are of chunks along each axis, and `codec` is the last that a chunk went through."""
+class _ArrayLayout(NamedTuple):
+    """How one Zarr array of the store is cut into files.
+
+    `counts` are of chunks along each axis, and `codec` is the last that a chunk went through.
+    """
 
     shape: Index
     counts: Index
@@ -67,7 +70,10 @@ def damaged(path: Path, file: str, how: str) -> StorageError:
 
 
 class SnapshotFiles:
-    """A store as it is now. Making this checks its metadata, of which Zarr keeps two copies."""
+    """Checks the files of a snapshot store, as it was when this object was made.
+
+    Making it checks the metadata, of which Zarr keeps two copies.
+    """
 
     def __init__(self, path: Path, kind: str) -> None:
         self.path = path
@@ -75,7 +81,7 @@ class SnapshotFiles:
             copies = json.loads((path / ".zmetadata").read_bytes())["metadata"]
             self.record = json.loads(copies[".zattrs"][kind])
             self._arrays = {
-                name.removesuffix("/.zarray"): _array(copy)
+                name.removesuffix("/.zarray"): _layout_of(copy)
                 for name, copy in copies.items()
                 if name.endswith("/.zarray")
             }
@@ -93,7 +99,10 @@ class SnapshotFiles:
         self._finished = [file.read_bytes() if file.exists() else b"" for file in marks]
 
     def check_all(self, mend: bool = False) -> None:
-        """With `mend`, a broken chunk of a snapshot that was never finished is deleted."""
+        """Raise if any chunk is missing or damaged.
+
+        With `mend`, a broken chunk of a snapshot that was never finished is deleted.
+        """
 
         def check(keys: list[str]) -> None:
             for key in keys:
@@ -109,7 +118,10 @@ class SnapshotFiles:
             list(pool.map(check, (keys[first::_READERS] for first in range(_READERS))))
 
     def check(self, key: str) -> None:
-        """`key` is a file's path in the store. One that is not a chunk's passes."""
+        """Raise if the chunk whose path in the store is `key` is missing or damaged.
+
+        A file that is not a chunk's passes.
+        """
         name, index = self._split(key)
         if not index:
             return
@@ -127,7 +139,10 @@ class SnapshotFiles:
             raise damaged(self.path, key, f"cannot be read ({error.strerror})") from None
 
     def _compare(self, name: str, copy: dict[str, object], kind: str) -> None:
-        """Users may have changed other attributes, and a run may have begun another snapshot."""
+        """Raise if the metadata file `name` differs from its consolidated `copy`.
+
+        Users may have changed other attributes, and a run may have begun another snapshot.
+        """
         try:
             own = json.loads((self.path / name).read_bytes())
             if name.removesuffix("/.zarray") in self._growing:
@@ -154,6 +169,7 @@ class SnapshotFiles:
                     yield f"{name}/{'.'.join(map(str, index))}"
 
     def _is_wanted(self, name: str, index: Index) -> bool:
+        """Whether that chunk's file must exist."""
         array = self._arrays[name]
         if name == self._frames:
             return self._finished[index[0]][index[1] : index[1] + 1] == b"\1"
@@ -167,17 +183,22 @@ class SnapshotFiles:
         return name in self._growing and index[0] >= self._arrays[name].counts[0]
 
 
-def _array(metadata: dict[str, object]) -> _Array:
+def _layout_of(metadata: dict[str, object]) -> _ArrayLayout:
     shape, chunks, last = metadata["shape"], metadata["chunks"], metadata["compressor"]
     if not (isinstance(shape, list) and isinstance(chunks, list) and all(chunks)):
         raise ValueError
     counts = tuple(math.ceil(size / chunk) for size, chunk in zip(shape, chunks, strict=True))
-    return _Array(tuple(shape), counts or (1,), last["id"] if isinstance(last, dict) else None)
+    return _ArrayLayout(
+        tuple(shape), counts or (1,), last["id"] if isinstance(last, dict) else None
+    )
 
 
 @functools.lru_cache(2**18)
 def _is_intact(file: Path, codec: str | None, version: Index) -> bool:
-    """Each `version` of a file is read once, however often a script calls `run_to`."""
+    """Whether a chunk's file passes its checksum, or else can be decompressed.
+
+    Each `version` of a file is read once, however often a script calls `run_to`.
+    """
     data = file.read_bytes()
     if codec == "crc32":
         return len(data) > 4 and data[:4] == struct.pack("<I", zlib.crc32(memoryview(data)[4:]))
@@ -185,7 +206,7 @@ def _is_intact(file: Path, codec: str | None, version: Index) -> bool:
 
 
 def _decompresses(data: bytes) -> bool:
-    """All that can be asked of a chunk without a checksum."""
+    """Whether Blosc can decode `data`, which is all that can be asked without a checksum."""
     from numcodecs import Blosc  # type: ignore[import-untyped, unused-ignore]
 
     # Blosc trusts the length in its header, and would read past the end of a chunk that is cut.

@@ -31,6 +31,8 @@ def read_snapshots(path: str | os.PathLike[str]) -> xr.Dataset:
 
 
 class CheckedStore(LocalStore):
+    """A read-only Zarr store that checks each chunk's file before it is read."""
+
     def __init__(self, path: Path, kind: str) -> None:
         super().__init__(path, read_only=True)
         self._files = SnapshotFiles(path, kind)

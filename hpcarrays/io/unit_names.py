@@ -7,7 +7,6 @@ import unicodedata
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
 
 FOOT = Fraction("0.3048")
 
@@ -33,14 +32,14 @@ _TERM = re.compile(r"\s*([/*.·⋅_]?)\s*([a-zμ]+)([-+]?\d)?\s*")
 
 @dataclass(frozen=True)
 class Unit:
-    """`scale` metres to the power `length`, times seconds to the power `time`."""
+    """A unit: `scale` times metres to the power `length` and seconds to the power `time`."""
 
     scale: Fraction
     length: int
     time: int
 
 
-def stated_units(attrs: Mapping[Hashable, Any]) -> str | None:
+def stated_units(attrs: Mapping[Hashable, object]) -> str | None:
     """The text of a `units` attribute, unless it says nothing."""
     for key in ("units", *attrs):
         if key in attrs and str(key).lower() in ("units", "unit"):

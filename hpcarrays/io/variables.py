@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import dask.array as da
 
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.io.missing import note_zarr_fill, parse_zarr_fill
+from hpcarrays.io.missing_values import note_zarr_fill, parse_zarr_fill
 from hpcarrays.io.readers import decoded, find_variable, open_grid
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def _bare_arrays(path: Path, group: str, zarr_fill: str | None) -> xr.Dataset | 
     import zarr
 
     try:
-        arrays: dict[str, Any] = dict(zarr.open_group(path, path=group, mode="r").arrays())
+        arrays = dict(zarr.open_group(path, path=group, mode="r").arrays())
     except (OSError, ValueError, KeyError):
         return None
     if any(

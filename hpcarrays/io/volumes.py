@@ -1,18 +1,20 @@
-"""A file of each format as a lazy array over two or three of x, y and z."""
+"""Opening an earth model, in each format, as a lazy array over two or three of x, y and z."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from hpcarrays.arrays import HostArray
 from hpcarrays.errors import BadValueError, StorageError
 from hpcarrays.io import raw
 from hpcarrays.io.grid_options import PerAxis, axis_name
@@ -22,6 +24,7 @@ from hpcarrays.io.readers import choose_chunks, lazily
 from hpcarrays.io.variables import open_variable
 
 if TYPE_CHECKING:
+    import dask.array as da
     import xarray as xr
 
 Names = tuple[str, ...]
@@ -31,7 +34,11 @@ _DEFAULT_DIMS = {2: ("z", "x"), 3: ("z", "y", "x")}
 
 @dataclass(frozen=True)
 class Volume:
-    """For an axis without a coordinate, `doubts` says why and `starts` where it begins."""
+    """An earth model as it was read, and what its file leaves unsaid.
+
+    `cautions` are warnings for the user. For an axis without a coordinate, `doubts` says why and
+    `starts` where it begins.
+    """
 
     array: xr.DataArray
     cautions: Sequence[str] = ()
@@ -44,11 +51,12 @@ def raw_volume(
     path: Path,
     shape: PerAxis,
     dims: Names | None,
-    dtype: Any,
+    dtype: DTypeLike | None,
     byteorder: str | None,
     order: str | None,
     offset: int | None,
 ) -> Volume:
+    """Read raw binary. A description that the file's size or values belie is refused."""
     if not dims and len(shape.values) < 2:
         raise BadValueError(
             f"{path} is read as raw binary, of {path.stat().st_size:,} bytes, which records no "
@@ -63,7 +71,7 @@ def raw_volume(
         raise BadValueError(f"Unknown order {order!r}. Use 'C' (last axis fastest) or 'F' (first).")
     if offset is not None and not (isinstance(offset, Integral) and offset >= 0):
         raise BadValueError(f"offset={offset!r} must be a whole number of bytes, 0 or more.")
-    array = raw.Mapped(
+    array = raw.MappedArray(
         path.absolute(),
         raw.number_type(dtype, byteorder),
         tuple(int(sizes[name]) for name in names),
@@ -99,8 +107,8 @@ def npy_volume(path: Path, shape: PerAxis, dims: Names | None) -> Volume:
             f"{path} cannot be read as a .npy file of numbers: {error}. Was it cut off?"
         ) from None
     _check_filled(stored.shape, path)
-    order: Any = "F" if np.isfortran(stored) else "C"
-    array = raw.Mapped(path.absolute(), stored.dtype, stored.shape, order, stored.offset)
+    order: Literal["C", "F"] = "F" if np.isfortran(stored) else "C"
+    array = raw.MappedArray(path.absolute(), stored.dtype, stored.shape, order, stored.offset)
     return _named(_array(array.lazy(), None), path, shape, dims, stored)
 
 
@@ -112,7 +120,7 @@ def labelled_volume(
     usual: Collection[str],
     zarr_fill: str | None,
 ) -> Volume:
-    """From NetCDF, HDF5 or Zarr. `usual` are the names that the wanted variable often has."""
+    """Read NetCDF, HDF5 or Zarr. `usual` are the names that the wanted variable often has."""
     array, group = open_variable(path, variable, usual, zarr_fill)
     _check_filled(array.shape, path)
     if array.dtype.kind not in "iuf":
@@ -157,8 +165,9 @@ def segy_volume(
     dims: Names | None,
     origin: PerAxis,
     byteorder: str | None,
-    headers: Mapping[str, Any] | None,
+    headers: Mapping[str, object] | None,
 ) -> Volume:
+    """Read SEG-Y or Seismic Unix, with the traces on the grid that their headers give."""
     from hpcarrays.io.segy.grid import find_grid
     from hpcarrays.io.segy.reader import open_segy
 
@@ -211,7 +220,7 @@ def segy_volume(
     return Volume(_squeezed(array, path), cautions, doubts, starts, file.metres != 1)
 
 
-def _array(data: Any, dims: Names | None) -> xr.DataArray:
+def _array(data: da.Array, dims: Names | None) -> xr.DataArray:
     import xarray as xr
 
     return xr.DataArray(data, dims=dims, name="vp")
@@ -236,7 +245,7 @@ def _squeezed(array: xr.DataArray, path: Path) -> xr.DataArray:
     return array.squeeze()
 
 
-def _is_sideways(values: Any, names: Sequence[str]) -> bool:
+def _is_sideways(values: HostArray | da.Array, names: Sequence[str]) -> bool:
     return "z" in names and is_sideways(values, list(names).index("z"))
 
 
@@ -245,8 +254,8 @@ def _named(
     path: Path,
     shape: PerAxis,
     dims: Names | None,
-    values: Any,
-    found: Mapping[Any, str | None] | None = None,
+    values: HostArray | da.Array,
+    found: Mapping[Hashable, str | None] | None = None,
 ) -> Volume:
     """`array` over x, y and z: as the user says, as was `found` in the file, or by default."""
     kept = [dim for dim in array.dims if array.sizes[dim] > 1]

@@ -10,7 +10,7 @@ import tempfile
 import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from hpcarrays.errors import BadValueError, ExistingFileError, HpcArraysError, StorageError
 
@@ -87,14 +87,14 @@ def write_dataset(dataset: xr.Dataset, path: Path, overwrite: bool) -> None:
             f"{path} needs {format_bytes(dataset.nbytes)}, and its disk has {format_bytes(free)} "
             "free. Write to another disk, or to Zarr, which is compressed."
         )
-    parts: list[Any] = [dataset, *dataset.variables.values()]
+    parts: list[xr.Dataset | xr.Variable] = [dataset, *dataset.variables.values()]
     for part in parts:
         part.attrs = {key: _netcdf_attribute(value) for key, value in part.attrs.items()}
     with replacing(path, overwrite) as new:
         dataset.to_netcdf(new, engine="netcdf4")
 
 
-def _netcdf_attribute(value: Any) -> Any:
+def _netcdf_attribute(value: object) -> object:
     """Zarr's attributes may be any JSON. What NetCDF has no type for is kept as that text."""
     parts = value if isinstance(value, list) else [value]
     kinds = {float if type(part) is int else type(part) for part in parts}

@@ -1,3 +1,5 @@
+"""A SEG-Y writer for tests, which shares no code with the package."""
+
 import struct
 
 import numpy as np

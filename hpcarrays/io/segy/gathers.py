@@ -4,17 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from hpcarrays.errors import BadValueError, TooLargeError
 from hpcarrays.io.map_lines import fit_line
 from hpcarrays.io.readers import CHUNK_BYTES
 from hpcarrays.io.segy import writer
-from hpcarrays.io.segy.headers import DEAD, DUMMY, PRESSURE_CODES, SEISMIC, scaled
-from hpcarrays.io.segy.reader import Columns, SegyFile
+from hpcarrays.io.segy.headers import (
+    DEAD,
+    DUMMY,
+    PRESSURE_CODES,
+    SEISMIC,
+    Columns,
+    Floats,
+    Indices,
+    Mask,
+    scaled,
+)
+from hpcarrays.io.segy.reader import SegyFile
 from hpcarrays.io.writers import replacing
 
 MAX_SLOTS = 2**27
@@ -69,7 +79,7 @@ def read_gathers(
         notes["frame"] = "map"  # As the standard has it. An SU file may be this solver's.
     axes = {*str(notes.pop(_AXES_NOTE, found)), *(dims or ())}
     blank = ~live & ~np.any([places[f"receiver_{axis}"] for axis in "xyz"], axis=0)
-    coords: dict[str, Any] = {"live": (("shot", "receiver"), real)}
+    coords: dict[str, object] = {"live": (("shot", "receiver"), real)}
     for axis in (axis for axis in "xyz" if axis in axes):
         scalars = columns["ElevationScalar" if axis == "z" else "SourceGroupScalar"]
         attrs = {"units": "m", "resolution": float(scaled(file.metres, scalars[first]).max())}
@@ -89,7 +99,7 @@ def read_gathers(
     return xr.Dataset({"pressure": pressure}, coords, notes)
 
 
-def _live(path: Path, codes: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+def _live(path: Path, codes: Floats) -> Mask:
     """Which traces hold pressure. A file that holds only something else is refused."""
     live = np.isin(codes, PRESSURE_CODES)
     if not live.any() and (others := np.setdiff1d(codes, (DEAD, DUMMY))).size:
@@ -102,8 +112,10 @@ def _live(path: Path, codes: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return live
 
 
-def _may_be_depths(columns: Columns, live: np.ndarray[Any, Any]) -> bool:
-    """Modelling programs such as JUDI store depths as they are, in the fields for elevations.
+def _may_be_depths(columns: Columns, live: Mask) -> bool:
+    """Whether the headers' elevations might really be depths.
+
+    Modelling programs such as JUDI store depths as they are, in the fields for elevations.
 
     That looks just like a survey on land, with its sources on the ground.
     """
@@ -111,14 +123,15 @@ def _may_be_depths(columns: Columns, live: np.ndarray[Any, Any]) -> bool:
     return bool(not depth.any() and np.any(heights) and np.min(heights) >= 0)
 
 
-def _at_offsets(places: Columns, offsets: Any, live: Any) -> Columns:
-    """Receivers that have only offsets lie on the line of the sources."""
+def _at_offsets(places: Columns, offsets: Floats, live: Mask) -> Columns:
+    """Place receivers that have only offsets, on the line of the sources."""
     sources = np.column_stack([places["source_x"], places["source_y"]])
     receivers = sources + offsets[:, None] * fit_line(sources[live], 0.0, 0.0).direction
     return {"receiver_x": receivers[:, 0], "receiver_y": receivers[:, 1]}
 
 
-def _places(columns: Columns, elevations: str, live: np.ndarray[Any, Any]) -> Columns:
+def _places(columns: Columns, elevations: str, live: Mask) -> Columns:
+    """The x, y and z of each trace's source and receiver, with z downwards."""
     places = {
         name: scaled(columns[key], columns["SourceGroupScalar"]) for name, key in _MAP.items()
     }
@@ -133,8 +146,8 @@ def _places(columns: Columns, elevations: str, live: np.ndarray[Any, Any]) -> Co
     return places | {"source_z": scaled(source, scalars), "receiver_z": scaled(receiver, scalars)}
 
 
-def _by_shot(path: Path, records: Any, sources: Any, live: Any) -> np.ndarray[Any, Any]:
-    """The number of each shot's each trace, or −1."""
+def _by_shot(path: Path, records: Floats, sources: Floats, live: Mask) -> Indices:
+    """Group the traces: a table of their numbers by shot and receiver, padded with −1."""
     if live.any():
         # Dead and auxiliary traces often lack a source. They go with a neighbour of their record.
         numbers, alive = np.arange(len(live)), np.flatnonzero(live)
@@ -157,7 +170,10 @@ def _by_shot(path: Path, records: Any, sources: Any, live: Any) -> np.ndarray[An
 
 
 def write_gathers(ds: xr.Dataset, path: Path, overwrite: bool, sample: float) -> None:
-    """`ds` has the solver's layout. Its padding is left out, and other unreal traces are dead."""
+    """Write gathers in the solver's layout as SEG-Y or SU.
+
+    Their padding is left out, and other traces that are not live are marked dead.
+    """
     samples, delay = ds.sizes["time"], float(ds["time"][0]) * 1000
     interval = writer.whole_microseconds(path, sample, samples)
     if abs(delay - round(delay)) > 1e-6 * interval or abs(delay) >= 2**15:
@@ -211,7 +227,8 @@ def _has_records(ds: xr.Dataset) -> bool:
     return bool(numbers.dtype.kind in "iu" and distinct and np.abs(numbers).max() < 2**31)
 
 
-def _geometry(path: Path, places: Columns) -> dict[str, Any]:
+def _geometry(path: Path, places: Columns) -> dict[str, NDArray[np.number] | float]:
+    """The header fields that hold these positions, as scaled integers."""
     across = writer.choose_scalar(path, np.array([places[name] for name in _MAP]))
     down = writer.choose_scalar(path, np.array([places["source_z"], places["receiver_z"]]))
     depth, height = (
@@ -232,7 +249,7 @@ def _geometry(path: Path, places: Columns) -> dict[str, Any]:
     }
 
 
-def check_positions(path: Path, places: Columns, shots: Any, live: Any) -> None:
+def check_positions(path: Path, places: Columns, shots: Indices, live: Mask) -> None:
     """Refuse traces whose `places` the headers would round by over 1% of the receivers' spacing."""
     errors = []
     for names in (_MAP, ("source_z", "receiver_z")):
@@ -248,8 +265,8 @@ def check_positions(path: Path, places: Columns, shots: Any, live: Any) -> None:
         )
 
 
-def _blocks(pressure: xr.Variable, kept: Any) -> Iterator[np.ndarray[Any, Any]]:
-    """Whole chunks of shots at a time, so that none is computed twice."""
+def _blocks(pressure: xr.Variable, kept: Mask) -> Iterator[NDArray[np.floating]]:
+    """Yield the traces that are `kept`, by whole chunks of shots, so each is computed once."""
     count = max(1, CHUNK_BYTES // (pressure.nbytes // len(kept)))
     start = 0
     for stop in np.cumsum(pressure.chunks[0] if pressure.chunks else [1] * len(kept)):

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from hpcarrays.errors import BadValueError
 from hpcarrays.io.map_lines import fit_line, roundest
-from hpcarrays.io.segy.headers import EMPTY_CODES, scaled
-from hpcarrays.io.segy.reader import Columns, SegyFile
+from hpcarrays.io.segy.headers import EMPTY_CODES, Columns, Floats, Indices, scaled
+from hpcarrays.io.segy.reader import SegyFile
 
-Array = np.ndarray[Any, Any]
 _POSITIONS = (("CDP_X", "CDP_Y"), ("GroupX", "GroupY"), ("SourceX", "SourceY"))
 _ANGLES = (2, 3, 4)
 _FIELDS = (
@@ -25,8 +23,8 @@ _FIELDS = (
 
 
 @dataclass(frozen=True)
-class Axis:
-    """In metres. Where the headers give no `step`, `doubt` says why."""
+class GridAxis:
+    """One evenly spaced axis, in metres. Where the headers give no `step`, `doubt` says why."""
 
     name: str
     start: float = 0.0
@@ -36,20 +34,26 @@ class Axis:
 
 @dataclass(frozen=True)
 class TraceGrid:
-    """`index` numbers the trace at each node, or is −1. The last of `axes` runs along the traces.
+    """The regular grid on which a model's traces stand.
+
+    `index` numbers the trace at each node, or is −1. The last of `axes` runs along the traces.
 
     `rotation` is the angle in degrees, anticlockwise, from the map's axes to the grid's. If it is
     turned, `on_map` has rows of easting and northing: the first node, and a step along each axis.
     """
 
-    index: Array
-    axes: tuple[Axis, ...]
+    index: Indices
+    axes: tuple[GridAxis, ...]
     rotation: float
-    on_map: Array | None
+    on_map: Floats | None
 
 
 def find_grid(file: SegyFile, shape: tuple[int, ...] | None, placed: bool) -> TraceGrid:
-    """`shape`, if given, is that of the traces in file order. `placed`: the top is known."""
+    """Work out the grid from the trace headers.
+
+    `shape`, if given, is that of the traces in file order. `placed` says that the user has given
+    the depth of the top.
+    """
     columns = file.columns(*_FIELDS)
     # In SU these bytes hold spacings, unless the file was made from SEG-Y.
     own = file.su and any(_is_spacing(columns[name]) for name in ("d1", "d2"))
@@ -70,12 +74,16 @@ def find_grid(file: SegyFile, shape: tuple[int, ...] | None, placed: bool) -> Tr
         if index.ndim == 2 and _runs_down_columns(index):
             index, names = index.T, names[::-1]
 
-    axes, rotation, on_map = [Axis(name, doubt=doubt) for name in names[: index.ndim]], 0.0, None
+    axes, rotation, on_map = (
+        [GridAxis(name, doubt=doubt) for name in names[: index.ndim]],
+        0.0,
+        None,
+    )
     if own and index.ndim == 1 and _is_spacing(columns["d2"]):
-        axes = [Axis("x", _decimal(columns["f2"]), _decimal(columns["d2"]))]
+        axes = [GridAxis("x", _decimal(columns["f2"]), _decimal(columns["d2"]))]
     elif not doubt:
         doubt = "its traces are not evenly spaced, or their line is crooked"
-        uneven = [Axis(axis.name, doubt=doubt) for axis in axes]
+        uneven = [GridAxis(axis.name, doubt=doubt) for axis in axes]
         axes, rotation, on_map = _fit(index, points, resolution, file.metres) or (uneven, 0.0, None)
     # A dead trace keeps its node, but what it holds is no velocity.
     if not (empty := np.isin(columns["TraceIdentificationCode"], EMPTY_CODES)).all():
@@ -83,32 +91,36 @@ def find_grid(file: SegyFile, shape: tuple[int, ...] | None, placed: bool) -> Tr
     return TraceGrid(index, (*axes, _depth(file, columns, placed)), rotation, on_map)
 
 
-def _is_spacing(values: Array) -> bool:
+def _is_spacing(values: Floats) -> bool:
+    """Whether a field holds one plausible spacing in all traces."""
     return bool(1e-7 < values[0] < 1e7 and (values == values[0]).all())
 
 
-def _decimal(values: Array) -> float:
+def _decimal(values: Floats) -> float:
     """The decimal that SU's float32 stands for."""
     return float(str(np.float32(values[0]))) if abs(values[0]) < 1e9 else 0.0
 
 
-def _depth(file: SegyFile, columns: Columns, placed: bool) -> Axis:
+def _depth(file: SegyFile, columns: Columns, placed: bool) -> GridAxis:
+    """The axis along the traces."""
     if file.su and _is_spacing(columns["d1"]):
-        return Axis("z", _decimal(columns["f1"]), _decimal(columns["d1"]))
+        return GridAxis("z", _decimal(columns["f1"]), _decimal(columns["d1"]))
     top = 0.0 if placed else file.delay(columns, "Give the depth of the top as origin={'z': 0}.")
     top *= file.metres
     try:
         interval = file.interval("")
     except BadValueError as error:
-        return Axis("z", top, doubt=str(error).replace(str(file.traces.path), "it").rstrip(". "))
+        return GridAxis(
+            "z", top, doubt=str(error).replace(str(file.traces.path), "it").rstrip(". ")
+        )
     if interval <= 100:
         # Most programs store thousandths, as for time. The standard's second revision says not to.
         doubt = f"its sample interval, {interval:g}, may mean {interval:g} or {interval / 1000:g}"
-        return Axis("z", top, doubt=doubt)
-    return Axis("z", top, interval / 1000 * file.metres)
+        return GridAxis("z", top, doubt=doubt)
+    return GridAxis("z", top, interval / 1000 * file.metres)
 
 
-def _positions(file: SegyFile, columns: Columns) -> tuple[Array, float, str]:
+def _positions(file: SegyFile, columns: Columns) -> tuple[Floats, float, str]:
     """Each trace's place on the map, how finely that is recorded, and why it is unknown."""
     scalars = columns["SourceGroupScalar"]
     for pair in _POSITIONS:
@@ -120,7 +132,7 @@ def _positions(file: SegyFile, columns: Columns) -> tuple[Array, float, str]:
     return points, 1.0, "its traces have no coordinates"
 
 
-def _by_keys(first: Array, second: Array, file: SegyFile, numbered: bool) -> Array | None:
+def _by_keys(first: Floats, second: Floats, file: SegyFile, numbered: bool) -> Indices | None:
     """The traces, tabled by two keys, if they fill at least half of such a table."""
     places, sizes = [], []
     for key in (first, second):
@@ -146,7 +158,7 @@ def _by_keys(first: Array, second: Array, file: SegyFile, numbered: bool) -> Arr
     return index if filled == len(first) else None
 
 
-def _by_turns(points: Array) -> Array | None:
+def _by_turns(points: Floats) -> Indices | None:
     """The traces as rows of one length, each ending where the path jumps back."""
     steps = np.diff(points, axis=0)
     back = np.flatnonzero(steps @ steps[0] < 0) if len(steps) else np.empty(0, int)
@@ -158,15 +170,15 @@ def _by_turns(points: Array) -> Array | None:
     return np.arange(len(points)).reshape(-1, length)
 
 
-def _runs_down_columns(index: Array) -> bool:
+def _runs_down_columns(index: Indices) -> bool:
     """Whether the file's order follows the first axis, so that chunks should cut the second."""
     gaps = [np.median(np.abs(np.diff(index, axis=axis))) for axis in (0, 1)]
     return bool(gaps[0] < gaps[1])
 
 
 def _fit(
-    index: Array, points: Array, resolution: float, metres: float
-) -> tuple[list[Axis], float, Array | None] | None:
+    index: Indices, points: Floats, resolution: float, metres: float
+) -> tuple[list[GridAxis], float, Floats | None] | None:
     """Even axes at right angles through `points`, if there are such, as `TraceGrid` has them."""
     nodes = np.argwhere(index >= 0)
     placed = points[index[index >= 0]]
@@ -195,6 +207,6 @@ def _fit(
         if aside and index.ndim == 1:
             line = fit_line(placed, resolution, min(length / 2, length * (size - 1) / 100))
             start, forward = float(line.along(first)), line.along(step)
-        axes.append(Axis(name, start * metres, math.copysign(spacing, forward) * metres))
+        axes.append(GridAxis(name, start * metres, math.copysign(spacing, forward) * metres))
     on_map = np.vstack([placed[0] + solution[0], steps]) * metres if rotation else None
     return axes, round(rotation, 4), on_map

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import segyio
+from numpy.typing import NDArray
 
 from hpcarrays.errors import BadValueError
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+Columns = dict[str, Floats]
+"""Fields of the trace headers by name, each with a value for every trace."""
 
 TEXT_BYTES, FILE_HEADER_BYTES, TRACE_HEADER_BYTES = 3200, 3600, 240
 EBCDIC = "cp500"
@@ -51,7 +57,7 @@ BINARY_FIELDS: dict[str, tuple[int, str]] = {
 } | {"ExtendedHeaders": (3504, "i2"), "ExtInterval": (3272, "f8")}
 
 
-def record_type(names: Iterable[str], order: str, size: int) -> np.dtype[Any]:
+def record_type(names: Iterable[str], order: str, size: int) -> np.dtype[np.void]:
     """A record of `size` bytes with these fields, of one kind of header, in a byte order."""
     fields = {name: (TRACE_FIELDS | BINARY_FIELDS)[name] for name in names}
     return np.dtype(
@@ -81,7 +87,7 @@ def field_name(word: object) -> str:
     )
 
 
-def scaled(values: Any, scalars: Any) -> Any:
-    """A negative scalar divides, a positive one multiplies, and 0 is 1."""
+def scaled(values: Floats | float, scalars: Floats) -> Floats:
+    """Apply SEG-Y's scalars: a negative one divides, a positive one multiplies, and 0 is 1."""
     sizes = np.maximum(np.abs(np.asarray(scalars, dtype=np.float64)), 1)
     return np.where(np.asarray(scalars) < 0, values / sizes, values * sizes)

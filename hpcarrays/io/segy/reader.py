@@ -11,25 +11,28 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import dask.array as da
 import numpy as np
 import segyio
 from dask.base import tokenize
+from numpy.typing import NDArray
 
 from hpcarrays.errors import BadTypeError, BadValueError, StorageError
-from hpcarrays.io.raw import BYTE_ORDERS, Mapped, ordinary_share, parse_byteorder, slabs
+from hpcarrays.io.raw import BYTE_ORDERS, MappedArray, ordinary_share, parse_byteorder, slabs
 from hpcarrays.io.segy import headers as sh
+from hpcarrays.io.segy.headers import Columns, Indices
 from hpcarrays.io.unit_names import FOOT
 
-Columns = dict[str, np.ndarray[Any, Any]]
+Corrections = Mapping[str, str | float | NDArray[np.number]]
+"""The user's values for header fields: another field's name, a number, or one for each trace."""
+
 _COUNT, _INTERVAL = "TRACE_SAMPLE_COUNT", "TRACE_SAMPLE_INTERVAL"
 _SCALARS = (0, 1, 10, 100, 1000, 10_000)
 
 
 @dataclass(frozen=True)
-class Traces:
+class TraceLayout:
     """Where a file's traces lie, and how their samples are stored."""
 
     path: Path
@@ -40,18 +43,20 @@ class Traces:
     count: int
 
     @property
-    def stored(self) -> np.dtype[Any]:
+    def stored(self) -> np.dtype[np.generic]:
         return np.dtype(self.order + sh.SAMPLE_TYPES[self.code])
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> np.dtype[np.generic]:
         return np.dtype(np.float64 if self.stored.itemsize == 8 else np.float32)
 
-    def _bytes(self) -> Mapped:
+    def _bytes(self) -> MappedArray:
         size = sh.TRACE_HEADER_BYTES + self.samples * self.stored.itemsize
-        return Mapped(self.path, np.dtype("u1"), (self.count, size), offset=self.start)
+        return MappedArray(self.path, np.dtype("u1"), (self.count, size), offset=self.start)
 
-    def headers(self, names: Iterable[str], rows: slice = slice(None)) -> Columns:
+    def headers(
+        self, names: Iterable[str], rows: slice = slice(None)
+    ) -> dict[str, NDArray[np.number]]:
         """These fields of every trace, in one pass over the file."""
         stored = self._bytes().view()
         kind = sh.record_type(names, self.order, stored.shape[1])
@@ -59,7 +64,7 @@ class Traces:
         table = stored.view(kind)[rows, 0].astype(packed)
         return {name: table[name] for name, _ in packed}
 
-    def read(self, index: np.ndarray[Any, Any], fill: float = 0.0) -> np.ndarray[Any, Any]:
+    def read(self, index: Indices, fill: float = 0.0) -> NDArray[np.floating]:
         """The traces that `index` numbers, along a new last axis. −1 gives a trace of `fill`."""
         rows = self._bytes().view()[np.maximum(index, 0).ravel(), sh.TRACE_HEADER_BYTES :]
         values = rows.view(self.stored)
@@ -70,7 +75,7 @@ class Traces:
         values[index < 0] = fill
         return np.asarray(values)
 
-    def lazy(self, index: np.ndarray[Any, Any], fill: float) -> da.Array:
+    def lazy(self, index: Indices, fill: float) -> da.Array:
         """As `read`, chunk by chunk."""
         sizes = slabs((*index.shape, self.samples), self.dtype.itemsize)[:-1]
         numbers = da.from_array(index, chunks=sizes)
@@ -89,11 +94,11 @@ class Traces:
 class SegyFile:
     """A file's headers, with the user's corrections in place. SU has no text or binary header."""
 
-    traces: Traces
+    traces: TraceLayout
     su: bool
     text: bytes
-    binary: Mapping[str, Any]
-    given: Mapping[str, Any]
+    binary: Mapping[str, float]
+    given: Corrections
 
     @property
     def metres(self) -> float:
@@ -119,8 +124,8 @@ class SegyFile:
                 for name, source in sources.items()
             }
 
-    def lazy(self, index: np.ndarray[Any, Any], fill: float) -> da.Array:
-        """As `Traces.lazy`. A unit of an integer sample is 2 to the minus its trace's weighting."""
+    def lazy(self, index: Indices, fill: float) -> da.Array:
+        """As `TraceLayout.lazy`, with integer samples scaled by 2 to the minus their weighting."""
         samples = self.traces.lazy(index, fill)
         if self.traces.code == sh.IBM or self.traces.stored.kind == "f":
             return samples
@@ -139,8 +144,10 @@ class SegyFile:
 
     def interval(self, remedy: str) -> float:
         """The sample interval as it is stored: microseconds, or thousandths of a length."""
-        told = self.columns(_INTERVAL)[_INTERVAL][0] if _INTERVAL in self.given else 0
-        if (told := self.given.get("Interval") or told) > 0:
+        told = self.binary["Interval"] if "Interval" in self.given else 0
+        if not told and _INTERVAL in self.given:
+            told = self.columns(_INTERVAL)[_INTERVAL][0]
+        if told > 0:
             return float(told)
         if _is_second_revision(self.binary) and 1e-9 < self.binary["ExtInterval"] < 1e9:
             return float(self.binary["ExtInterval"])
@@ -172,10 +179,12 @@ def open_segy(
     path: Path,
     su: bool,
     byteorder: str | None,
-    headers: Mapping[Any, Any] | None,
+    headers: Mapping[str, object] | None,
     samples: int | None = None,
 ) -> SegyFile:
-    """`headers` replaces fields: by a number, one per trace, or the name of another field.
+    """Open a SEG-Y file, or with `su` a Seismic Unix one, and find where its traces lie.
+
+    `headers` replaces fields: by a number, one per trace, or the name of another field.
 
     Traces have the length `samples` if that fits the file, whatever its headers say.
     """
@@ -209,15 +218,15 @@ def open_segy(
     return SegyFile(traces, su, head[: sh.TEXT_BYTES], binaries[traces.order], given)
 
 
-def _parse_headers(headers: Mapping[Any, Any]) -> dict[str, Any]:
+def _parse_headers(headers: Mapping[str, object]) -> Corrections:
     if not isinstance(headers, Mapping):
         raise BadTypeError(f"headers={headers!r} is not a dict, such as {{'Format': 5}}.")
-    given: dict[str, Any] = {}
+    given: dict[str, str | float | NDArray[np.number]] = {}
     for word, value in headers.items():
         name = sh.field_name(word)
         if isinstance(value, str) and name in sh.TRACE_FIELDS:
-            given[name] = sh.field_name(value)
-            usable = given[name] in sh.TRACE_FIELDS
+            given[name] = source = sh.field_name(value)
+            usable = source in sh.TRACE_FIELDS
         else:
             numbers = np.asarray(value)
             usable = numbers.dtype.kind in "iuf" and bool(np.isfinite(numbers).all())
@@ -231,14 +240,15 @@ def _parse_headers(headers: Mapping[Any, Any]) -> dict[str, Any]:
     return given
 
 
-def _binary_header(head: bytes, order: str, su: bool, given: Mapping[str, Any]) -> dict[str, Any]:
+def _binary_header(head: bytes, order: str, su: bool, given: Corrections) -> dict[str, float]:
     record = np.frombuffer(head, sh.record_type(sh.BINARY_FIELDS, order, len(head)))[0]
     stored = dict(zip(sh.BINARY_FIELDS, record.item(), strict=True))
     stored |= {"Format": sh.IEEE} if su else {}
-    return {name: given.get(name, value) for name, value in stored.items()}
+    told = {name: value for name, value in given.items() if isinstance(value, int | float)}
+    return {name: told.get(name, value) for name, value in stored.items()}
 
 
-def _is_second_revision(binary: Mapping[str, Any]) -> bool:
+def _is_second_revision(binary: Mapping[str, float]) -> bool:
     # Little-endian writers swap the two bytes.
     return 2 in (binary["SEGYRevision"], binary["SEGYRevisionMinor"])
 
@@ -246,15 +256,15 @@ def _is_second_revision(binary: Mapping[str, Any]) -> bool:
 def _layouts(
     path: Path,
     order: str,
-    binary: Mapping[str, Any],
+    binary: Mapping[str, float],
     su: bool,
-    given: Mapping[str, Any],
+    given: Corrections,
     expected: int | None,
-) -> Iterator[Traces]:
+) -> Iterator[TraceLayout]:
     """Each way of dividing the file that some header speaks for, the standard's first."""
-    code, size = binary["Format"], path.stat().st_size
-    if code not in sh.SAMPLE_TYPES:
+    if binary["Format"] not in sh.SAMPLE_TYPES:
         return
+    code, size = int(binary["Format"]), path.stat().st_size
     extended = int(binary["ExtendedHeaders"])
     # −1 is "until an end mark", and old files hold junk there.
     blocks = [extended] if "ExtendedHeaders" in given else [extended, 0]
@@ -262,28 +272,34 @@ def _layouts(
     for start in [0] if su else (sh.FILE_HEADER_BYTES + sh.TEXT_BYTES * n for n in blocks):
         if start < 0 or start + sh.TRACE_HEADER_BYTES > size:
             continue
-        own = Traces(path, order, code, start, 0, 1).headers([_COUNT])[_COUNT][0]
+        own = TraceLayout(path, order, code, start, 0, 1).headers([_COUNT])[_COUNT][0]
         counts = [binary["ExtSamples"] * _is_second_revision(binary), binary["Samples"], own]
         told = [given[name] for name in ("Samples", "ExtSamples", _COUNT) if name in given]
         for samples in [n for n in told if isinstance(n, int | float)] or [*counts, expected or 0]:
             if samples >= 1:
                 length = sh.TRACE_HEADER_BYTES + int(samples) * int(sh.SAMPLE_TYPES[code][1])
-                yield Traces(path, order, code, start, int(samples), (size - start) // length)
+                yield TraceLayout(path, order, code, start, int(samples), (size - start) // length)
 
 
-def _left_over(traces: Traces) -> int:
+def _left_over(traces: TraceLayout) -> int:
+    """The bytes after the last whole trace."""
     length = sh.TRACE_HEADER_BYTES + traces.samples * traces.stored.itemsize
     return traces.path.stat().st_size - traces.start - traces.count * length
 
 
-def _agreeing(traces: Traces) -> int:
-    """Several layouts may fit a file's size. In the true one, the traces' headers agree."""
+def _agreeing(traces: TraceLayout) -> int:
+    """How many of the first traces confirm the layout's number of samples: all, or none.
+
+    Several layouts may fit a file's size. In the true one, the traces' headers agree.
+    """
     counts = traces.headers([_COUNT], slice(3))[_COUNT]
     return len(counts) if (counts == traces.samples).all() else 0
 
 
-def _choose(fitting: list[Traces], samples: int | None) -> Traces:
-    def by_values(traces: Traces) -> tuple[int, float]:
+def _choose(fitting: list[TraceLayout], samples: int | None) -> TraceLayout:
+    """The most plausible of the layouts that fit the file's size."""
+
+    def by_values(traces: TraceLayout) -> tuple[int, float]:
         # The headers of an SU file with 257 samples read the same in both byte orders.
         values = traces.read(np.linspace(0, traces.count - 1, 16).astype(int))
         return _agreeing(traces), ordinary_share(values) - float(np.isnan(values).mean())
@@ -294,8 +310,9 @@ def _choose(fitting: list[Traces], samples: int | None) -> Traces:
 
 
 def _misfit(
-    path: Path, su: bool, layouts: list[Traces], binaries: Mapping[str, Mapping[str, Any]]
+    path: Path, su: bool, layouts: list[TraceLayout], binaries: Mapping[str, Mapping[str, float]]
 ) -> StorageError:
+    """The error for a file whose size no layout fits."""
     start = f"{path} cannot be read as {'SU' if su else 'SEG-Y'}"
     other = "If it is another kind of file, give format=."
     if len(binaries) == 1:

@@ -6,9 +6,9 @@ import json
 import math
 from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hpcarrays.errors import BadValueError
 from hpcarrays.io.segy import headers as sh
@@ -46,7 +46,7 @@ def whole_microseconds(path: Path, seconds: float, samples: int) -> int:
     return round(micro)
 
 
-def choose_scalar(path: Path, values: np.ndarray[Any, Any]) -> int:
+def choose_scalar(path: Path, values: sh.Floats) -> int:
     """The standard's scalar that keeps the most digits of `values` in 32 bits."""
     largest = float(np.abs(values).max(initial=0.0))
     for scalar in (-10_000, -1000, -100, -10, 1):
@@ -58,8 +58,11 @@ def choose_scalar(path: Path, values: np.ndarray[Any, Any]) -> int:
     )
 
 
-def text_header(notes: Mapping[Hashable, Any]) -> bytes:
-    """Forty cards, with as many of `notes` as fit. As JSON, any text is one line of ASCII."""
+def text_header(notes: Mapping[Hashable, object]) -> bytes:
+    """Make the text header: forty cards, with as many of `notes` as fit.
+
+    They are written as JSON, in which any text is one line of ASCII.
+    """
     room, body = (_CARDS - len(_PREAMBLE) - len(_ENDING)) * _WIDTH, ""
     for key, value in notes.items():
         entry = json.dumps({str(key): value}, default=_plain)[1:-1] + ","
@@ -70,11 +73,11 @@ def text_header(notes: Mapping[Hashable, Any]) -> bytes:
     return "".join(cards).encode(sh.EBCDIC)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
 
 
-def read_notes(header: bytes) -> dict[str, Any]:
+def read_notes(header: bytes) -> dict[str, object]:
     """What `text_header` was given. Another program's header, or an edited one, has no notes."""
     text = header.decode(sh.EBCDIC)
     lines = [text[at + 4 : at + 4 + _WIDTH] for at in range(0, len(text), 4 + _WIDTH)]
@@ -92,10 +95,12 @@ def write_traces(
     su: bool,
     text: bytes,
     binary: Mapping[str, int],
-    columns: Mapping[str, Any],
-    blocks: Iterable[np.ndarray[Any, Any]],
+    columns: Mapping[str, NDArray[np.number] | float],
+    blocks: Iterable[NDArray[np.floating]],
 ) -> None:
-    """`columns` has each field's value for every trace, and `blocks` the traces, some at a time.
+    """Write a SEG-Y file, or with `su` a Seismic Unix one.
+
+    `columns` has each field's value for every trace, and `blocks` the traces, some at a time.
 
     segyio cannot create SU files. SU is little-endian here, as its programs on a PC expect.
     """
@@ -112,7 +117,9 @@ def write_traces(
             stored = np.zeros((len(block), size), "u1")
             records = stored.view(sh.record_type(columns, order, size))[:, 0]
             for name, values in columns.items():
-                records[name] = values[done : done + len(block)] if np.ndim(values) else values
+                records[name] = (
+                    values[done : done + len(block)] if isinstance(values, np.ndarray) else values
+                )
             try:
                 with np.errstate(over="raise"):
                     stored[:, sh.TRACE_HEADER_BYTES :].view(f"{order}f4")[:] = block

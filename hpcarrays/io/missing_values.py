@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import dask.array as da
 import numpy as np
@@ -21,7 +21,7 @@ from hpcarrays.errors import BadValueError, StorageError
 
 if TYPE_CHECKING:
     import xarray as xr
-    import zarr
+    from zarr.types import AnyArray
 
 _MARKS = ("_FillValue", "missing_value")
 _RANGES = ("valid_range", "valid_min", "valid_max")
@@ -37,6 +37,7 @@ class _DoubtfulFill:
     value: float
 
     def refuse_if_held(self) -> None:
+        """Ask the user what the value means, if any cell holds it."""
         import zarr
 
         array = zarr.open_array(self.path, mode="r")
@@ -57,7 +58,7 @@ def parse_zarr_fill(text: str | None) -> str | None:
 
 
 def note_zarr_fill(
-    variable: xr.Variable, stored: zarr.Array[Any], path: Path, named: bool, meaning: str | None
+    variable: xr.Variable, stored: AnyArray, path: Path, named: bool, meaning: str | None
 ) -> None:
     """Make `_FillValue` say whether the fill value of the array `stored` at `path` is missing.
 
@@ -70,7 +71,7 @@ def note_zarr_fill(
         variable.attrs.pop("_FillValue", None)
         if isinstance(own := stored.attrs.get("_FillValue"), Real):
             variable.attrs["_FillValue"] = own
-    fill: Any = stored.fill_value
+    fill = stored.fill_value
     if fill is None or variable.dtype.kind not in "iuf" or "_FillValue" in variable.attrs:
         return
     doubtful = np.isfinite(fill) and (as_xarray or fill != 0)
@@ -81,7 +82,7 @@ def note_zarr_fill(
 
 
 def note_default_fill(variable: xr.Variable) -> None:
-    """With no fill value of its own, a NetCDF variable has its type's. Bytes have none."""
+    """Give a NetCDF variable that has no fill value its type's default. Bytes have none."""
     from netCDF4 import default_fillvals
 
     dtype, attrs = variable.dtype, variable.attrs
@@ -143,16 +144,19 @@ def with_nan(array: xr.DataArray) -> xr.DataArray:
         notes.pop("doubtful_fill").refuse_if_held()
     if not notes or array.dtype.kind not in "iuf":
         return array
-    low, high = notes.get("valid", (-math.inf, math.inf))
+    valid: tuple[float, float] = notes.get("valid", (-math.inf, math.inf))
+    low, high = valid
     if low > high:
         raise BadValueError(
             f"{array.name} has a valid range from {low:g} down to {high:g}, so no valid value. "
             "Mend that attribute or, if the values are unsigned, add _Unsigned = 'true'."
         )
 
-    def is_missing(values: Any) -> Any:
+    def is_missing(values: NDArray[np.number]) -> NDArray[np.bool_]:
         outside = (values < low) | (values > high)
-        return outside | (values == notes["unwritten"]) if "unwritten" in notes else outside
+        if "unwritten" in notes:
+            outside = outside | (values == notes["unwritten"])
+        return outside
 
     if array.dtype.kind != "f" and not _holds(array.data, is_missing, str(array.name)):
         return array
@@ -160,8 +164,11 @@ def with_nan(array: xr.DataArray) -> xr.DataArray:
     return array.copy(data=da.where(is_missing(array.data), np.nan, real))
 
 
-def _meant_type(variable: xr.Variable) -> np.dtype[Any]:
-    """NetCDF 3 has only signed integers, and OPeNDAP only unsigned bytes."""
+def _meant_type(variable: xr.Variable) -> np.dtype[np.generic]:
+    """The variable's type, with the sign that its attributes give it.
+
+    NetCDF 3 has only signed integers, and OPeNDAP only unsigned bytes.
+    """
     dtype = variable.dtype
     said = variable.attrs.get("_Unsigned")
     if said is None and dtype == np.int8 and (ends := _stated_range(variable)):
@@ -179,7 +186,9 @@ def _stated_range(variable: xr.Variable) -> tuple[float, float] | None:
     return (float(ends[0]), float(ends[1])) if ends.size == 2 and ends.dtype.kind in "iuf" else None
 
 
-def _holds(data: da.Array, test: Callable[[NDArray[Any]], NDArray[np.bool_]], what: str) -> bool:
+def _holds(
+    data: da.Array, test: Callable[[NDArray[np.number]], NDArray[np.bool_]], what: str
+) -> bool:
     """Whether any cell passes `test`. It reads a chunk at a time, up to the first that does."""
     try:
         return any(
