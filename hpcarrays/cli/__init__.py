@@ -1,1 +1,1 @@
-"""The root command, and what all commands share: options, progress and plots."""
+"""The `hpcarrays` command, and what its subcommands share: options, progress and plots."""

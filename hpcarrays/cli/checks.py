@@ -1,4 +1,4 @@
-"""The doctor's checks. Each says what it found, or raises with the fix."""
+"""The checks that `hpcarrays doctor` runs. Each says what it found, or raises with the fix."""
 
 from __future__ import annotations
 

@@ -7,7 +7,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, NamedTuple
 
 from hpcarrays.cli.options import option, parse_assignment
 from hpcarrays.cluster.slurm import Request, parse_time
@@ -20,21 +20,35 @@ _Count = int | None
 _cluster, _slurm = (functools.partial(option, panel=panel) for panel in ("Cluster", "Slurm"))
 
 
-def on_cluster(command: _Command) -> _Command:
-    """It runs in this process, unless an option, a setting or a launcher asks for workers."""
+class _ClusterOptions(NamedTuple):
+    """The arguments for `connect`, and the file to keep a trace in."""
 
-    def run(cluster: dict[str, Any], **options: Any) -> None:
+    address: _Text
+    workers: _Count
+    threads: _Count
+    gpus: _Count
+    trace: Path | None
+
+
+def on_cluster(command: _Command) -> _Command:
+    """Give a command the cluster options, and run it on the workers that they ask for.
+
+    It runs in this process, unless an option, a setting or a launcher asks for workers.
+    """
+
+    def run(cluster: _ClusterOptions, **options: object) -> None:
         from hpcarrays.cluster import traces
         from hpcarrays.cluster.allocation import launched_ranks
         from hpcarrays.cluster.connect import address_setting, connect
 
         # A plain `srun` looks like a launcher of one rank, and must work without the mpi extra.
         launched = launched_ranks() > (0 if importlib.util.find_spec("mpi4py") else 1)
-        if trace := cluster.pop("trace"):
+        if trace := cluster.trace:
             check_files(trace := traces.for_this_attempt(trace), bool(options.get("overwrite")))
+        arguments = cluster.address, cluster.workers, cluster.threads, cluster.gpus
         with contextlib.ExitStack() as stack:
-            if any(v is not None for v in cluster.values()) or launched or address_setting():
-                stack.enter_context(connect(**cluster))
+            if any(v is not None for v in arguments) or launched or address_setting():
+                stack.enter_context(connect(*arguments))
             if trace:
                 stack.enter_context(traces.trace(trace))
             command(**options)
@@ -45,7 +59,7 @@ def on_cluster(command: _Command) -> _Command:
 
 
 def with_slurm_options(command: _Command) -> _Command:
-    """They reach the command as its argument `request`."""
+    """Give a command the Slurm options, which reach it as its argument `request`."""
     return _with_group(command, command, "request", _slurm_options)
 
 
@@ -55,8 +69,8 @@ def _cluster_options(
     threads: Annotated[_Count, _cluster("For each worker. By default, its share.")] = None,
     gpus: Annotated[_Count, _cluster("Of each node, with a worker for each; or 0.")] = None,
     trace: Annotated[Path | None, _cluster("Keep a trace: .json, or .prv for Paraver.")] = None,
-) -> dict[str, Any]:
-    return dict(locals())
+) -> _ClusterOptions:
+    return _ClusterOptions(address, workers, threads, gpus, trace)
 
 
 def _slurm_options(
@@ -68,7 +82,7 @@ def _slurm_options(
     partition: Annotated[_Text, _slurm("By default, the site's.")] = None,
     account: Annotated[_Text, _slurm("By default, the site's.")] = None,
     mpi: Annotated[_Text, _slurm("srun's plugin, as in pmix or pmi2.")] = None,
-    directive: Annotated[_Texts, _slurm("Any other of sbatch's: NAME or NAME=VALUE.")] = None,
+    directive: Annotated[_Texts, _slurm("object other of sbatch's: NAME or NAME=VALUE.")] = None,
     drop: Annotated[_Texts, _slurm("A directive to leave out, as in mem.")] = None,
     module: Annotated[_Texts, _slurm("An environment module to load first.")] = None,
     source: Annotated[list[Path] | None, _slurm("A shell file to read first.")] = None,
@@ -92,17 +106,25 @@ def _slurm_options(
 
 
 def own_command(*words: object) -> list[str]:
-    """-P keeps the files of the current folder from standing in for modules."""
+    """The command line that runs `hpcarrays` with these words, in this Python.
+
+    -P keeps the files of the current folder from standing in for modules.
+    """
     return [sys.executable, "-P", "-u", "-m", "hpcarrays", *map(str, words)]
 
 
-def _with_group(command: _Command, run: _Command, name: str, group: Callable[..., Any]) -> _Command:
-    """Typer sees the options of both `command` and `group`, whose result `run` gets as `name`."""
+def _with_group(
+    command: _Command, run: _Command, name: str, group: Callable[..., object]
+) -> _Command:
+    """Add the parameters of the function `group` to a command's options.
+
+    Typer sees the options of both `command` and `group`, whose result `run` gets as `name`.
+    """
     own = [p for p in inspect.signature(command).parameters.values() if p.name != name]
     shared = inspect.signature(group).parameters
 
     @functools.wraps(command)
-    def both(*args: Any, **options: Any) -> None:
+    def both(*args: object, **options: object) -> None:
         options |= zip((p.name for p in own), args, strict=False)
         result = group(**{key: options.pop(key) for key in shared if key in options})
         run(**{name: result}, **options)

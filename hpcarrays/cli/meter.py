@@ -4,28 +4,41 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING, Literal, TypedDict
 
 from hpcarrays.progress import Tally, WorkDone, bar, listen
 from hpcarrays.workers import Workers
 
+if TYPE_CHECKING:
+    from distributed import Client, Worker
+
 _POLL = 1.0  # seconds
 
 
+class _Totals(TypedDict):
+    """The work of one worker's lazy kernels since it started."""
+
+    cell_steps: float
+    seconds: float
+    backend: str
+
+
 class Meter(Tally):
+    """Shows a progress bar while a lazy run computes, and totals its kernels' work and time."""
+
     def watching(self, title: str, total: int) -> AbstractContextManager[None]:
         if (workers := Workers.current()).local:
             return self._watching_here(title, total)
         return self._watching_workers(workers.cluster, title, total)
 
     @contextlib.contextmanager
-    def _watching_workers(self, client: Any, title: str, total: int) -> Iterator[None]:
-        """The seconds are those of the busiest."""
+    def _watching_workers(self, client: Client, title: str, total: int) -> Iterator[None]:
+        """Poll the workers for their totals. The seconds are those of the busiest."""
         before, over = client.run(_totals), threading.Event()
 
-        def since(totals: dict[str, Any], key: str) -> list[float]:
+        def since(totals: dict[str, _Totals], key: Literal["cell_steps", "seconds"]) -> list[float]:
             return [now[key] - before.get(at, {key: 0})[key] for at, now in totals.items()]
 
         def poll() -> None:
@@ -46,7 +59,10 @@ class Meter(Tally):
 
     @contextlib.contextmanager
     def _watching_here(self, title: str, total: int) -> Iterator[None]:
-        """After Ctrl-C, kernels stop at the end of their sweep."""
+        """Listen to this process's kernels.
+
+        After Ctrl-C, kernels stop at the end of their sweep.
+        """
         lock, over = threading.Lock(), threading.Event()
 
         def advance(report: WorkDone) -> None:
@@ -68,7 +84,7 @@ class Meter(Tally):
                 stop_listening()
 
 
-def _totals(dask_worker: Any) -> Any:
+def _totals(dask_worker: Worker) -> Mapping[str, object]:
     from hpcarrays.runtime.teams.worker import panel_of
 
     return panel_of(dask_worker).lazy

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import TypeVar
 
 import typer
 
 from hpcarrays.errors import BadValueError
 
+_Value = TypeVar("_Value")
 
-def option(text: str, *names: str, panel: str | None = None) -> Any:
-    """`text` says the default, where that helps."""
+
+def option(text: str, *names: str, panel: str | None = None) -> object:
+    """A Typer option that hides its default value. `text` says the default, where that helps."""
     return typer.Option(*names, help=text, rich_help_panel=panel, show_default=False)
 
 
-def given(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that have a value."""
+def given(flags: Mapping[str, _Value]) -> dict[str, _Value]:
+    """The options that the user gave a value."""
     return {key: value for key, value in flags.items() if value is not None and value != []}
 
 
@@ -59,9 +61,13 @@ def parse_dim(text: str, dims: Sequence[Hashable], option: str) -> Hashable:
 
 
 def parse_boundaries(
-    texts: Sequence[str], dims: Sequence[Hashable], used: Sequence[Hashable], default: Any
-) -> dict[Hashable, Any]:
-    """Entries such as `periodic`, `x=nearest` and `y=0,reflect`. One with a name goes first."""
+    texts: Sequence[str], dims: Sequence[Hashable], used: Sequence[Hashable], default: object
+) -> dict[Hashable, object]:
+    """Read `--boundary` into a rule for each dimension that is `used`.
+
+    Entries are such as `periodic`, `x=nearest` and `y=0,reflect`. One with a name overrides one
+    without.
+    """
     named = {}
     for text in (part for typed in texts for part in re.split(r"[,;](?=[^,;]*=)", typed)):
         if "=" in text:
@@ -72,10 +78,10 @@ def parse_boundaries(
     return dict.fromkeys(used, default) | named
 
 
-def _parse_rules(text: str) -> Any:
+def _parse_rules(text: str) -> object:
     from hpcarrays.grid.boundary import Fixed
 
-    rules: list[Any] = []
+    rules: list[object] = []
     for part in map(str.strip, text.split(",")):
         number, frame = parse_number(part), re.fullmatch(r"fixed:(\d{1,18})", part.lower())
         rules.append(Fixed(int(frame[1])) if frame else part if number is None else number)

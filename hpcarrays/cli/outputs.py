@@ -1,23 +1,27 @@
-"""A command's files: refusing them before the work, and naming them after it."""
+"""Checking a command's output paths before the work, and printing them after it."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from hpcarrays.errors import BadValueError
 from hpcarrays.io.writers import DATA_SUFFIXES, PICTURE_SUFFIXES, check_target
 
 
 def check_outputs(
-    flags: Mapping[str, Any],
+    flags: Mapping[str, object],
     data: Collection[str] = DATA_SUFFIXES,
     pictures: Collection[str] = PICTURE_SUFFIXES,
     inputs: Sequence[Path] = (),
 ) -> tuple[Path | None, Path | None, bool]:
-    """--output, --plot and --overwrite. `data` and `pictures` are the suffixes that they take."""
+    """Check and return --output, --plot and --overwrite.
+
+    `data` and `pictures` are the suffixes that the first two take.
+    """
     output, plot, overwrite = flags.get("output"), flags.get("plot"), bool(flags.get("overwrite"))
+    assert isinstance(output, Path | None)
+    assert isinstance(plot, Path | None)
     for path, suffixes in ((output, data), (plot, pictures)):
         if path:
             check_target(path, suffixes, overwrite)

@@ -1,4 +1,4 @@
-"""Pictures of fields."""
+"""Drawing previews of fields, for a command's --plot."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from hpcarrays.arrays import HostArray
 from hpcarrays.io.writers import replacing
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ def draw_panels(panels: Mapping[str, xr.DataArray], path: Path, overwrite: bool)
             figure.savefig(new, dpi=110)
 
 
-def _positions(panel: xr.DataArray, dim: Hashable) -> np.ndarray:
+def _positions(panel: xr.DataArray, dim: Hashable) -> HostArray:
     values = panel[dim].values
     if values.dtype.kind in "iuf" and len(set(np.sign(np.diff(values.astype(float))))) == 1:
         return values

@@ -5,9 +5,10 @@ import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
+import typer.core
 
 from hpcarrays.cli.groups import own_command, with_slurm_options
 from hpcarrays.cluster import slurm
@@ -78,9 +79,14 @@ def submit(
 vars(submit)["context_settings"] = {"allow_interspersed_args": False}
 
 
-def _command(context: Any, words: Sequence[str]) -> list[str]:
-    """A mistake is found now, and not after the wait in the queue."""
+def _command(context: typer.Context, words: Sequence[str]) -> list[str]:
+    """The command line that the job runs.
+
+    It is checked here, so that a mistake is found now and not after the wait in the queue.
+    """
     first, *rest = words
+    assert context.parent
+    assert isinstance(context.parent.command, typer.core.TyperGroup)
     commands = context.parent.command.commands
     solvers = [name for name, c in commands.items() if any(p.name == "address" for p in c.params)]
     if first in solvers:
