@@ -7,104 +7,144 @@ import functools
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
 import numpy as np
 from dask.utils import funcname, has_keyword
 
+from hpcarrays.arrays import HostArray
 from hpcarrays.backends.gpu.registry import open_device
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.grid.box import Box
-from hpcarrays.sharing.reading import shown, slices_of
+from hpcarrays.sharing.inputs import shown, slices_of
 from hpcarrays.tracing.recording import span
+
+if TYPE_CHECKING:
+    import cupy
+    import pyopencl
 
 KINDS = ("cpu", "cuda", "opencl")
 
 
-class Outcome(NamedTuple):
-    """A box of the output on the host, and the seconds that its device was busy with it."""
+class KernelArray(Protocol):
+    """What is used here of a kernel's inputs and result: NumPy's, CuPy's or PyOpenCL's arrays."""
 
-    array: Any
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[np.generic]: ...
+
+    @property
+    def nbytes(self) -> int: ...
+
+
+class _Result(KernelArray, Protocol):
+    """A kernel's result, which may have to be cast."""
+
+    def astype(self, dtype: np.dtype[np.generic], /) -> _Result: ...
+
+
+class _OnDevice(Protocol):
+    """An array on a device, which can copy itself to the host."""
+
+    def get(self) -> HostArray: ...
+
+
+class TimedChunk(NamedTuple):
+    """A chunk of the output on the host, and the seconds that its device was busy with it."""
+
+    array: HostArray
     seconds: float
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """If the user has `chosen` the `dtype`, results are cast to it whatever that loses."""
+    """The user's function for each kind of device, with the type that its results must have.
 
-    versions: Mapping[str, Callable[..., Any]]
-    dtype: np.dtype[Any]
+    If the user has `chosen` the `dtype`, results are cast to it whatever that loses.
+    """
+
+    versions: Mapping[str, Callable[..., object]]
+    dtype: np.dtype[np.generic]
     chosen: bool
 
     @property
     def name(self) -> str:
         return str(funcname(next(iter(self.versions.values()))))
 
-    def __call__(self, kind: str, box: Box, *parts: Any) -> Any:
-        """The result stays where it is."""
+    def __call__(self, kind: str, box: Box, *parts: KernelArray) -> KernelArray:
+        """Compute `box` with the version for `kind`, and check it. It stays on the device."""
         function = self.versions[kind]
         with span("kernel", self.name, 0, box.size, "" if kind == "cpu" else kind):
-            result = function(
+            returned = function(
                 *parts, **{"box": slices_of(box)} if has_keyword(function, "box") else {}
             )
         title = f"For the output's {shown(box)}, the kernel {funcname(function)} returned"
-        if not hasattr(result, "shape"):
-            raise BadTypeError(f"{title} {type(result).__name__}. It must return an array.")
+        if not hasattr(returned, "shape"):
+            raise BadTypeError(f"{title} {type(returned).__name__}. It must return an array.")
+        result = cast("_Result", returned)
         if result.shape != box.shape:
             raise BadValueError(f"{title} the shape {result.shape}. It must return {box.shape}.")
         if not np.can_cast(result.dtype, self.dtype, "same_kind"):
             raise BadTypeError(f"{title} {result.dtype}, not {self.dtype}. Give that as dtype=.")
         if result.dtype == self.dtype:
             return result
-        cast = result.astype(self.dtype)
+        converted = result.astype(self.dtype)
         # Floats are only rounded. Integers would wrap around, and text would be cut.
         may_lose = self.dtype.kind in "iuSU" and not np.can_cast(result.dtype, self.dtype)
-        if may_lose and not self.chosen and _differ(cast, result):
+        if (
+            may_lose
+            and not self.chosen
+            and not np.array_equal(_to_host(converted), _to_host(result))
+        ):
             raise BadValueError(
                 f"{title} values of {result.dtype} that don't fit the first input's {self.dtype}. "
                 "Give the result's type as dtype=."
             )
-        return cast
+        return converted
 
-    def on_device(self, device: str, box: Box, *parts: Any) -> Outcome:
-        """`parts` are from `upload`."""
+    def on_device(self, device: str, box: Box, *parts: KernelArray) -> TimedChunk:
+        """Compute `box` from parts that `upload` has put on `device`, and fetch the result."""
         began, kind = time.perf_counter(), kind_of(device)
         with _current(device):
             result = self(kind, box, *parts)
             if not isinstance(result, np.ndarray):
                 with span("sync", device):
-                    result = result.get()
+                    result = _to_host(result)
             elif not result.flags.writeable:  # It is a view of a part, and so of the user's array.
                 result = result.copy()
-        return Outcome(result, time.perf_counter() - began)
+        return TimedChunk(result, time.perf_counter() - began)
 
-    def through(self, device: str, box: Box, *parts: Any) -> Any:
-        """From the host, and back."""
+    def via_device(self, device: str, box: Box, *parts: KernelArray) -> HostArray:
+        """Upload `parts` to `device`, compute `box` there, and fetch the result."""
         return self.on_device(device, box, *(upload(device, part) for part in parts)).array
 
 
-def parse_kernel(kernel: Any, dtype: np.dtype[Any], chosen: bool) -> Kernel:
-    """A lone function serves NumPy and CuPy alike."""
+def parse_kernel(kernel: object, dtype: np.dtype[np.generic], chosen: bool) -> Kernel:
+    """Check the user's function, or dict of them. A lone one serves NumPy and CuPy alike."""
     versions = dict(kernel) if isinstance(kernel, Mapping) else {"cpu": kernel, "cuda": kernel}
     if not versions or not versions.keys() <= {*KINDS}:
         raise BadValueError(f"The kernel has the versions {list(versions)}. Use some of {KINDS}.")
-    for function in versions.values():
+    checked = {}
+    for kind, function in versions.items():
         if not callable(function):
             raise BadTypeError(
                 f"The kernel must be a function or a dict of them, not {function!r}."
             )
-    return Kernel(versions, dtype, chosen)
+        checked[kind] = function
+    return Kernel(checked, dtype, chosen)
 
 
 def kind_of(device: str) -> str:
     return device.partition(":")[0]
 
 
-def upload(device: str, part: Any) -> Any:
-    """It has arrived on return, and did not wait for the device's kernels."""
+def upload(device: str, part: KernelArray) -> KernelArray:
+    """Copy an array to `device`. It has arrived on return, without waiting for any kernel."""
     kind = kind_of(device)
-    if kind != "cuda" and not isinstance(part, np.ndarray):
-        part = part.get()
+    if kind != "cuda":
+        part = _to_host(part)
     if kind == "cpu":
         return part
     with span("upload", device, part.nbytes), _current(device):
@@ -114,43 +154,51 @@ def upload(device: str, part: Any) -> Any:
 
         for_copies, for_kernels = _queues(device)
         native = np.ascontiguousarray(part, part.dtype.newbyteorder("="))
-        return pyopencl.array.to_device(for_copies, native).with_queue(for_kernels)
+        there: KernelArray = pyopencl.array.to_device(for_copies, native).with_queue(for_kernels)
+        return there
 
 
-def _differ(*pair: Any) -> bool:
-    return not np.array_equal(*(upload("cpu", array) for array in pair))
+def _to_host(array: KernelArray) -> HostArray:
+    return array if isinstance(array, np.ndarray) else cast("_OnDevice", array).get()
 
 
-def _to_gpu(part: Any) -> Any:
+def _to_gpu(part: KernelArray) -> KernelArray:
     import cupy
 
-    if isinstance(part, cupy.ndarray):
-        if part.device == cupy.cuda.Device():
-            return part
+    if isinstance(part, cupy.ndarray) and part.device != cupy.cuda.Device():
         part = part.get()  # Not every pair of GPUs can reach each other's memory.
-    with _upload_stream(cupy.cuda.Device().id):
-        return cupy.asarray(part, blocking=True)
+    if not isinstance(part, cupy.ndarray):
+        with _upload_stream(cupy.cuda.Device().id):
+            part = cupy.asarray(part, blocking=True)
+    return part
 
 
 @functools.cache
-def _upload_stream(gpu: int) -> Any:
-    """One for each GPU, since the pool keeps every stream's freed memory apart."""
+def _upload_stream(gpu: int) -> cupy.cuda.Stream:
+    """The stream for a GPU's uploads. It is kept, as the pool caches memory by stream."""
     import cupy
 
     return cupy.cuda.Stream(non_blocking=True)
 
 
-def _current(device: str) -> Any:
+def _current(device: str) -> contextlib.AbstractContextManager[object]:
+    """A context in which `device` is CuPy's current one, if it is a CUDA device."""
     if kind_of(device) != "cuda":
         return contextlib.nullcontext()
     import cupy
 
-    return cupy.cuda.Device(*map(int, device.split(":")[1:]))
+    gpu: contextlib.AbstractContextManager[object]
+    gpu = cupy.cuda.Device(*map(int, device.split(":")[1:]))
+    return gpu
 
 
 @functools.cache
-def _queues(device: str) -> list[Any]:
+def _queues(device: str) -> list[pyopencl.CommandQueue]:
+    """An OpenCL device's two queues: one for copies, and one for kernels."""
     import pyopencl
 
-    opened: Any = open_device(device)
+    from hpcarrays.backends.gpu.opencl import OpenclDevice
+
+    opened = open_device(device)
+    assert isinstance(opened, OpenclDevice)
     return [pyopencl.CommandQueue(opened.context) for _ in range(2)]

@@ -1,4 +1,4 @@
-"""This process's threads and devices, for a scheduled run."""
+"""The devices of a scheduled run in this process: its threads, GPUs and OpenCL devices."""
 
 from __future__ import annotations
 
@@ -6,27 +6,30 @@ import contextlib
 import threading
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
-from typing import Any
 
 import dask.array as da
 from dask.base import compute
 from dask.task_spec import DataNode
+from dask.typing import Key
 
+from hpcarrays.arrays import Array, HostArray
 from hpcarrays.backends.gpu.registry import open_device
 from hpcarrays.errors import BadValueError, UnavailableError
 from hpcarrays.grid.box import Box, Span
-from hpcarrays.grid.partition import Partition
-from hpcarrays.sharing.board import Timing
-from hpcarrays.sharing.kernels import Kernel, upload
-from hpcarrays.sharing.reading import Input, Part, join
-from hpcarrays.sharing.sending import Sender
+from hpcarrays.grid.partition import Index, Partition
+from hpcarrays.sharing.inputs import KernelInput, Part, join
+from hpcarrays.sharing.kernels import Kernel, KernelArray, upload
+from hpcarrays.sharing.packets import PacketTimes
+from hpcarrays.sharing.sender import Sender
 from hpcarrays.tracing.recording import as_block
 from hpcarrays.workers import thread_count
 
 
 class LocalDevices:
+    """Runs packets on this process's devices. Each computes one at a time, in order."""
+
     def __init__(
-        self, kernel: Kernel, inputs: Sequence[Input], whole: Box, devices: Sequence[str]
+        self, kernel: Kernel, inputs: Sequence[KernelInput], whole: Box, devices: Sequence[str]
     ) -> None:
         self._kernel, self._inputs, self._whole, self._devices = kernel, inputs, whole, devices
         self.names: Sequence[str] = [
@@ -35,21 +38,23 @@ class LocalDevices:
         ]
         for device in devices:
             _check_present(device)
-        self._chunks: list[tuple[Partition, Any]] = []
-        self._senders = [Sender(inputs, whole) for _ in devices]
+        self._chunks: list[tuple[Partition, dict[Index, Array]]] = []
+        self._senders = [Sender[KernelArray](inputs, whole) for _ in devices]
         self._computing, self._stopped = [threading.Lock() for _ in devices], False
 
     def load(self) -> None:
+        """Compute the lazy inputs, whose chunks are then held in memory."""
         for each in self._inputs:
-            lazy = isinstance(each.array, da.Array)
-            partition = Partition(each.array.chunks) if lazy else Partition.whole(each.array.shape)
-            chunks = compute(*each.array.to_delayed().flat) if lazy else [each.array]
+            if isinstance(array := each.array, da.Array):
+                partition, chunks = Partition(array.chunks), compute(*array.to_delayed().flat)
+            else:
+                partition, chunks = Partition.whole(array.shape), [array]
             self._chunks.append((partition, dict(zip(partition, chunks, strict=True))))
 
-    def run(self, device: int, span: Span) -> tuple[dict[Span, Any], Timing]:
+    def run(self, device: int, span: Span) -> tuple[dict[Span, HostArray], PacketTimes]:
         name, box = self._devices[device], self._whole.with_span(0, span)
 
-        def send(wanted: Sequence[tuple[int, Part]]) -> list[Any]:
+        def send(wanted: Sequence[tuple[int, Part]]) -> list[KernelArray]:
             return [upload(name, self._part(*each)) for each in wanted]
 
         with as_block(device if len(self._devices) > 1 else None):
@@ -62,7 +67,7 @@ class LocalDevices:
                 array, computing = self._kernel.on_device(name, box, *parts)
             finally:
                 self._computing[device].release()
-        return {span: array}, Timing(*seconds, computing)
+        return {span: array}, PacketTimes(*seconds, computing)
 
     def lost(self, now: bool) -> set[int]:
         return set()
@@ -70,10 +75,11 @@ class LocalDevices:
     def stop(self) -> None:
         self._stopped = True
 
-    def node(self, key: Any, result: Any) -> Any:
+    def node(self, key: Key, result: object) -> DataNode:
+        """What stands for a packet's result in the output's graph."""
         return DataNode(key, result)
 
-    def _part(self, number: int, part: Part) -> Any:
+    def _part(self, number: int, part: Part) -> Array:
         partition, chunks = self._chunks[number]
         sources = list(part.sources(partition))
         views = (chunks[index][box.within(partition.box(index))] for index, box in sources)

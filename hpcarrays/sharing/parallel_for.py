@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import dask.array as da
 import numpy as np
+from dask.typing import Key
+from numpy.typing import DTypeLike
 
+from hpcarrays.arrays import Array, HostArray
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.frontend.arrays import parse_chunks
 from hpcarrays.grid.axes import is_integer, whole_number
@@ -17,26 +20,29 @@ from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Partition
 from hpcarrays.lazy.arrays import from_layer, require_graphs
 from hpcarrays.runtime.load_balance import note_speeds
-from hpcarrays.sharing.dealing import deal
+from hpcarrays.sharing.dispatcher import dispatch
+from hpcarrays.sharing.graph import build_graph
+from hpcarrays.sharing.inputs import KernelInput, array_of, parse_input
 from hpcarrays.sharing.kernels import Kernel, kind_of, parse_kernel
-from hpcarrays.sharing.lazy import lazily
 from hpcarrays.sharing.local import LocalDevices, usual_devices
-from hpcarrays.sharing.reading import Input, array_of, parse_input
 from hpcarrays.sharing.report import report_of
 from hpcarrays.sharing.schedule import Auto, Schedule
 from hpcarrays.workers import Workers, thread_count
 
+if TYPE_CHECKING:
+    from hpcarrays.sharing.remote import RemoteDevices
+
 _CHUNK_BYTES = 2**27
 _MOST_DEVICES = 1024
-_TELLING = 0.2  # seconds of computing, from which a worker's speed is believed
+_LONG_ENOUGH = 0.2  # seconds of computing, from which a worker's speed is believed
 
 
 def parallel_for(
-    kernel: Callable[..., Any] | Mapping[str, Callable[..., Any]],
-    *inputs: tuple[Any, Any],
+    kernel: Callable[..., object] | Mapping[str, Callable[..., object]],
+    *inputs: tuple[object, object],
     shape: int | Sequence[int] | None = None,
-    dtype: Any = None,
-    chunks: Any = None,
+    dtype: DTypeLike | None = None,
+    chunks: object = None,
     schedule: Schedule | None = None,
     devices: Sequence[str] | None = None,
 ) -> da.Array:
@@ -79,47 +85,52 @@ def parallel_for(
         return empty
     partition = _partition(like, chunks, arrays)
     if schedule is None:
-        return lazily(versions, parsed, partition)
-    result = _now(versions, parsed, Box.of_shape(like.shape), schedule, _devices(devices, versions))
+        return build_graph(versions, parsed, partition)
+    result = _run_scheduled(
+        versions, parsed, Box.of_shape(like.shape), schedule, _devices(devices, versions)
+    )
     return result if chunks is None else result.rechunk(partition.chunks)
 
 
-def _now(
-    kernel: Kernel, inputs: Sequence[Input], whole: Box, schedule: Schedule, named: list[str]
+def _run_scheduled(
+    kernel: Kernel, inputs: Sequence[KernelInput], whole: Box, schedule: Schedule, named: list[str]
 ) -> da.Array:
+    """Do the work now, as `schedule` shares it out, and wrap the results as a Dask array."""
     workers, rows = Workers.current(), whole.stop[0]
-    devices: Any
+    devices: LocalDevices | RemoteDevices
     if workers.local:
         devices = LocalDevices(kernel, inputs, whole, named or usual_devices(kernel))
     else:
-        from hpcarrays.sharing.remote import RemoteDevices
+        from hpcarrays.sharing import remote
 
-        devices = RemoteDevices(workers.cluster, kernel, inputs, whole, named)
+        devices = remote.RemoteDevices(workers.cluster, kernel, inputs, whole, named)
     schedule._check(devices.names, rows)
     devices.load()
-    board, seconds = deal(schedule, devices, rows)
-    schedule.report = report = report_of(board, devices.names, seconds)
-    results = {s: r for lane in board.lanes for p in lane.finished for s, r in p.result.items()}
-    if not workers.local:
-        devices.loosen(results.values())
+    work, seconds = dispatch(schedule, devices, rows)
+    schedule.report = report = report_of(work, devices.names, seconds)
+    results = {s: r for queue in work.queues for p in queue.finished for s, r in p.result.items()}
+    if not isinstance(devices, LocalDevices):
+        devices.unpin(results.values())
         alike = len(set(devices.devices)) == 1
         # Other schedules may give one worker just the rows that cost most.
         if (
             alike
             and isinstance(schedule, Auto)
-            and min(d.computing for d in report.devices) > _TELLING
+            and min(d.computing for d in report.devices) > _LONG_ENOUGH
         ):
             speeds = (device.share / device.computing for device in report.devices)
             note_speeds(workers, dict(zip(devices.addresses, speeds, strict=True)))
     name, spans, rest = f"{kernel.name}-{uuid.uuid4().hex}", sorted(results), whole.shape[1:]
-    keys = [(name, n, *[0] * len(rest)) for n in range(len(spans))]
+    keys: list[Key] = [(name, n, *[0] * len(rest)) for n in range(len(spans))]
     layer = {key: devices.node(key, results[span]) for key, span in zip(keys, spans, strict=True)}
     chunks = (tuple(stop - start for start, stop in spans), *((size,) for size in rest))
     return from_layer(layer, name, [], chunks, np.empty((0,) * len(chunks), kernel.dtype))
 
 
-def _output(arrays: Sequence[Any], shape: Any, dtype: Any) -> Any:
-    """An array of its shape and type, that takes no memory."""
+def _output(
+    arrays: Sequence[Array | da.Array], shape: object, dtype: DTypeLike | None
+) -> HostArray:
+    """A stand-in for the output, with its shape and type, that takes no memory."""
     if not arrays and (shape is None or dtype is None):
         raise BadValueError("With no input, give shape and dtype.")
     shape = arrays[0].shape if shape is None else (shape,) if is_integer(shape) else shape
@@ -132,7 +143,8 @@ def _output(arrays: Sequence[Any], shape: Any, dtype: Any) -> Any:
         raise BadValueError(f"No array has shape={shape} and dtype={dtype!r}: {error}") from None
 
 
-def _partition(like: Any, chunks: Any, arrays: Sequence[Any]) -> Partition:
+def _partition(like: HostArray, chunks: object, arrays: Sequence[Array | da.Array]) -> Partition:
+    """The output's chunks: as given, or the first input's, or one for each thread."""
     if (
         chunks is None
         and arrays
@@ -147,7 +159,7 @@ def _partition(like: Any, chunks: Any, arrays: Sequence[Any]) -> Partition:
     return Partition(tuple(tuple(filter(None, along)) for along in sizes))
 
 
-def _devices(devices: Any, kernel: Kernel) -> list[str]:
+def _devices(devices: object, kernel: Kernel) -> list[str]:
     if devices is None:
         return []
     listed = [devices] if isinstance(devices, str) else devices

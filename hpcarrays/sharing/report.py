@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hpcarrays.sharing.board import Board
+from hpcarrays.sharing.packets import WorkQueue
 
 
 class DeviceReport(NamedTuple):
-    """`share` is of the rows. The last three are seconds; `finished` is since the start."""
+    """One device's line of a report.
+
+    `share` is of the rows. The last three are seconds; `finished` is since the start.
+    """
 
     name: str
     share: float
@@ -20,7 +23,10 @@ class DeviceReport(NamedTuple):
 
 
 class Report(NamedTuple):
-    """`efficiency` is the rows a second, over the sum of each device's while it computed."""
+    """What each device did in a scheduled run, and how well they were used together.
+
+    `efficiency` is the rows a second, over the sum of each device's while it computed.
+    """
 
     devices: list[DeviceReport]
     seconds: float
@@ -35,17 +41,17 @@ class Report(NamedTuple):
         return "\n".join([*lines, f"efficiency {self.efficiency:.0%}, in {self.seconds:.3g} s"])
 
 
-def report_of(board: Board, names: Sequence[str], seconds: float) -> Report:
+def report_of(work: WorkQueue, names: Sequence[str], seconds: float) -> Report:
     devices = [
         DeviceReport(
-            name + " (lost)" * (not lane.alive),
-            sum(packet.rows for packet in lane.finished) / board.rows,
-            len(lane.finished),
-            sum(packet.timing.common + packet.timing.sending for packet in lane.finished),
-            sum(packet.timing.computing for packet in lane.finished),
-            max((packet.done for packet in lane.finished), default=0.0),
+            name + " (lost)" * (not queue.alive),
+            sum(packet.rows for packet in queue.finished) / work.rows,
+            len(queue.finished),
+            sum(packet.timing.common + packet.timing.sending for packet in queue.finished),
+            sum(packet.timing.computing for packet in queue.finished),
+            max((packet.done for packet in queue.finished), default=0.0),
         )
-        for name, lane in zip(names, board.lanes, strict=True)
+        for name, queue in zip(names, work.queues, strict=True)
     ]
     alone = sum(device.share / device.computing for device in devices if device.computing)
     return Report(devices, seconds, 1 / (seconds * alone) if alone else 1.0)

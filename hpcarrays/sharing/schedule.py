@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.grid.axes import whole_number
 from hpcarrays.grid.partition import shared_out
-from hpcarrays.sharing.board import Board, Lane
+from hpcarrays.sharing.packets import DeviceQueue, WorkQueue
 from hpcarrays.sharing.report import Report
 
 __all__ = ["Auto", "Dynamic", "HGuided", "Static"]
@@ -31,14 +31,16 @@ _SHORTEST = 2e-3  # seconds; a packet costs the script itself a fair part of tha
 
 @dataclass
 class Schedule(abc.ABC):
+    """The base of all schedules, which decide how many rows each packet has."""
+
     report: Report | None = field(default=None, init=False, repr=False, compare=False)
 
     def _check(self, devices: Sequence[str], rows: int) -> None:  # noqa: B027
         """Refuse, before any work, what does not suit these."""
 
     @abc.abstractmethod
-    def _rows(self, board: Board, lane: Lane, now: float) -> int:
-        """For the next packet of a device that asks. It may get none."""
+    def _rows(self, work: WorkQueue, queue: DeviceQueue, now: float) -> int:
+        """The size of the next packet, for the device of `queue`. It may be 0."""
 
 
 @dataclass
@@ -63,18 +65,18 @@ class Static(Schedule):
                 f"{', '.join(devices)}. Give one for each, in that order."
             )
 
-    def _rows(self, board: Board, lane: Lane, now: float) -> int:
-        sizes = dict(zip(board.lanes, shared_out(board.rows, self.shares), strict=True))
+    def _rows(self, work: WorkQueue, queue: DeviceQueue, now: float) -> int:
+        sizes = dict(zip(work.queues, shared_out(work.rows, self.shares), strict=True))
         sharers = [each for each, size in sizes.items() if size and each.alive]
         if waiting := [each for each in sharers if not (each.finished or each.under_way)]:
-            return sizes[lane] * (lane in waiting)
+            return sizes[queue] * (queue in waiting)
         # What a lost device left goes to the next that is idle, and has a share if any has.
-        return board.remaining * (not lane.under_way and (lane in sharers or not sharers))
+        return work.remaining * (not queue.under_way and (queue in sharers or not sharers))
 
 
 @dataclass
 class Dynamic(Schedule):
-    """So many equal packets, each taken by the next device that is idle."""
+    """A fixed number of equal packets, each taken by the next device that is idle."""
 
     packets: int
 
@@ -82,9 +84,9 @@ class Dynamic(Schedule):
         if whole_number(self.packets, "packets", 1) > MOST_PACKETS:
             raise BadValueError(f"packets is {self.packets:,}, past the limit of {MOST_PACKETS:,}.")
 
-    def _rows(self, board: Board, lane: Lane, now: float) -> int:
-        size, larger = divmod(board.rows, self.packets)
-        return max(size + (board.dealt < larger), 1)
+    def _rows(self, work: WorkQueue, queue: DeviceQueue, now: float) -> int:
+        size, larger = divmod(work.rows, self.packets)
+        return max(size + (work.issued < larger), 1)
 
 
 @dataclass
@@ -104,47 +106,47 @@ class HGuided(Schedule):
             raise BadValueError(f"k must be from 1 to 1,000, not {self.k}. Usual are 1.5 to 4.")
         whole_number(self.minimum, "minimum", 1)
 
-    def _rows(self, board: Board, lane: Lane, now: float) -> int:
-        rates = [each.rate for each in board.lanes if each.alive]
-        share = lane.rate / sum(rates) if all(rates) else 1 / len(rates)
-        return max(int(board.remaining * share / self.k), int(self.minimum))
+    def _rows(self, work: WorkQueue, queue: DeviceQueue, now: float) -> int:
+        rates = [each.rate for each in work.queues if each.alive]
+        share = queue.rate / sum(rates) if all(rates) else 1 / len(rates)
+        return max(int(work.remaining * share / self.k), int(self.minimum))
 
 
 @dataclass
 class Auto(Schedule):
-    """It measures each device's speed and transfers, from a small first packet on.
+    """Sizes packets by each device's measured speed and transfers, from a small first one on.
 
     A device then takes up to half of what it could do by the time that all would end together.
     So packets shrink towards the end, and a device that would be late gets nothing.
     """
 
-    def _rows(self, board: Board, lane: Lane, now: float) -> int:
-        if not lane.finished:
-            return max(board.rows // (_PROBES * len(board.lanes)), 1)
-        known, left = [each for each in board.lanes if each.finished], board.remaining
+    def _rows(self, work: WorkQueue, queue: DeviceQueue, now: float) -> int:
+        if not queue.finished:
+            return max(work.rows // (_PROBES * len(work.queues)), 1)
+        known, left = [each for each in work.queues if each.finished], work.remaining
         starts = {each: max(each.free_at(now), now + each.latency) + each.fixed for each in known}
-        seconds = _common_end(starts, left) - starts[lane]
-        rows, overhead = seconds * lane.rate, lane.latency + lane.fixed
+        seconds = _common_end(starts, left) - starts[queue]
+        rows, overhead = seconds * queue.rate, queue.latency + queue.fixed
         if rows < 1 or seconds < overhead / 2:
             # That is not worth a packet, unless this device would be the first to do all the rest.
             ends = {each: start + left / each.rate for each, start in starts.items()}
-            return left * (ends[lane] == min(ends.values()))
+            return left * (ends[queue] == min(ends.values()))
         least = max(_WORTH_SPLITTING * overhead, _SMALLEST_SHARE * now, _SHORTEST)
         # Rows may grow dearer. A slow device then has the most to lose, and the least to add.
-        slowness = max(each.rate for each in known) / lane.rate
+        slowness = max(each.rate for each in known) / queue.rate
         growth = min(max(4 * _GROWTH / slowness, 2), _GROWTH)
         if seconds > least:
             # Only a second packet, well larger than the first, tells a fixed cost from the rate.
-            telling = min(rows / 2, 4 * lane.finished[0].rows) * (len(lane.finished) == 1)
-            rows = max(rows / (2 * math.sqrt(slowness)), least / 2 * lane.rate, telling)
-        elif left - rows < lane.rate * overhead:
+            telling = min(rows / 2, 4 * queue.finished[0].rows) * (len(queue.finished) == 1)
+            rows = max(rows / (2 * math.sqrt(slowness)), least / 2 * queue.rate, telling)
+        elif left - rows < queue.rate * overhead:
             rows = left
-        return max(round(min(rows, growth * max(p.rows for p in lane.finished))), 1)
+        return max(round(min(rows, growth * max(p.rows for p in queue.finished))), 1)
 
 
-def _common_end(starts: dict[Lane, float], rows: int) -> float:
+def _common_end(starts: dict[DeviceQueue, float], rows: int) -> float:
     """When those rows would be done, if each device went on from its start until then."""
-    lanes = sorted(starts, key=starts.__getitem__)
-    rates = itertools.accumulate(lane.rate for lane in lanes)
-    missed = itertools.accumulate(lane.rate * starts[lane] for lane in lanes)
+    queues = sorted(starts, key=starts.__getitem__)
+    rates = itertools.accumulate(queue.rate for queue in queues)
+    missed = itertools.accumulate(queue.rate * starts[queue] for queue in queues)
     return min((rows + before) / rate for before, rate in zip(missed, rates, strict=True))

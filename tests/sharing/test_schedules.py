@@ -15,7 +15,7 @@ import hpcarrays as ha
 from hpcarrays import access
 from hpcarrays.runtime import load_balance as balancing
 from hpcarrays.sharing import local
-from hpcarrays.sharing.board import Board, Timing
+from hpcarrays.sharing.packets import PacketTimes, WorkQueue
 from hpcarrays.sharing.schedule import Auto, Dynamic, HGuided, Static
 
 SCHEDULES = {
@@ -28,23 +28,23 @@ SCHEDULES = {
 
 def simulate(schedule, devices, rows=4000, cost=lambda a, b: b - a, lost=()):
     """Each device has seconds a row to compute, the same to send, and a latency."""
-    board, now, ends = Board(rows, len(devices)), 0.0, {}
+    work, now, ends = WorkQueue(rows, len(devices)), 0.0, {}
     for number in lost:
-        board.lose(board.lanes[number])
-    while board.remaining or ends:
+        work.lose(work.queues[number])
+    while work.remaining or ends:
         for packet in sorted((p for p in ends if p.done <= now), key=lambda p: p.done):
             ends.pop(packet).finish(packet)
-        for lane, (compute, send, latency) in zip(board.lanes, devices, strict=True):
-            at = lane.asks_at(now) if board.remaining and lane.alive else None
-            if at is not None and at <= now and (count := schedule._rows(board, lane, now)):
-                busy = max((p.done for p in lane.under_way), default=0)
-                packet = board.give(lane, count, now)
-                packet.timing = Timing(0, send * packet.rows, compute * cost(*packet.span))
+        for queue, (compute, send, latency) in zip(work.queues, devices, strict=True):
+            at = queue.asks_at(now) if work.remaining and queue.alive else None
+            if at is not None and at <= now and (count := schedule._rows(work, queue, now)):
+                busy = max((p.done for p in queue.under_way), default=0)
+                packet = work.give(queue, count, now)
+                packet.timing = PacketTimes(0, send * packet.rows, compute * cost(*packet.span))
                 packet.done = max(now + latency + packet.timing.sending, busy) + packet.timing[2]
-                ends[packet] = lane
+                ends[packet] = queue
         now += 2e-3
         assert now < 100
-    return [[p.rows for p in lane.finished] for lane in board.lanes], now
+    return [[p.rows for p in queue.finished] for queue in work.queues], now
 
 
 def test_packets_follow_the_published_rules():

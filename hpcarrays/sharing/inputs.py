@@ -1,13 +1,15 @@
-"""An input with its pattern: which cells a box of the output needs, and its part from those."""
+"""The inputs of `parallel_for`: which cells a box of the output reads, and gathering them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import dask.array as da
 import numpy as np
 
+from hpcarrays.arrays import Array
 from hpcarrays.backends.function import padded_block, window_of
 from hpcarrays.backends.pieces import Piece, paste, with_sources
 from hpcarrays.errors import BadTypeError, BadValueError
@@ -26,7 +28,7 @@ _PATTERNS = "a pattern from hpcarrays.access, or a function from a box to a box"
 
 
 class Part(NamedTuple):
-    """The cells `box` of an input; with a `domain`, their neighbourhood."""
+    """The cells `box` of one input that a chunk reads, and with a `domain` their halo too."""
 
     box: Box
     domain: Domain | None
@@ -43,8 +45,9 @@ class Part(NamedTuple):
         for box in wanted:
             yield from partition.shared_with(box)
 
-    def join(self, pieces: Sequence[Piece]) -> Any:
-        """Other chunks may read the same array, so NumPy's is read-only."""
+    def join(self, pieces: Sequence[Piece]) -> Array:
+        """Put the part together. A NumPy array is made read-only, as other chunks may share it."""
+        part: Array
         if self.domain:
             part = padded_block(pieces, self.box, self.domain, 0).data
         elif pieces[0].box == self.box:
@@ -59,16 +62,19 @@ class Part(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Input:
-    """`title` names it and its pattern in messages."""
+class KernelInput:
+    """An array, and the pattern that maps a box of the output to the box that it reads.
 
-    array: Any
+    `title` names both in messages.
+    """
+
+    array: Array | da.Array
     title: str
-    pattern: Callable[[Slices], Any]
+    pattern: Callable[[Slices], object]
     domain: Domain | None = None
 
     def part(self, box: Box) -> Part:
-        """For a box of the output."""
+        """The part that a box of the output reads. It must lie inside the array."""
         shape, given = self.array.shape, self.pattern(slices_of(box))
         entries = (given,) if isinstance(given, slice) else given
         if not isinstance(entries, tuple | list) or len(entries) != len(shape):
@@ -84,7 +90,7 @@ class Input:
             )
         return Part(read, self.domain)
 
-    def _span(self, entry: Any, size: int) -> Span:
+    def _span(self, entry: object, size: int) -> Span:
         if isinstance(entry, slice) and entry.step in (None, 1):
             entry = entry.start or 0, size if entry.stop is None else entry.stop
         if not (
@@ -97,44 +103,47 @@ class Input:
         return int(entry[0]), int(entry[1])
 
 
-def array_of(given: Any, number: int) -> Any:
+def array_of(given: object, number: int) -> Array | da.Array:
+    """Check that an input is a pair of an array and a pattern, and give the array."""
     if not isinstance(given, tuple) or len(given) != 2:
         raise BadTypeError(
             f"Input {number} is {type(given).__name__}. Give a pair of an array and {_PATTERNS}."
         )
-    array = as_array(given[0], f"Input {number}")
-    if not array.ndim:
+    array: Array | da.Array = as_array(given[0], f"Input {number}")
+    if not array.shape:
         raise BadTypeError(f"Input {number} has no axes. Give a number with functools.partial.")
     if isinstance(getattr(array, "_meta", array), np.ma.MaskedArray):
         raise BadTypeError(f"The mask of input {number} would be lost. Fill it, with np.ma.filled.")
     return array
 
 
-def parse_input(given: Any, array: Any, number: int, ndim: int) -> Input:
-    """`ndim` is the output's."""
-    pattern, whole = given[1], (slice(None),) * array.ndim
+def parse_input(
+    given: tuple[object, object], array: Array | da.Array, number: int, output_ndim: int
+) -> KernelInput:
+    """Turn the pattern of an input, whose array is from `array_of`, into a function of a box."""
+    pattern, ndim = given[1], len(array.shape)
     name = repr(pattern) if not callable(pattern) else getattr(pattern, "__name__", "the function")
-    title, names = f"{name} on input {number}", axis_names(given[0], array.ndim)
+    title, names = f"{name} on input {number}", axis_names(given[0], ndim)
     match pattern:
         case access.All():
-            return Input(array, title, lambda box: whole)
+            return KernelInput(array, title, lambda box: (slice(None),) * ndim)
         case access.Region(region):
-            return Input(array, title, lambda box: region)
+            return KernelInput(array, title, lambda box: region)
         case access.OneToOne():
-            return Input(array, title, lambda box: box[: array.ndim])
+            return KernelInput(array, title, lambda box: box[:ndim])
         case access.Slice(key):
             axis = find_axis(key, names, title)
-            after = axis + (array.ndim <= ndim)
-            return Input(array, title, lambda b: (*b[:axis], slice(None), *b[after : array.ndim]))
+            after = axis + (ndim <= output_ndim)
+            return KernelInput(array, title, lambda b: (*b[:axis], slice(None), *b[after:ndim]))
         case access.Neighborhood(depth, boundary):
-            edges = parse_boundary(boundary, array.ndim, names, array.dtype)
-            footprint = Footprint.of_reach(parse_depth(depth, array.ndim, names))
+            edges = parse_boundary(boundary, ndim, names, array.dtype)
+            footprint = Footprint.of_reach(parse_depth(depth, ndim, names))
             domain = Domain(array.shape, (edges,), (footprint,))
-            return Input(array, title, lambda box: box[: array.ndim], domain)
+            return KernelInput(array, title, lambda box: box[:ndim], domain)
     if isinstance(pattern, type) or not callable(pattern):
         hint = f" Call it, as {name}(...)." * isinstance(pattern, type)
         raise BadTypeError(f"Input {number} has {pattern!r}, which is not {_PATTERNS}.{hint}")
-    return Input(array, title, pattern)
+    return KernelInput(array, title, pattern)
 
 
 def slices_of(box: Box) -> Slices:
@@ -145,10 +154,11 @@ def shown(box: Box) -> str:
     return f"[{', '.join(f'{start}:{stop}' for start, stop in box.spans)}]"
 
 
-def cut(whole: Box, box: Box, chunk: Any) -> Any:
-    """Some cells of the chunk that holds `whole`. They don't keep the rest of it alive."""
-    return Piece(whole, chunk).copy(box).data
+def cut(whole: Box, box: Box, chunk: Array) -> Array:
+    """Copy `box` out of the chunk that holds `whole`, so that the rest of it can be freed."""
+    return chunk[box.within(whole)].copy()
 
 
-def join(part: Part, boxes: Sequence[Box], *arrays: Any) -> Any:
+def join(part: Part, boxes: Sequence[Box], *arrays: Array) -> Array:
+    """Put `part` together from arrays that hold the cells `boxes`."""
     return part.join(list(map(Piece, boxes, arrays)))

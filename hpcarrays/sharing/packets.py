@@ -1,11 +1,14 @@
-"""Who has which rows, and what that says of each device's speed. It holds no clock of its own."""
+"""The state of a scheduled run: which device has which rows, and how fast each has been.
+
+A packet is a range of the output's rows. Nothing here reads a clock: times are passed in.
+"""
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hpcarrays.grid.box import Span
 
@@ -16,8 +19,11 @@ _DOUBT = 0.1  # of a packet's time, by which it may end sooner than was foretold
 _TINY = 1e-9
 
 
-class Timing(NamedTuple):
-    """Seconds: sending what all packets read, sending this one's own inputs, and computing."""
+class PacketTimes(NamedTuple):
+    """The seconds that a packet took.
+
+    They went to sending what all packets read, to sending this one's own inputs, and to computing.
+    """
 
     common: float
     sending: float
@@ -26,13 +32,16 @@ class Timing(NamedTuple):
 
 @dataclass(eq=False)
 class Packet:
-    """`given` and `done` are seconds since the start."""
+    """A range of rows that one device computes.
+
+    `given` and `done` are seconds since the start. `result` has the output's chunks, by their rows.
+    """
 
     span: Span
     given: float
     done: float = 0.0
-    timing: Timing = Timing(0, 0, 0)  # noqa: RUF009
-    result: Any = None
+    timing: PacketTimes = PacketTimes(0, 0, 0)  # noqa: RUF009
+    result: Mapping[Span, object] = field(default_factory=dict)
 
     @property
     def rows(self) -> int:
@@ -40,8 +49,10 @@ class Packet:
 
 
 @dataclass(eq=False)
-class Lane:
-    """One device's packets. Sending and computing overlap, so the slower of them sets its pace.
+class DeviceQueue:
+    """One device's packets, and the speed that they show.
+
+    Sending and computing overlap, so the slower of them sets its pace.
 
     Attributes
     ----------
@@ -68,7 +79,7 @@ class Lane:
         return self.latency + rows * sending
 
     def free_at(self, now: float) -> float:
-        """When it should have done all that it has. One that is overdue will take some more."""
+        """When the device should have done all its packets. If overdue, it will take some more."""
         recent, end = self.finished[-_RECENT:], self.finished[-1].done
         each = sum(self._own(p.timing.computing) for p in recent) / sum(p.rows for p in recent)
         for packet in self.under_way:
@@ -86,6 +97,7 @@ class Lane:
         return free - _EARLY * self.lead(packet.rows) - _DOUBT * (free - packet.given)
 
     def finish(self, packet: Packet) -> None:
+        """Mark a packet as done, and update the estimates from its times."""
         before, timing = self.finished[-1].done if self.finished else 0.0, packet.timing
         pace = max(timing.sending, timing.computing)
         if packet.given >= before:
@@ -100,13 +112,15 @@ class Lane:
         self.rate = rows / max(sum(map(self._own, self._paces[-_RECENT:])), _TINY)
 
     def _own(self, seconds: float) -> float:
+        """The part of a packet's `seconds` that grows with its rows."""
         return max(seconds - self.fixed, seconds / 4)
 
 
 def _fixed_cost(packets: Sequence[Packet]) -> float:
-    """Where the line through the quickest packet and the largest meets no rows.
+    """Estimate the seconds that a packet with no rows would take.
 
-    The first may have compiled something, and then another is quicker.
+    That is read off the line through the quickest packet and the largest. The first packet may have
+    compiled something, and then another is quicker.
     """
     (least, few), (many, most) = (
         min((packet.timing.computing, packet.rows) for packet in packets),
@@ -115,11 +129,14 @@ def _fixed_cost(packets: Sequence[Packet]) -> float:
     return max(least - few * (most - least) / (many - few), 0) if many >= 2 * few else 0
 
 
-class Board:
-    """`dealt` counts the packets that were ever given out."""
+class WorkQueue:
+    """The rows that are still to be given out, and each device's queue of packets.
+
+    `issued` counts the packets that were ever given out.
+    """
 
     def __init__(self, rows: int, devices: int) -> None:
-        self.rows, self.lanes, self.dealt = rows, [Lane() for _ in range(devices)], 0
+        self.rows, self.queues, self.issued = rows, [DeviceQueue() for _ in range(devices)], 0
         self._left = deque([(0, rows)])
 
     @property
@@ -127,16 +144,16 @@ class Board:
         """The rows that no device has."""
         return sum(stop - start for start, stop in self._left)
 
-    def give(self, lane: Lane, rows: int, now: float) -> Packet:
-        """It has fewer rows if they are what a lost device left."""
+    def give(self, queue: DeviceQueue, rows: int, now: float) -> Packet:
+        """Give a device the next `rows`. It gets fewer if they are what a lost device left."""
         start, stop = self._left.popleft()
         if start + rows < stop:
             self._left.appendleft((start + rows, stop))
-        lane.under_way.append(packet := Packet((start, min(start + rows, stop)), now))
-        self.dealt += 1
+        queue.under_way.append(packet := Packet((start, min(start + rows, stop)), now))
+        self.issued += 1
         return packet
 
-    def lose(self, lane: Lane) -> None:
-        """What it had finished has gone with it."""
-        self._left.extend(sorted(packet.span for packet in (*lane.finished, *lane.under_way)))
-        lane.finished, lane.under_way, lane.alive = [], [], False
+    def lose(self, queue: DeviceQueue) -> None:
+        """Take back all the rows of a lost device, since its results have gone with it."""
+        self._left.extend(sorted(packet.span for packet in (*queue.finished, *queue.under_way)))
+        queue.finished, queue.under_way, queue.alive = [], [], False
