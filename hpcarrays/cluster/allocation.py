@@ -1,4 +1,4 @@
-"""What this process was given: by a launcher, by Slurm, or by the machine."""
+"""The cores and memory that this process was given: by a launcher, by Slurm, or by the machine."""
 
 from __future__ import annotations
 
@@ -23,10 +23,11 @@ _LOCAL_RANKS = (
 )
 
 
-class Place(NamedTuple):
-    """Where a process is. `cores` are those that it may use, and `allowed` how many at once.
+class Resources(NamedTuple):
+    """The node that a process is on, and what it may use there.
 
-    `per_task` is what Slurm gives each task, or 0.
+    `cores` are those that it may run on, and `allowed` how many at once. `per_task` is the cores
+    that Slurm gives each task, or 0.
     """
 
     host: str
@@ -37,7 +38,7 @@ class Place(NamedTuple):
     memory: int
 
     @classmethod
-    def current(cls) -> Place:
+    def current(cls) -> Resources:
         from distributed.system import MEMORY_LIMIT
 
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(CPU_COUNT)
@@ -53,7 +54,7 @@ class Place(NamedTuple):
         )
 
 
-class Share(NamedTuple):
+class WorkerShare(NamedTuple):
     """A worker's part of its node. If there are `cores`, it is bound to them."""
 
     threads: int
@@ -61,23 +62,24 @@ class Share(NamedTuple):
     cores: tuple[int, ...]
 
 
-def share_of(rank: int, places: Sequence[Place], threads: int | None) -> Share:
-    """Ranks are bound only if they fill the cores that they have in common.
+def share_of(rank: int, resources: Sequence[Resources], threads: int | None) -> WorkerShare:
+    """Divide a node among its ranks, and give the share of `rank`.
 
-    Otherwise another job may be on some of those, and nothing says on which.
+    Ranks are bound only if they fill the cores that they have in common. Otherwise another job may
+    be on some of those, and nothing says on which.
     """
-    mine = places[rank]
-    here = [r for r, theirs in enumerate(places) if theirs.node == mine.node]
-    rivals = [r for r in here if not set(mine.cores).isdisjoint(places[r].cores)]
-    each, rest = divmod(mine.allowed, len(rivals))
+    mine = resources[rank]
+    here = [r for r, theirs in enumerate(resources) if theirs.node == mine.node]
+    sharers = [r for r in here if not set(mine.cores).isdisjoint(resources[r].cores)]
+    each, rest = divmod(mine.allowed, len(sharers))
     counts = [
         threads or min(mine.per_task, mine.allowed) or max(each + (i < rest), 1)
-        for i in range(len(rivals))
+        for i in range(len(sharers))
     ]
-    turn, alike = rivals.index(rank), all(places[r].cores == mine.cores for r in rivals)
-    bound = alike and len(rivals) > 1 and sum(counts) == len(mine.cores)
+    turn, alike = sharers.index(rank), all(resources[r].cores == mine.cores for r in sharers)
+    bound = alike and len(sharers) > 1 and sum(counts) == len(mine.cores)
     cores = mine.cores[sum(counts[:turn]) :][: counts[turn]] if bound else ()
-    return Share(counts[turn], mine.memory // len(here), cores)
+    return WorkerShare(counts[turn], mine.memory // len(here), cores)
 
 
 def launched_ranks() -> int:
@@ -89,7 +91,7 @@ def launched_ranks() -> int:
 
 
 def local_rank() -> int:
-    """Among the ranks on this node. It is known before MPI starts."""
+    """This process's number among the ranks on its node. It is known before MPI starts."""
     return next((_number(name) for name in _LOCAL_RANKS if name in os.environ), 0)
 
 
@@ -103,7 +105,7 @@ def _number(name: str) -> int:
 
 
 def _position(core: int) -> tuple[int, int, int]:
-    """In this order, a socket's cores are together, and so are a core's hardware threads."""
+    """A sort key that keeps a socket's cores together, and a core's hardware threads."""
     folder = Path(f"/sys/devices/system/cpu/cpu{core}/topology")
     with contextlib.suppress(OSError, ValueError):
         socket_, own = (int((folder / n).read_text()) for n in ("physical_package_id", "core_id"))

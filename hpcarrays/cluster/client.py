@@ -7,7 +7,6 @@ import re
 import weakref
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from distributed import Client, Security
 from distributed.deploy import Cluster
@@ -16,9 +15,9 @@ from hpcarrays.cluster import private_files
 
 
 class ConnectedClient(Client):
-    """Its dashboard's link has the secret, and closing it ends what was started for it.
+    """A Dask client that, as it closes, ends what `connect` started for it.
 
-    `end` closes its cluster, if that is its own.
+    `end` closes its cluster, if that is its own. Its dashboard's link has the secret.
     """
 
     def __init__(
@@ -28,20 +27,20 @@ class ConnectedClient(Client):
         security: Security | None = None,
     ) -> None:
         self.path_prefix = ""
-        self._belongings = contextlib.ExitStack()
+        self._cleanup = contextlib.ExitStack()
         Client.__init__(self, address, security=security)
         if end:
-            self._belongings.callback(end)
+            self._cleanup.callback(end)
 
     @property
     def dashboard_link(self) -> str:
         return re.sub("/status$", f"{self.path_prefix}/status", super().dashboard_link)
 
     def remove_at_close(self, path: Path | None) -> None:
-        """Or as the script ends, if it never closes the client."""
+        """Delete a file at `close`, or as the script ends if it never closes the client."""
         if path:
-            self._belongings.callback(weakref.finalize(self, private_files.remove, path))
+            self._cleanup.callback(weakref.finalize(self, private_files.remove, path))
 
-    def close(self, *args: Any, **kwargs: Any) -> Any:
-        with self._belongings.pop_all():
+    def close(self, *args: object, **kwargs: object) -> object:
+        with self._cleanup.pop_all():
             return Client.close(self, *args, **kwargs)

@@ -6,7 +6,7 @@ import faulthandler
 import importlib
 import os
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import dask
 
@@ -17,6 +17,8 @@ from hpcarrays.runtime.signals import remember_time_warning
 from hpcarrays.tracing.recording import meet
 
 if TYPE_CHECKING:
+    from types import TracebackType
+
     from distributed import Client
     from distributed.deploy import Cluster
 
@@ -58,12 +60,12 @@ def connect(
         threads = whole_number(threads, "threads", 1)
     if gpus is not None and not isinstance(gpus, bool):
         gpus = whole_number(gpus, "gpus")
-    address = address_setting() if address is None else address
+    target = address_setting() if address is None else address
     if is_in_slurm():
         _prepare_for_the_time_limit()
 
-    if address is not None:
-        client = _join(address, workers, threads, gpus)
+    if target is not None:
+        client = _join(target, workers, threads, gpus)
     elif ranks := launched_ranks():
         client = _on_ranks(ranks, workers, threads, gpus)
     elif (workers or 1) > _MOST_LOCAL_WORKERS:
@@ -79,15 +81,15 @@ def connect(
     return client
 
 
-def address_setting() -> Any:
-    """Dask's own is what `dask_mpi.initialize` leaves."""
+def address_setting() -> object:
+    """The scheduler's address in the settings, if any. Dask's own is set by dask-mpi."""
     return dask.config.get("hpcarrays.address", None) or dask.config.get("scheduler-address", None)
 
 
 def _join(
-    address: Any, workers: int | None, threads: int | None, gpus: int | None
+    address: object, workers: int | None, threads: int | None, gpus: int | None
 ) -> ConnectedClient:
-    from hpcarrays.cluster.joining import join
+    from hpcarrays.cluster.external import join
 
     for name in ["threads"] * bool(threads) + ["gpus"] * (gpus is not None):
         raise BadValueError(f"The workers at an address have their {name}. Leave {name} out.")
@@ -120,8 +122,9 @@ def _on_ranks(
 
 
 def _wait_for_every_rank_to_reach_connect() -> None:
-    """Starting MPI waits for all ranks, for ever if one has failed, and holds the GIL meanwhile.
+    """Start MPI, or end the process if that takes too long.
 
+    Starting MPI waits for all ranks, for ever if one has failed, and holds the GIL meanwhile.
     `faulthandler` can end the process without it, and prints this function's name.
     """
     from hpcarrays.runtime.teams.cluster import start_timeout
@@ -141,10 +144,12 @@ def _wait_for_every_rank_to_reach_connect() -> None:
 
 
 def _prepare_for_the_time_limit() -> None:
-    """A script that stops at its checkpoint ends with the status that asks for a requeue."""
+    """Make a script that stops at its checkpoint end with the status that asks for a requeue."""
     show = sys.excepthook
 
-    def end(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+    def end(
+        kind: type[BaseException], error: BaseException, traceback: TracebackType | None
+    ) -> None:
         if isinstance(error, Interrupted):
             print(error, file=sys.stderr, flush=True)
             sys.exit(error.exit_status)

@@ -1,4 +1,4 @@
-"""The page `hpcarrays` in Dask's dashboard."""
+"""The page `hpcarrays` in Dask's dashboard, which shows the progress of runs, and its link."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ import os
 import socket
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import resources
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import jinja2
 from distributed import Client, Scheduler, SchedulerPlugin
@@ -18,10 +18,10 @@ from tornado import web
 
 from hpcarrays.cluster import private_files
 from hpcarrays.cluster.allocation import is_in_slurm, launched_ranks
-from hpcarrays.cluster.audience import others_can_read_stderr
 from hpcarrays.cluster.client import ConnectedClient
 from hpcarrays.cluster.credentials import LOOPBACK
 from hpcarrays.cluster.gate import path_prefix
+from hpcarrays.cluster.log_privacy import others_can_read_stderr
 from hpcarrays.runtime.teams.gauges import METRIC
 from hpcarrays.runtime.teams.worker import Hosting
 
@@ -30,25 +30,47 @@ _MOST_RUNS = 8
 _MOST_ROWS = 32
 
 
+class _BlockFigures(TypedDict):
+    """What is read here of a block's figures. The page gets all that its worker sent."""
+
+    run: str
+    rank: int
+    state: str
+    started: float
+    step: int
+    last: int | None
+    residual: float | None
+    tolerance: float | None
+    waiting: float
+    worker: NotRequired[str]
+
+
+class _Heartbeat(TypedDict):
+    """A worker's figures: those of each of its blocks, and the totals of its lazy kernels."""
+
+    blocks: list[_BlockFigures]
+    lazy: dict[str, object]
+
+
 def open_page(client: ConnectedClient) -> None:
-    """Add it, and say where it is."""
+    """Add the page to the client's dashboard, and print its link."""
     try:
         client.register_plugin(_Page())
         client.register_plugin(Hosting())
     except ImportError as error:
         warnings.warn(f"Install hpcarrays on the scheduler and workers: {error}", stacklevel=3)
         return
-    host, port, client.path_prefix = Client.run_on_scheduler(client, _whereabouts)
+    host, port, client.path_prefix = Client.run_on_scheduler(client, _http_address)
     where = f"http://{LOOPBACK}:{port}{client.path_prefix}/{PAGE}"
     if client.path_prefix and others_can_read_stderr():
         path = private_files.write(f"{port}.link", f"{where}\n")
         client.remove_at_close(path)
         where = f"others may read this output, so its link is in {path or 'client.dashboard_link'}"
-    print(f"Dashboard: {where}{_way_there(host, port)}", file=sys.stderr, flush=True)
+    print(f"Dashboard: {where}{_tunnel_hint(host, port)}", file=sys.stderr, flush=True)
 
 
-def _way_there(host: str, port: int) -> str:
-    """The tunnel, if the browser may be on another machine."""
+def _tunnel_hint(host: str, port: int) -> str:
+    """The words that give an ssh tunnel, if the browser may be on another machine."""
     far = is_in_slurm() or "SSH_CONNECTION" in os.environ or host != socket.gethostname()
     if not (far or launched_ranks()):
         return ""
@@ -59,41 +81,51 @@ def _way_there(host: str, port: int) -> str:
     return f" on {host}. From elsewhere, first run: {tunnel}"
 
 
-def summarise(panels: Mapping[str, Any]) -> dict[str, Any]:
-    """From each worker's last heartbeat, by its name. The newest runs that go on come first."""
-    blocks: dict[str, list[dict[str, Any]]] = {}
-    for worker, panel in panels.items():
-        for block in panel["blocks"]:
+def summarise(heartbeats: Mapping[str, _Heartbeat]) -> dict[str, object]:
+    """The page's figures, from each worker's last heartbeat, by the worker's name.
+
+    Runs that are going on come first, and the newest of them first.
+    """
+    blocks: dict[str, list[_BlockFigures]] = {}
+    for worker, heartbeat in heartbeats.items():
+        for block in heartbeat["blocks"]:
             blocks.setdefault(block["run"], []).append(block | {"worker": worker})
-    runs: list[dict[str, Any]] = []
-    for found in blocks.values():
-        # The block that waits least is the one that the others wait for.
-        found.sort(key=lambda block: block["waiting"])
-        shown = found[: _MOST_ROWS // 2] + found[_MOST_ROWS // 2 :][-_MOST_ROWS // 2 :]
-        first = min(found, key=lambda block: block["rank"])
-        rows = sorted(shown, key=lambda block: block["rank"])
-        runs.append(first | {"done": _share_done(first), "count": len(found), "blocks": rows})
-    runs.sort(key=lambda run: (run["state"] != "running", -run["started"]))
-    lazy = [panel["lazy"] | {"worker": worker} for worker, panel in panels.items()]
-    return {"runs": runs[:_MOST_RUNS], "lazy": [w for w in lazy if w["seconds"]][:_MOST_ROWS]}
+    runs = [sorted(found, key=lambda block: block["rank"]) for found in blocks.values()]
+    runs.sort(key=lambda run: (run[0]["state"] != "running", -run[0]["started"]))
+    lazy = [heartbeat["lazy"] | {"worker": worker} for worker, heartbeat in heartbeats.items()]
+    return {
+        "runs": [_run_figures(run) for run in runs[:_MOST_RUNS]],
+        "lazy": [totals for totals in lazy if totals["seconds"]][:_MOST_ROWS],
+    }
 
 
-def _share_done(block: Mapping[str, Any]) -> float | None:
-    """A solve's is in the residual's decades."""
+def _run_figures(blocks: Sequence[_BlockFigures]) -> dict[str, object]:
+    """Those of a run's first block, with rows for the blocks that wait least and most."""
+    # The block that waits least is the one that the others wait for.
+    by_waiting, half = sorted(blocks, key=lambda block: block["waiting"]), _MOST_ROWS // 2
+    rows = sorted(by_waiting[:half] + by_waiting[half:][-half:], key=lambda block: block["rank"])
+    return {**blocks[0], "done": _share_done(blocks[0]), "count": len(blocks), "blocks": rows}
+
+
+def _share_done(block: _BlockFigures) -> float | None:
+    """How far a run has got, from 0 to 1. For a solve, that is in decades of its residual."""
     if block["last"]:
         return float(block["step"] / block["last"])
     if block["state"] == "finished":
         return 1.0
-    if block["residual"] and 0 < (block["tolerance"] or 0) < 1:
+    if block["residual"] and block["tolerance"] and 0 < block["tolerance"] < 1:
         return min(max(math.log(block["residual"]) / math.log(block["tolerance"]), 0), 1)
     return None
 
 
-def _whereabouts(dask_scheduler: Any) -> tuple[str, int, str]:
-    return socket.gethostname(), dask_scheduler.http_server.port, path_prefix(dask_scheduler)
+def _http_address(dask_scheduler: Scheduler) -> tuple[str, int, str]:
+    port = dask_scheduler.http_server.port  # type: ignore[attr-defined]  # Dask adds it.
+    return socket.gethostname(), port, path_prefix(dask_scheduler)
 
 
 class _Page(SchedulerPlugin):
+    """Adds the page, and the JSON that it polls, to the scheduler's HTTP server."""
+
     name = "hpcarrays-page"
     idempotent = True
 
@@ -111,10 +143,14 @@ class _Page(SchedulerPlugin):
         text = pages.get_template("runs.html").render(menu)
 
         class Page(web.RequestHandler):
+            """Serves the page itself."""
+
             def get(self) -> None:
                 self.write(text)
 
         class Figures(web.RequestHandler):
+            """Serves the figures that the page polls."""
+
             def get(self) -> None:
                 workers = scheduler.workers.values()
                 panels = {str(w.name): w.metrics[METRIC] for w in workers if METRIC in w.metrics}

@@ -10,6 +10,7 @@ from __future__ import annotations
 import hmac
 import secrets
 from pathlib import Path
+from typing import Literal, NotRequired, TypedDict
 
 import dask
 from distributed import Scheduler, Worker
@@ -19,23 +20,39 @@ _REFUSAL = "Use the link that hpcarrays printed, or client.dashboard_link.\n"
 
 
 def dask_setup(server: Scheduler | Worker) -> None:
+    """Put the gate in front of the server's pages. Dask calls this for each preload."""
+    if path_prefix(server):
+        return  # The user's settings name this module too. A second gate would let nobody in.
     # Every request is routed here first, those for Bokeh's pages and websockets too.
     server.http_application.find_handler = _Gate(server)  # type: ignore[method-assign]
 
 
-def preloads(role: str) -> list[str]:
-    """This module, and those that the user's settings name for a "scheduler" or a "worker"."""
+class Preloads(TypedDict):
+    """The keyword arguments that give a scheduler or a worker its preloads."""
+
+    preload: list[str]
+    preload_argv: NotRequired[list[list[str]]]
+
+
+def preloads(role: Literal["scheduler", "worker"]) -> Preloads:
+    """This module, and then the preloads that the user's settings name for that role."""
     theirs = dask.config.get(f"distributed.{role}.preload")
-    return [__name__, *([theirs] if isinstance(theirs, str) else theirs)]
+    options = Preloads(preload=[__name__, *([theirs] if isinstance(theirs, str) else theirs)])
+    arguments = dask.config.get(f"distributed.{role}.preload-argv")
+    if arguments and not isinstance(arguments[0], str):  # There is a list for each preload.
+        options["preload_argv"] = [[], *arguments]
+    return options
 
 
 def path_prefix(server: Scheduler | Worker) -> str:
-    """What its paths must start with. That is nothing, on a server that has no gate."""
+    """What the server's paths must start with. That is nothing, if it has no gate."""
     gate = server.http_application.find_handler
     return gate.prefix if isinstance(gate, _Gate) else ""
 
 
 class _Gate:
+    """Routes the requests whose path starts with the secret, and refuses all others."""
+
     def __init__(self, server: Scheduler | Worker) -> None:
         self.prefix = f"/{_secret(server)}"
         self._route = server.http_application.find_handler
@@ -58,13 +75,18 @@ class _Gate:
 
 
 class _Refusal(web.RequestHandler):
+    """Answers 403, and says where to find the link."""
+
     def prepare(self) -> None:
         self.set_status(403)
         self.finish(_REFUSAL)
 
 
 def _secret(server: Scheduler | Worker) -> str:
-    """It follows from the cluster's key, so it is never passed around. It doesn't give the key."""
+    """Derive the secret from the cluster's key, so that it is never passed around.
+
+    The key cannot be worked out from it.
+    """
     role = "scheduler" if isinstance(server, Scheduler) else "worker"
     key = server.security.get_tls_config_for_role(role)["key"] or f"{secrets.token_hex()}\n"
     text = key if "\n" in key else Path(key).read_text()  # Dask takes a key or its file's name.

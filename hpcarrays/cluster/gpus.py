@@ -28,7 +28,10 @@ class OnGpu(WorkerPlugin):
 
 
 def visible_gpus() -> list[str]:
-    """Numbers or UUIDs. As in CUDA, the list ends at the first entry that is neither."""
+    """The numbers or UUIDs of the GPUs that this process may use.
+
+    As in CUDA, the list ends at the first entry that is neither.
+    """
     if _VISIBLE not in os.environ:
         return [str(number) for number in range(nvml.device_get_count())]
     entries = (entry.strip() for entry in os.environ[_VISIBLE].split(","))
@@ -36,7 +39,10 @@ def visible_gpus() -> list[str]:
 
 
 def choose_gpus(wanted: int | bool | None, packages: Sequence[str]) -> list[str]:
-    """`wanted` is how many, or True for all, or None for all if they can be used."""
+    """The GPUs to start workers on, if the `packages` that those need are installed.
+
+    `wanted` is how many, or True for all, or None for all if they can be used.
+    """
     if wanted is not None and not wanted:
         return []
     visible = visible_gpus()
@@ -61,7 +67,7 @@ def choose_gpus(wanted: int | bool | None, packages: Sequence[str]) -> list[str]
 
 
 def take_gpu(devices: Sequence[str], turn: int) -> str:
-    """Make one this process's first. The others stay visible, for copies between GPUs."""
+    """Make GPU number `turn` this process's first. The others stay visible, for copies."""
     turn %= len(devices)
     if devices[turn] != visible_gpus()[0] and _has_cuda_started():
         raise BadValueError(
@@ -73,7 +79,10 @@ def take_gpu(devices: Sequence[str], turn: int) -> str:
 
 
 def _has_cuda_started() -> bool:
-    """CUDA reads the list of devices once, at its first call, even one that makes no context."""
+    """Whether this process has called CUDA, and so can no longer change its GPUs.
+
+    CUDA reads the list of devices once, at its first call, even one that makes no context.
+    """
     try:
         driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
     except OSError:

@@ -1,4 +1,4 @@
-"""Workers on this machine."""
+"""Starting a cluster on this machine."""
 
 from __future__ import annotations
 
@@ -7,14 +7,13 @@ import multiprocessing
 import os
 import sys
 import warnings
-from typing import Any
 
-from distributed import LocalCluster, Worker, WorkerPlugin
+from distributed import LocalCluster, Security, Worker, WorkerPlugin
 
-from hpcarrays.cluster.allocation import Place
+from hpcarrays.cluster.allocation import Resources
 from hpcarrays.cluster.client import ConnectedClient
 from hpcarrays.cluster.credentials import LOOPBACK, new_credentials, save_credentials
-from hpcarrays.cluster.gate import preloads
+from hpcarrays.cluster.gate import Preloads, preloads
 from hpcarrays.cluster.gpus import choose_gpus
 from hpcarrays.errors import BadValueError, HpcArraysError, UnavailableError
 from hpcarrays.runtime.teams.cluster import start_timeout
@@ -26,19 +25,33 @@ _LATE_HEARTBEAT = (
 )
 
 
+class _LocalOptions(Preloads):
+    """The keyword arguments of a local cluster, with GPUs or without."""
+
+    n_workers: int
+    threads_per_worker: int
+    memory_limit: int
+    host: str
+    dashboard_address: str
+    security: Security
+    scheduler_kwargs: Preloads
+    silence_logs: int
+    death_timeout: float
+
+
 class QuietEnd(WorkerPlugin):
-    """Dask logs a traceback if a worker closes while its heartbeat is under way."""
+    """Hides the traceback that Dask logs if a worker closes while its heartbeat is under way."""
 
     idempotent = True
     name = "hpcarrays-quiet-end"
 
     def setup(self, worker: Worker) -> None:
         for name in ("distributed.worker", "distributed.scheduler"):
-            logging.getLogger(name).addFilter(_is_news)
+            logging.getLogger(name).addFilter(_is_worth_logging)
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """A worker that has really lost its scheduler closes, which is reported."""
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """False for a late heartbeat. A worker that has really lost its scheduler says so."""
     return not str(record.msg).startswith(_LATE_HEARTBEAT)
 
 
@@ -47,17 +60,17 @@ def start_locally(workers: int | None, threads: int | None, gpus: int | None) ->
         # This is a worker, which has got here by importing the script. Its parent says so.
         sys.stdout.flush()
         os._exit(1)
-    devices, place = _devices(workers, gpus), Place.current()
+    devices, resources = _devices(workers, gpus), Resources.current()
     count = workers or len(devices) or 1
-    options: dict[str, Any] = {
+    options: _LocalOptions = {
         "n_workers": count,
-        "threads_per_worker": threads or max(place.allowed // count, 1),
-        "memory_limit": place.memory // count,
+        "threads_per_worker": threads or max(resources.allowed // count, 1),
+        "memory_limit": resources.memory // count,
         "host": LOOPBACK,
         "dashboard_address": f"{LOOPBACK}:0",
         "security": new_credentials(),
-        "preload": preloads("worker"),
-        "scheduler_kwargs": {"preload": preloads("scheduler")},
+        **preloads("worker"),
+        "scheduler_kwargs": preloads("scheduler"),
         "silence_logs": logging.ERROR,
         "death_timeout": start_timeout(),
     }
@@ -87,11 +100,12 @@ def _devices(workers: int | None, gpus: int | None) -> list[str]:
     return []
 
 
-def _on_gpus(devices: list[str], options: dict[str, Any]) -> Any:
+def _on_gpus(devices: list[str], options: _LocalOptions) -> LocalCluster:
     try:
         from dask_cuda import LocalCUDACluster
 
-        return LocalCUDACluster(",".join(devices), **options)
+        cluster: LocalCluster = LocalCUDACluster(",".join(devices), **options)
+        return cluster
     except (RuntimeError, TimeoutError):
         raise
     except Exception as error:  # NVML's errors have no base of their own that is always there.

@@ -18,7 +18,10 @@ from hpcarrays.backends.cache_folder import cache_folder, private
 
 
 def write(name: str, text: str) -> Path | None:
-    """Where it went, or None if there is no private place. The cluster runs without it."""
+    """Write a private file, and return its path.
+
+    That is None if there is no private place. The cluster runs without it.
+    """
     try:
         path = _folder() / f"{os.getpid()}-{name}"
         descriptor, new = tempfile.mkstemp(dir=path.parent)  # Its mode is 600 from the start.
@@ -30,6 +33,7 @@ def write(name: str, text: str) -> Path | None:
 
 
 def read(name: str) -> str | None:
+    """The text that a running process has written under that name, if any has."""
     try:
         return next((path.read_text() for path in _folder().glob(f"*-{name}")), None)
     except OSError:
@@ -42,6 +46,7 @@ def remove(path: Path) -> None:
 
 
 def _folder() -> Path:
+    """This host's folder, cleared of the files of processes that have ended."""
     folder = private(private(private(cache_folder()) / "clusters") / socket.gethostname())
     for path in folder.iterdir():
         if (pid := path.name.partition("-")[0]).isdecimal() and not psutil.pid_exists(int(pid)):

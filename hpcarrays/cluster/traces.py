@@ -12,13 +12,14 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import dask
 from dask.callbacks import Callback
+from dask.typing import Key
 from dask.utils import key_split
 
-from hpcarrays.cluster.buffers import hand_in, this_process
+from hpcarrays.cluster.trace_buffers import collect_buffer, this_process
 from hpcarrays.errors import BadTypeError, BadValueError, HpcArraysError
 from hpcarrays.grid.axes import whole_number
 from hpcarrays.tracing import recording
@@ -28,7 +29,9 @@ from hpcarrays.tracing.trace import Trace, check_files, keep
 from hpcarrays.workers import Workers, thread_count
 
 if TYPE_CHECKING:
-    from hpcarrays.tracing.merging import Buffer
+    from distributed import Client
+
+    from hpcarrays.tracing.process_buffer import ProcessBuffer
 
 VARIABLE = "HPCARRAYS_TRACE"
 
@@ -64,7 +67,7 @@ def trace(path: str | os.PathLike[str] | None = None) -> Iterator[Trace]:
 
 
 def for_this_attempt(path: Path) -> Path:
-    """Each time that Slurm requeues a job, it gets another name."""
+    """The name for a trace, with a number added each time that Slurm requeues the job."""
     count = os.environ.get("SLURM_RESTART_COUNT", "")
     return path.with_stem(f"{path.stem}-{count}") if count.isdecimal() and int(count) else path
 
@@ -92,8 +95,9 @@ def trace_if_asked() -> None:
 
 @contextlib.contextmanager
 def _tracing(path: Path | None, optional: bool = False) -> Iterator[Trace]:
-    """An `optional` trace is kept only by a process that had work done, and is not just a worker.
+    """Record a `with` block, and keep the trace at `path` if there is one.
 
+    An `optional` trace is kept only by a process that had work done, and is not just a worker.
     Traces that overlap share a session, and each takes its own stretch of time.
     """
     global _session
@@ -111,7 +115,7 @@ def _tracing(path: Path | None, optional: bool = False) -> Iterator[Trace]:
         window = began, recording.clock()
         try:
             if not optional or session.has_work():
-                from hpcarrays.tracing.merging import merge
+                from hpcarrays.tracing.merge import merge
 
                 buffers = session.collect(measure=not failed)
                 result._finished = merge(buffers, window, started, session.notes)
@@ -122,16 +126,18 @@ def _tracing(path: Path | None, optional: bool = False) -> Iterator[Trace]:
 
 
 class _Session:
+    """The recording that is going on: this process's recorder, and the clients that it covers."""
+
     def __init__(self) -> None:
         limit = dask.config.get("hpcarrays.trace-limit", _USUAL_LIMIT)
         if (limit := whole_number(limit, "hpcarrays.trace-limit", 1)) > _HIGHEST_LIMIT:
             raise BadValueError(f"hpcarrays.trace-limit is {limit:,}, past 10,000,000 events.")
         self.users, self.notes, self._lock = 0, list[str](), threading.RLock()
         self.recorder = recording.active = Recorder(uuid.uuid4().hex, limit)
-        self.recorder.meet = self._enlist
-        self._clients: dict[str, Any] = {}
+        self.recorder.meet = self._start_on_workers
+        self._clients: dict[str, Client] = {}
         self._pings: defaultdict[str, list[Ping]] = defaultdict(list)
-        self._buffers: dict[str, Buffer] = {}
+        self._buffers: dict[str, ProcessBuffer] = {}
         self._heard: set[str] = set()
         self._own_name, self._tasks = "", _LocalTasks(self.recorder)
         self._tasks.register()
@@ -140,50 +146,57 @@ class _Session:
         used = self._pings or self.recorder.events
         return bool(used) and recording.active is self.recorder
 
-    def collect(self, measure: bool) -> list[Buffer]:
-        """This process's first."""
+    def collect(self, measure: bool) -> list[ProcessBuffer]:
+        """The buffers of all processes, this one's first."""
         for client in list(self._clients.values()):
             self._fetch(client, measure)
-        own = hand_in(self.recorder, measure, thread_count(), None)
+        own = collect_buffer(self.recorder, measure, thread_count(), None)
         own.name = self._own_name
         return [own, *self._buffers.values()]
 
     def leave(self) -> None:
+        """End one trace. The last to end stops all the recorders."""
         self.users -= 1
         if self.users:
             return
         for client in list(self._clients.values()):
-            self._dismiss(client)
+            self._stop_on_workers(client)
         with contextlib.suppress(KeyError):  # Dask takes its callbacks away while it computes.
             self._tasks.unregister()
         if recording.active is self.recorder:
             recording.active = None
 
-    def _enlist(self, client: Any) -> None:
+    def _start_on_workers(self, client: Client) -> None:
         from hpcarrays.cluster.worker_traces import Tracing
 
         with self._lock:
-            if client.asynchronous or client.scheduler.address in self._clients:
+            if (
+                client.asynchronous
+                or not client.scheduler
+                or client.scheduler.address in self._clients
+            ):
                 return
             client.register_plugin(Tracing(self.recorder.name, self.recorder.limit))
-            self._clients[client.scheduler.address] = client
+            self._clients[str(client.scheduler.address)] = client
             self._ping(client, list(client.nthreads()))
             # A client has no hook for its end, after which its workers may be gone.
             for name in ("close", "shutdown"):
                 vars(client)[name] = self._after_fetching(client, getattr(client, name))
 
-    def _after_fetching(self, client: Any, end: Callable[..., Any]) -> Callable[..., Any]:
-        def fetch_and_end(*args: Any, **options: Any) -> Any:
+    def _after_fetching(self, client: Client, end: Callable[..., object]) -> Callable[..., object]:
+        """Wrap a client's `close` or `shutdown`, so that it first fetches the buffers."""
+
+        def fetch_and_end(*args: object, **options: object) -> object:
             try:
                 self._fetch(client, measure=not sys.exception())
-                self._dismiss(client)
+                self._stop_on_workers(client)
             finally:
                 ended = end(*args, **options)
             return ended
 
         return fetch_and_end
 
-    def _dismiss(self, client: Any) -> None:
+    def _stop_on_workers(self, client: Client) -> None:
         from hpcarrays.cluster.worker_traces import Tracing
 
         self._clients = {at: each for at, each in self._clients.items() if each is not client}
@@ -193,7 +206,7 @@ class _Session:
             with contextlib.suppress(OSError, ValueError):
                 client.unregister_worker_plugin(Tracing.name)
 
-    def _ping(self, client: Any, workers: list[str]) -> None:
+    def _ping(self, client: Client, workers: list[str]) -> None:
         from hpcarrays.cluster.worker_traces import read_clock
 
         for _ in range(_PINGS * bool(workers)):
@@ -203,8 +216,11 @@ class _Session:
             for address, read in answers.items():
                 self._pings[address].append(Ping(asked, read, answered))
 
-    def _fetch(self, client: Any, measure: bool) -> None:
-        """A failure here must not hide the run's own, or lose the rest of the trace."""
+    def _fetch(self, client: Client, measure: bool) -> None:
+        """Fetch the buffers of a client's workers, and note those that are missing.
+
+        A failure here must not hide the run's own, or lose the rest of the trace.
+        """
         from hpcarrays.cluster.worker_traces import give_buffer
 
         try:
@@ -239,16 +255,16 @@ class _Session:
 
 
 class _LocalTasks(Callback):
-    """The tasks of Dask's threaded scheduler."""
+    """Records the tasks of Dask's threaded scheduler."""
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._began: dict[Any, int] = {}
+        self._began: dict[Key, int] = {}
 
-    def _pretask(self, key: Any, *_: Any) -> None:
+    def _pretask(self, key: Key, *_: object) -> None:
         self._began[key] = recording.clock()
 
-    def _posttask(self, key: Any, *_: Any) -> None:
+    def _posttask(self, key: Key, *_: object) -> None:
         if recording.active is self._recorder and (began := self._began.pop(key, None)):
             event, place = Event("task", key_split(key), 0, 0, ""), Place(None, "tasks", began)
             self._recorder.add(event, place, began, recording.clock())

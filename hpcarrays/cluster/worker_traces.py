@@ -7,21 +7,23 @@ from __future__ import annotations
 
 import asyncio
 import itertools
-from typing import Any
+from collections.abc import Collection, Hashable
 
 from dask.typing import Key
 from dask.utils import key_split
 from distributed import Worker, WorkerPlugin
+from distributed.comm import Comm
 
-from hpcarrays.cluster.buffers import hand_in, this_process
+from hpcarrays.cluster.trace_buffers import collect_buffer, this_process
 from hpcarrays.tracing import recording
+from hpcarrays.tracing.process_buffer import ProcessBuffer
 from hpcarrays.tracing.recording import Event, Place, Recorder
 
 _owners = itertools.count()
 
 
 class Tracing(WorkerPlugin):
-    """A worker in the script's own process shares its recorder."""
+    """Records a worker's tasks and transfers. One in the script's process shares its recorder."""
 
     name = "hpcarrays-tracing"
 
@@ -36,14 +38,14 @@ class Tracing(WorkerPlugin):
         self._worker, self._recorder = worker, recording.active
         self._began: dict[Key, tuple[int, str | None]] = {}
         self._get_data = worker.handlers["get_data"]
-        worker.handlers["get_data"] = self._give
+        worker.handlers["get_data"] = self._traced_get_data
 
     def teardown(self, worker: Worker) -> None:
         worker.handlers["get_data"] = self._get_data
         if self._owns and recording.active is self._recorder:
             recording.active = None
 
-    def transition(self, key: Key, start: str, finish: str, **_: Any) -> None:
+    def transition(self, key: Key, start: str, finish: str, **_: object) -> None:
         task, recorder = self._worker.state.tasks.get(key), self._recorder
         if began := self._began.pop(key, None):
             name, peer = key_split(key), began[1]
@@ -56,7 +58,9 @@ class Tracing(WorkerPlugin):
         if task and finish in ("executing", "flight"):
             self._began[key] = recording.clock(), task.coming_from if finish == "flight" else None
 
-    async def _give(self, comm: Any, keys: Any, who: str | None = None, **options: Any) -> Any:
+    async def _traced_get_data(
+        self, comm: Comm, keys: Collection[Key], who: str | None = None, **options: object
+    ) -> object:
         worker, began = self._worker, recording.clock()
         tasks = [task for key in keys if (task := worker.state.tasks.get(key))]
         sizes, sent = {task.key: task.get_nbytes() for task in tasks}, recording.clock()
@@ -75,10 +79,19 @@ def read_clock() -> int:
     return recording.clock()
 
 
-async def give_buffer(trace: str, script: str, measure: bool, dask_worker: Worker) -> Any:
-    """Its process, its name, and its buffer unless that is the script's own or another trace's."""
+async def give_buffer(
+    trace: str, script: str, measure: bool, dask_worker: Worker
+) -> tuple[str, Hashable, ProcessBuffer | None]:
+    """A worker's process, its name, and its buffer.
+
+    It gives no buffer if that is the script's own, or another trace's.
+    """
     recorder, name = recording.active, dask_worker.name
     if script == this_process() or not recorder or recorder.name != trace:
         return this_process(), name, None
     cores, memory = dask_worker.state.nthreads, dask_worker.memory_manager.memory_limit
-    return this_process(), name, await asyncio.to_thread(hand_in, recorder, measure, cores, memory)
+    return (
+        this_process(),
+        name,
+        await asyncio.to_thread(collect_buffer, recorder, measure, cores, memory),
+    )

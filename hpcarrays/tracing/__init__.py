@@ -1,1 +1,1 @@
-"""Recording events, and writing them out."""
+"""Traces: recording events, merging those of all workers, and summaries and files of them."""

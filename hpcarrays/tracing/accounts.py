@@ -1,21 +1,23 @@
-"""Where each worker's time went."""
+"""Adding up a trace: where each worker's time went, and how fast each kernel ran."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from hpcarrays.tracing.event_log import EventLog
 from hpcarrays.tracing.kinds import ACCOUNTS, COMPUTE, IDLE, KERNELS, KINDS, OTHER
-from hpcarrays.tracing.record import Record, Timeline
+from hpcarrays.tracing.timeline import Timeline
 
 
 @dataclass(frozen=True)
 class Accounts:
-    """They cover `window`: from the first work to the last, or to where a buffer was full.
+    """The totals of a trace, from which its summary is written.
+
+    They cover `window`: from the first work to the last, or to where a buffer was full.
 
     Attributes
     ----------
@@ -29,8 +31,8 @@ class Accounts:
     """
 
     window: tuple[int, int]
-    by_kind: Any
-    kernels: Any
+    by_kind: pd.DataFrame
+    kernels: pd.DataFrame
     hidden: float | None
 
     @property
@@ -38,34 +40,37 @@ class Accounts:
         return (self.window[1] - self.window[0]) / 1e9
 
     @property
-    def by_account(self) -> Any:
+    def by_account(self) -> pd.DataFrame:
+        """Each worker's seconds of computing, of other work, of waiting and of idleness."""
         accounts = self.by_kind.T.groupby(lambda k: KINDS[k].account if k in KINDS else k).sum().T
         return accounts[list(ACCOUNTS)]
 
     @property
-    def busy(self) -> Any:
+    def busy(self) -> pd.Series:
+        """Each worker's seconds of computing and other work together."""
         return self.by_account[[COMPUTE, OTHER]].sum(axis=1)
 
 
-def work_window(record: Record) -> tuple[int, int] | None:
-    events, workers = record.events, [member.name for member in record.members if member.works]
+def work_window(log: EventLog) -> tuple[int, int] | None:
+    """The times from the first work to the last, or to where a buffer was full."""
+    events, workers = log.events, [member.name for member in log.members if member.works]
     work = events[
         events["kind"].isin(list(KINDS.keys() - {"cut"})) & events["worker"].isin(workers)
     ]
     if work.empty:
         return None
-    begin, end = work["begin"].min(), min(work["end"].max(), *_cuts(events), record.length)
+    begin, end = work["begin"].min(), min(work["end"].max(), *_cuts(events), log.length)
     return (int(begin), int(end)) if begin < end else None
 
 
-def accounts_of(record: Record) -> Accounts | None:
-    """None if no work was recorded."""
-    if not (window := work_window(record)):
+def accounts_of(log: EventLog) -> Accounts | None:
+    """Book each moment of each worker to one kind of event. None if no work was recorded."""
+    if not (window := work_window(log)):
         return None
-    events, rows = record.events, defaultdict(list)
-    for member, _, own in record.rows():
+    events, rows = log.events, defaultdict(list)
+    for member, _, own in log.rows():
         if member.works:
-            rows[member.name].append(Timeline.of_row(own, record.length))
+            rows[member.name].append(Timeline.of_row(own, log.length))
     lines = {name: Timeline.of_rows(own, events, window) for name, own in rows.items()}
     booked, by_kind = np.zeros(len(events) + 1), {}
     for name, line in lines.items():
@@ -73,18 +78,21 @@ def accounts_of(record: Record) -> Accounts | None:
         np.add.at(booked, line.events, seconds)
         by_kind[name] = pd.Series(seconds).groupby(line.column(events["kind"], IDLE)).sum()
     table = pd.DataFrame(by_kind).reindex([*KINDS, IDLE]).fillna(0).T
-    kernels = _kernels(record, events.assign(seconds=booked[:-1]), window)
-    return Accounts(window, table, kernels, _hidden(record, lines, window))
+    kernels = _kernels(log, events.assign(seconds=booked[:-1]), window)
+    return Accounts(window, table, kernels, _hidden(log, lines, window))
 
 
-def _cuts(events: Any) -> Any:
+def _cuts(events: pd.DataFrame) -> pd.Series:
     return events.loc[events["kind"] == "cut", "begin"]
 
 
-def _kernels(record: Record, events: Any, window: tuple[int, int]) -> Any:
-    """A device's events have the name of the kernel that queued them."""
+def _kernels(log: EventLog, events: pd.DataFrame, window: tuple[int, int]) -> pd.DataFrame:
+    """The table `Accounts.kernels`.
+
+    A device's events have the name of the kernel that queued them.
+    """
     events = events[events["kind"].isin([*KERNELS, "device"]) & (events["begin"] < window[1])]
-    rates = {member.name: member.bandwidths for member in record.members}
+    rates = {member.name: member.bandwidths for member in log.members}
     pairs = zip(events["worker"], events["backend"], strict=True)
     events = events.assign(
         calls=events["kind"] != "device",
@@ -95,10 +103,11 @@ def _kernels(record: Record, events: Any, window: tuple[int, int]) -> Any:
     return table[table["cells"] * table["seconds"] > 0].sort_values("seconds", ascending=False)
 
 
-def _hidden(record: Record, lines: dict[str, Timeline], window: tuple[int, int]) -> float | None:
-    messages = record.messages()
+def _hidden(log: EventLog, lines: dict[str, Timeline], window: tuple[int, int]) -> float | None:
+    """The share of the halos' time in transit during which their receivers were busy."""
+    messages = log.messages()
     messages = messages[(messages["name"] != "collective") & (messages["end"] <= window[1])]
-    busy = [k in KINDS and KINDS[k].account in (COMPUTE, OTHER) for k in record.events["kind"]]
+    busy = [k in KINDS and KINDS[k].account in (COMPUTE, OTHER) for k in log.events["kind"]]
     hidden = total = 0.0
     for name, own in messages[messages["worker"].isin(list(lines))].groupby("worker"):
         line = lines[name]

@@ -7,9 +7,10 @@ the first guess. That is then moved as little as lets every message arrive after
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 _ROUNDS = 12
 _PERIODS = 8  # In each round, the worst message of each pair and period joins the fit.
@@ -19,34 +20,46 @@ _MARGIN = 10  # nanoseconds, against rounding
 
 
 class Ping(NamedTuple):
-    """Process 0 asked at `asked` and had the answer at `answered`. The other's clock `read`."""
+    """One reading of another process's clock.
+
+    Process 0 asked at `asked` and had the answer at `answered`. The other's clock said `read`.
+    """
 
     asked: int
     read: int
     answered: int
 
 
-class Order(NamedTuple):
-    """What process `first` saw at `earlier` came before what `second` saw at `later`. Arrays."""
+class Precedence(NamedTuple):
+    """Pairs of moments whose true order is known, such as a send and its receive.
 
-    first: Any
-    earlier: Any
-    second: Any
-    later: Any
+    What process `first` saw at `earlier` came before what `second` saw at `later`.
+    """
+
+    first: NDArray[np.int64]
+    earlier: NDArray[np.int64]
+    second: NDArray[np.int64]
+    later: NDArray[np.int64]
 
 
 def first_offset(pings: Sequence[Ping], same_host: bool) -> int:
-    """What to add to the other's clock. Processes on one host nearly always share theirs."""
+    """A first guess at what to add to the other's clock, from the quickest ping.
+
+    Processes on one host nearly always share their clock.
+    """
     if not pings or (same_host and all(p.asked <= p.read <= p.answered for p in pings)):
         return 0
     best = min(pings, key=lambda ping: ping.answered - ping.asked)
     return (best.asked + best.answered) // 2 - best.read
 
 
-class Corrections:
-    """For times that have their first offsets, and run from about 0 to about `length`."""
+class ClockCorrections:
+    """A linear correction to each process's clock, fitted so that `order` holds.
 
-    def __init__(self, order: Order, count: int, length: int) -> None:
+    It is for times that have their first offsets, and run from about 0 to about `length`.
+    """
+
+    def __init__(self, order: Precedence, count: int, length: int) -> None:
         self._length, self._ends = max(length, 1), np.zeros((count, 2))
         period = np.clip(order.later * _PERIODS // self._length, 0, _PERIODS - 1)
         group = (order.first * count + order.second) * _PERIODS + period
@@ -59,19 +72,20 @@ class Corrections:
             if not new.size:
                 break
             chosen = np.append(chosen, new)
-            self._fit(Order(*(column[chosen] for column in order)))
+            self._fit(Precedence(*(column[chosen] for column in order)))
 
-    def __call__(self, process: Any, times: Any) -> Any:
+    def __call__(self, process: NDArray[np.int64], times: NDArray[np.int64]) -> NDArray[np.int64]:
         (start, end), along = self._ends[process].T, times / self._length
-        return times + np.rint(start + (end - start) * along).astype(np.int64)
+        shifts: NDArray[np.float64] = np.rint(start + (end - start) * along)
+        return times + shifts.astype(np.int64)
 
-    def _fit(self, order: Order) -> None:
+    def _fit(self, order: Precedence) -> None:
         """A linear programme in microseconds: the offsets' two signs, and each message's slack."""
         from scipy import optimize, sparse
 
         rows, size = np.arange(len(order.first)), self._ends.size
 
-        def weights(process: Any, times: Any) -> Any:
+        def weights(process: NDArray[np.int64], times: NDArray[np.int64]) -> sparse.csr_array:
             along = times / self._length
             cells = np.tile(rows, 2), np.append(2 * process, 2 * process + 1)
             return sparse.csr_array((np.append(1 - along, along), cells), (len(rows), size))

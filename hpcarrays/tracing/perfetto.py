@@ -1,18 +1,21 @@
-"""The JSON that Perfetto opens. It is also how a trace is kept, so all of a record is in it."""
+"""Writing and reading the JSON that Perfetto opens.
+
+It is also the format in which traces are kept, so it holds all of an `EventLog`.
+"""
 
 from __future__ import annotations
 
 import datetime
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict
 
 from dask.utils import format_bytes
 
 from hpcarrays.errors import BadValueError, MissingFileError, StorageError, TooLargeError
+from hpcarrays.tracing.event_log import EventLog, Member, table
 from hpcarrays.tracing.kinds import INSTANTS
-from hpcarrays.tracing.record import Member, Record, table
 
 FORMAT = 1
 
@@ -20,31 +23,63 @@ _LARGEST = 2**31  # bytes; reading takes ten times that in memory
 _ARGUMENTS = {"cells": 0, "bytes": 0, "backend": "", "peer": "", "message": 0}
 
 
-def perfetto_lines(record: Record) -> Iterator[str]:
+class _StoredMember(TypedDict):
+    """A `Member`, as the file has it."""
+
+    name: str
+    host: str
+    works: bool
+    bandwidths: dict[str, float]
+
+
+class _Metadata(TypedDict):
+    """What the file says of the trace as a whole."""
+
+    format: int
+    started: str
+    nanoseconds: int
+    notes: list[str]
+    workers: list[_StoredMember]
+
+
+class _StoredEntry(TypedDict):
+    """The keys that are read from an entry of `traceEvents`. Its phase `ph` says which it has."""
+
+    ph: str
+    name: str
+    cat: str
+    pid: int
+    tid: int
+    ts: float
+    dur: NotRequired[float]
+    args: dict[str, object]
+
+
+def perfetto_lines(log: EventLog) -> Iterator[str]:
     about = {
         "format": FORMAT,
-        "started": record.started,
-        "nanoseconds": record.length,
-        "notes": record.notes,
-        "workers": [member._asdict() for member in record.members],
+        "started": log.started,
+        "nanoseconds": log.length,
+        "notes": log.notes,
+        "workers": [member._asdict() for member in log.members],
     }
     yield f'{{"metadata": {json.dumps({"hpcarrays": about})},'
     yield '"displayTimeUnit": "ns", "traceEvents": ['
-    for number, entry in enumerate(_entries(record)):
+    for number, entry in enumerate(_entries(log)):
         yield "," * bool(number) + json.dumps(entry, separators=(",", ":"))
     yield "]}"
 
 
-def _entries(record: Record) -> Iterator[dict[str, Any]]:
-    processes = {member.name: pid for pid, member in enumerate(record.members, 1)}
+def _entries(log: EventLog) -> Iterator[dict[str, object]]:
+    processes = {member.name: pid for pid, member in enumerate(log.members, 1)}
     for name, pid in processes.items():
         yield {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}
     places = {}
     # Perfetto takes a thread with a process's number for that process's main thread.
-    for tid, (member, row, _) in enumerate(record.rows(), len(processes) + 1):
+    for tid, (member, row, _) in enumerate(log.rows(), len(processes) + 1):
         place = places[member.name, row] = {"pid": processes[member.name], "tid": tid}
         yield {"ph": "M", "name": "thread_name", **place, "args": {"name": row}}
-    for worker, row, kind, name, begin, end, *rest in record.events.itertuples(False, None):
+    for worker, row, kind, name, begin, end, *rest in log.events.itertuples(False, None):
         arguments = {key: value for key, value in zip(_ARGUMENTS, rest, strict=True) if value}
         shared = {"cat": kind, "name": name, **places[worker, row], "ts": begin / 1e3}
         if kind not in INSTANTS:
@@ -56,7 +91,8 @@ def _entries(record: Record) -> Iterator[dict[str, Any]]:
         yield {"ph": "i", "s": "t", **shared, "args": arguments}
 
 
-def read_perfetto(path: Path) -> Record:
+def read_perfetto(path: Path) -> EventLog:
+    """Read a trace that was kept. For a Paraver file, that is the JSON beside it."""
     if path.suffix.lower() in (".prv", ".pcf", ".row"):
         if not path.with_suffix(".json").is_file():
             raise BadValueError(
@@ -73,7 +109,7 @@ def read_perfetto(path: Path) -> Record:
         content = json.loads(path.read_bytes())
         about = content["metadata"]["hpcarrays"]
         if (version := about["format"]) == FORMAT:
-            return _record(about, content["traceEvents"])
+            return _log(about, content["traceEvents"])
     except OSError as error:
         raise StorageError(f"{path} cannot be read: {error}") from None
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
@@ -81,7 +117,7 @@ def read_perfetto(path: Path) -> Record:
     raise BadValueError(f"{path} is a trace of format {version!r}. Upgrade hpcarrays to read it.")
 
 
-def _record(about: Any, entries: Any) -> Record:
+def _log(about: _Metadata, entries: Sequence[_StoredEntry]) -> EventLog:
     members = [Member(**member) for member in about["workers"]]
     places = {
         entry["tid"]: (members[entry["pid"] - 1].name, entry["args"]["name"])
@@ -100,4 +136,4 @@ def _record(about: Any, entries: Any) -> Record:
                 (*places[entry["tid"]], entry["cat"], str(entry["name"]), begin, end, *rest)
             )
     started = datetime.datetime.fromisoformat(about["started"]).isoformat()
-    return Record(table(rows), members, length, started, list(map(str, about["notes"])))
+    return EventLog(table(rows), members, length, started, list(map(str, about["notes"])))

@@ -1,21 +1,25 @@
-"""A trace as a timeline: a bar for each row, and a line for each message."""
+"""Drawing a trace as a timeline: a bar for each row, and a line for each message."""
 
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import matplotlib
 import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from hpcarrays.tracing.event_log import EventLog, Member
 from hpcarrays.tracing.kinds import KINDS, REGION, printable
-from hpcarrays.tracing.record import Record, Timeline
+from hpcarrays.tracing.timeline import Timeline
 
 _SAMPLES = 4000
 _MOST_ROWS = 96
@@ -23,20 +27,23 @@ _MOST_MESSAGES = 400
 _NARROWEST_LABEL = 0.04  # of the picture's width
 
 
-def draw(record: Record, window: tuple[int, int], path: Path) -> None:
-    """Each pixel shows the event at its middle, so any trace draws as fast."""
+def draw(log: EventLog, window: tuple[int, int], path: Path) -> None:
+    """Draw the stretch `window` to `path`.
+
+    Each pixel shows the event at its middle, so any trace draws as fast.
+    """
     scale, unit = (1e9, "s") if window[1] - window[0] > 5e9 else (1e6, "ms")
     begin, end = (time / scale for time in window)
     rows = [
         (member, row, shown)
-        for member, row, events in record.rows()
+        for member, row, events in log.rows()
         if len(shown := events[(events["end"] >= window[0]) & (events["begin"] <= window[1])])
         or (member.works and row == "host")
     ]
-    notes = ["The trace is incomplete: see its summary."] * bool(record.notes)
+    notes = ["The trace is incomplete: see its summary."] * bool(log.notes)
     notes += [f"The first {_MOST_ROWS} of {len(rows):,} rows."] * (len(rows) > _MOST_ROWS)
     rows = rows[:_MOST_ROWS]
-    kinds = record.events["kind"].map({kind: n for n, kind in enumerate(KINDS)}).fillna(-1)
+    kinds = log.events["kind"].map({kind: n for n, kind in enumerate(KINDS)}).fillna(-1)
     palette = to_rgba_array([*(kind.colour for kind in KINDS.values()), "none"])
     times = np.linspace(*window, 2 * _SAMPLES + 1)[1::2]
 
@@ -46,18 +53,18 @@ def draw(record: Record, window: tuple[int, int], path: Path) -> None:
         figure = Figure(figsize=(11, 1.7 + 0.42 * len(rows)), layout="constrained")
         ax, seen = figure.subplots(), set[int]()
         for y, (_, _, events) in enumerate(rows):
-            line = Timeline.of_row(events, record.length)
+            line = Timeline.of_row(events, log.length)
             stretches = line.cuts.searchsorted(times, "right").clip(1, len(line.events)) - 1
             numbers = line.column(kinds, -1).astype(int)[stretches]
             ax.imshow(palette[numbers][None], extent=(begin, end, y + 0.3, y - 0.3), aspect="auto")
             seen |= set(numbers.tolist())
             _label_regions(ax, y, events, window, scale)
-        keys: list[Any] = [
+        keys: list[Artist] = [
             Patch(color=kind.colour, label=name)
             for n, (name, kind) in enumerate(KINDS.items())
             if n in seen
         ]
-        keys += _draw_messages(ax, record, rows, window, scale)
+        keys += _draw_messages(ax, log, rows, window, scale)
         labels = [printable(f"{member.name}: {row}")[:50] for member, row, _ in rows]
         ax.set_yticks(range(len(rows)), labels)
         ax.set(xlim=(begin, end), ylim=(len(rows) - 0.5, -0.7), xlabel=unit, title=" ".join(notes))
@@ -66,7 +73,9 @@ def draw(record: Record, window: tuple[int, int], path: Path) -> None:
         figure.savefig(path, dpi=110)
 
 
-def _label_regions(ax: Any, y: int, events: Any, window: tuple[int, int], scale: float) -> None:
+def _label_regions(
+    ax: Axes, y: int, events: pd.DataFrame, window: tuple[int, int], scale: float
+) -> None:
     line = Timeline.of_row(events, window[1], [REGION])
     cuts = line.cuts.clip(*window)
     for n in np.flatnonzero(np.diff(cuts) > _NARROWEST_LABEL * (window[1] - window[0])):
@@ -79,10 +88,15 @@ def _label_regions(ax: Any, y: int, events: Any, window: tuple[int, int], scale:
 
 
 def _draw_messages(
-    ax: Any, record: Record, rows: Any, window: tuple[int, int], scale: float
-) -> list[Any]:
+    ax: Axes,
+    log: EventLog,
+    rows: Sequence[tuple[Member, str, pd.DataFrame]],
+    window: tuple[int, int],
+    scale: float,
+) -> list[Artist]:
+    """Draw a line for each message, or for a sample of them. Returns the legend's entries."""
     heights = {(member.name, row): y for y, (member, row, _) in enumerate(rows)}
-    messages = record.messages()
+    messages = log.messages()
     messages = messages[(messages["end"] >= window[0]) & (messages["begin_sent"] <= window[1])]
     messages = messages[(messages["name"] != "collective") & (messages["bytes"] > 0)]
     every = len(messages) // _MOST_MESSAGES + 1

@@ -9,10 +9,13 @@ import os
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.tracing.kinds import REGION
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 clock = time.perf_counter_ns
 active: Recorder | None = None
@@ -20,9 +23,15 @@ active: Recorder | None = None
 _NOTHING = contextlib.nullcontext()
 _LONGEST_NAME = 1000
 
+Detail = str | tuple[str, Hashable]
+"""A kernel's back end; or a message's peer, and the key that both of its ends know."""
+
 
 class Place(NamedTuple):
-    """Events with the same `owner` share a row. `block` is set if a process has several."""
+    """Where an event is shown: on a `row`, which it shares with events of the same `owner`.
+
+    `block` is set if a process has several.
+    """
 
     block: int | None
     row: str
@@ -30,7 +39,7 @@ class Place(NamedTuple):
 
 
 class Label(NamedTuple):
-    """A kernel. `cell_bytes` is what a step of one cell reads and writes."""
+    """How a kernel appears in a trace. `cell_bytes` is what a step of one cell reads and writes."""
 
     name: str
     backend: str = ""
@@ -38,18 +47,21 @@ class Label(NamedTuple):
 
 
 class Event:
-    """`detail` is a kernel's back end; or a message's peer and the key that both ends know."""
+    """Something that happened from `begin` to `end`, on `cells` cells and `size` bytes."""
 
     __slots__ = ("begin", "cells", "detail", "end", "kind", "name", "place", "size")
     place: Place
 
-    def __init__(self, kind: str, name: str, cells: int, size: int, detail: Any) -> None:
+    def __init__(self, kind: str, name: str, cells: int, size: int, detail: Detail) -> None:
         self.kind, self.name, self.cells, self.size, self.detail = kind, name, cells, size, detail
         self.begin = self.end = 0
 
 
-class Span(Event):
-    """It is kept from its start, so one that never ends, or outlasts the buffer, is there too."""
+class _SpanEvent(Event):
+    """An event that times a `with` block.
+
+    It is kept from its start, so one that never ends, or outlasts the buffer, is there too.
+    """
 
     __slots__ = ("outer", "recorder")
     recorder: Recorder
@@ -71,14 +83,16 @@ class Span(Event):
             recorder.nvtx.pop_range("hpcarrays")
 
 
-class _Thread(threading.local):
+class _ThreadState(threading.local):
+    """For each thread, where its events go and which one it is inside."""
+
     def __init__(self) -> None:
         self.place = Place(None, "host", threading.get_ident())
-        self.inside: Span | None = None
+        self.inside: _SpanEvent | None = None
 
 
 class Recorder:
-    """It keeps the first `limit` events of the trace `name`.
+    """This process's buffer for the trace `name`. It keeps the first `limit` events.
 
     Attributes
     ----------
@@ -87,11 +101,11 @@ class Recorder:
     """
 
     def __init__(self, name: str, limit: int) -> None:
-        self.name, self.limit, self.thread = name, limit, _Thread()
+        self.name, self.limit, self.thread = name, limit, _ThreadState()
         self.events: list[Event] = []
         self.dropped = self.cut = 0
-        self.meet: Callable[[Any], None] = lambda client: None
-        self.nvtx: Any = importlib.util.find_spec("nvtx") and importlib.import_module("nvtx")
+        self.meet: Callable[[Client], None] = lambda client: None
+        self.nvtx = importlib.import_module("nvtx") if importlib.util.find_spec("nvtx") else None
 
     def keep(self, event: Event) -> None:
         if len(self.events) < self.limit:
@@ -100,13 +114,14 @@ class Recorder:
             self.dropped, self.cut = self.dropped + 1, self.cut or clock()
 
     def add(self, event: Event, place: Place, begin: int, end: int) -> None:
-        """For what was timed by other means."""
+        """Keep an event that was timed by other means."""
         event.place, event.begin, event.end = place, begin, end
         self.keep(event)
 
     def message(
         self, kind: str, name: str, peer: str, key: Hashable, size: int, place: Place | None = None
     ) -> None:
+        """Keep a send or a receive that happens now."""
         now = clock()
         self.add(Event(kind, name, 0, size, (peer, key)), place or self.thread.place, now, now)
 
@@ -114,14 +129,16 @@ class Recorder:
 def span(
     kind: str, name: str, size: int = 0, cells: int = 0, backend: str = ""
 ) -> contextlib.AbstractContextManager[None]:
+    """A context that records its block as an event of one of the `kinds.KINDS`."""
     if (recorder := active) is None:
         return _NOTHING
-    event = Span(kind, name, cells, size, backend)
+    event = _SpanEvent(kind, name, cells, size, backend)
     event.recorder = recorder
     return event
 
 
 def computing(kind: str, label: Label, cells: int) -> contextlib.AbstractContextManager[None]:
+    """A `span` for a kernel that updates `cells` cells."""
     if active is None:
         return _NOTHING
     return span(kind, label.name, int(cells * label.cell_bytes), cells, label.backend)
@@ -141,8 +158,8 @@ def region(name: str) -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def as_block(rank: int | None) -> Iterator[None]:
-    """This thread's events are those of one of the process's blocks."""
-    thread = active.thread if active else _Thread()
+    """A context in which this thread's events belong to the block `rank`."""
+    thread = active.thread if active else _ThreadState()
     before, thread.place = thread.place, thread.place._replace(block=rank)
     try:
         yield
@@ -150,7 +167,8 @@ def as_block(rank: int | None) -> Iterator[None]:
         thread.place = before
 
 
-def meet(client: Any) -> None:
+def meet(client: Client) -> None:
+    """Tell the trace, if there is one, of a client whose workers are about to be used."""
     if recorder := active:
         recorder.meet(client)
 

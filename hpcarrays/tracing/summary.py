@@ -1,15 +1,16 @@
-"""A trace in words and tables."""
+"""The summary of a trace: tables of where the time went, and advice on the largest loss."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from hpcarrays.tracing.accounts import Accounts, accounts_of
+from hpcarrays.tracing.event_log import EventLog
 from hpcarrays.tracing.kinds import ACCOUNTS, COMPUTE, IDLE, REGION, WAITING, printable
-from hpcarrays.tracing.record import Record, Timeline
+from hpcarrays.tracing.timeline import Timeline
 
 _MOST_LINES = 12
 _NEGLIGIBLE = 0.03
@@ -49,23 +50,23 @@ _IDLE = (
 )
 
 
-def summarise(record: Record) -> str:
-    parts = [[printable(note) for note in record.notes]]
-    if accounts := accounts_of(record):
-        parts += [_workers(record, accounts), list(_efficiency(accounts)), _kernels(accounts)]
-    parts += [_regions(record.events), [_verdict(accounts)]]
+def summarise(log: EventLog) -> str:
+    parts = [[printable(note) for note in log.notes]]
+    if accounts := accounts_of(log):
+        parts += [_workers(log, accounts), list(_efficiency(accounts)), _kernels(accounts)]
+    parts += [_regions(log.events), [_verdict(accounts)]]
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 
-def _workers(record: Record, accounts: Accounts) -> list[str]:
+def _workers(log: EventLog, accounts: Accounts) -> list[str]:
     table, whole = accounts.by_account, accounts.seconds
     title = f"{_time(whole)} from the first work to the last, in a trace of "
     rows = [
         [name, *(f"{_time(seconds)} {seconds / whole:4.0%}" for seconds in row)]
         for name, row in zip(table.index, table.to_numpy(), strict=True)
     ]
-    title += _time(record.length / 1e9)
-    before = Timeline.of_row(record.events, record.length, ["compile"])
+    title += _time(log.length / 1e9)
+    before = Timeline.of_row(log.events, log.length, ["compile"])
     if seconds := np.diff(before.cuts.clip(0, accounts.window[0])) @ (before.events >= 0) / 1e9:
         title += f", of which {_time(seconds)} went to compiling beforehand"
     return [title, "", *_table(["worker", *ACCOUNTS], rows)]
@@ -89,7 +90,7 @@ def _kernels(accounts: Accounts) -> list[str]:
     return _shortened(["kernel", "calls", "time", "GCell/s a worker", "bandwidth"], rows)
 
 
-def _regions(events: Any) -> list[str]:
+def _regions(events: pd.DataFrame) -> list[str]:
     regions = events[events["kind"] == REGION]
     groups = ((regions["end"] - regions["begin"]) / 1e9).groupby(regions["name"])
     totals = groups.agg(["size", "sum"]).sort_values("sum", ascending=False)
@@ -98,6 +99,7 @@ def _regions(events: Any) -> list[str]:
 
 
 def _verdict(accounts: Accounts | None) -> str:
+    """Name the largest loss of time, and what to try against it."""
     if not accounts:
         return "No work was recorded. A lazy result must be computed inside the trace."
     mean, table = accounts.by_kind.mean(), accounts.by_account

@@ -1,4 +1,4 @@
-"""`Trace`: what `trace()` hands the user."""
+"""`Trace`, which `trace()` hands the user, and the files that it is kept in."""
 
 from __future__ import annotations
 
@@ -8,13 +8,15 @@ import numbers
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from hpcarrays.errors import BadValueError, ExistingFileError
 from hpcarrays.io.writers import PICTURE_SUFFIXES, check_target, replacing
 
 if TYPE_CHECKING:
-    from hpcarrays.tracing.record import Record
+    import pandas as pd
+
+    from hpcarrays.tracing.event_log import EventLog
 
 _Path = str | os.PathLike[str]
 
@@ -29,7 +31,7 @@ class Trace:
     """
 
     def __init__(self) -> None:
-        self._finished: Record | None = None
+        self._finished: EventLog | None = None
 
     @classmethod
     def open(cls, path: _Path) -> Trace:
@@ -44,11 +46,11 @@ class Trace:
         """Where the time went. It ends with the largest loss, and what to try."""
         from hpcarrays.tracing.summary import summarise
 
-        return summarise(self._record)
+        return summarise(self._log)
 
-    def to_dataframe(self) -> Any:
+    def to_dataframe(self) -> pd.DataFrame:
         """A row for each event, in order. `begin` and `end` are seconds since the trace began."""
-        events = self._record.events
+        events = self._log.events
         return events.assign(begin=events["begin"] / 1e9, end=events["end"] / 1e9)
 
     def to_perfetto(self, path: _Path) -> None:
@@ -56,7 +58,7 @@ class Trace:
         from hpcarrays.tracing.perfetto import perfetto_lines
 
         check_target(Path(path), [".json"], True)
-        _write({Path(path): perfetto_lines(self._record)})
+        _write({Path(path): perfetto_lines(self._log)})
 
     def to_paraver(self, path: _Path) -> None:
         """A .prv file, and its .pcf and .row beside it."""
@@ -65,7 +67,7 @@ class Trace:
         check_target(path := Path(path), [".prv"], True)
         for suffix in (".pcf", ".row"):
             _check_beside(path, suffix)
-        files = paraver_files(self._record)
+        files = paraver_files(self._log)
         _write({path: files.pop(".prv")} | {path.with_suffix(s): f for s, f in files.items()})
 
     def plot(self, path: _Path, begin: float | None = None, end: float | None = None) -> None:
@@ -73,36 +75,37 @@ class Trace:
         from hpcarrays.tracing.accounts import work_window
         from hpcarrays.tracing.picture import draw
 
-        record = self._record
-        window = list(work_window(record) or (0, record.length))
+        log = self._log
+        window = list(work_window(log) or (0, log.length))
         for side, time in enumerate((begin, end)):
             if time is not None:
                 if not isinstance(time, numbers.Real) or not math.isfinite(time):
                     raise BadValueError(f"begin and end are seconds, not {time!r}.")
-                window[side] = int(min(max(time * 1e9, 0), record.length))
+                window[side] = int(min(max(time * 1e9, 0), log.length))
         if window[0] >= window[1]:
             raise BadValueError(
                 f"There is nothing to draw between begin={begin} and end={end}. The trace lasts "
-                f"{record.length / 1e9:.3g} s."
+                f"{log.length / 1e9:.3g} s."
             )
         check_target(Path(path), PICTURE_SUFFIXES, True)
         with replacing(Path(path), True) as new:
-            draw(record, (window[0], window[1]), new)
+            draw(log, (window[0], window[1]), new)
 
     @property
-    def _record(self) -> Record:
+    def _log(self) -> EventLog:
         if self._finished is None:
             raise BadValueError("The trace is still being recorded. Read it after its with block.")
         return self._finished
 
 
 def files_of(path: Path) -> list[Path]:
-    """Those that a trace kept under that name has. The JSON is always one of them."""
+    """The files of a trace that is kept under that name. The JSON is always one of them."""
     more = _STARTS if path.suffix.lower() == ".prv" else ()
     return [path, *(path.with_suffix(suffix) for suffix in more)]
 
 
 def check_files(path: Path, overwrite: bool) -> None:
+    """Refuse, before any work, a name under which a trace could not be kept."""
     check_target(path, (".json", ".prv"), overwrite)
     for each in files_of(path)[1:]:
         check_target(each, [each.suffix], overwrite)
@@ -110,7 +113,10 @@ def check_files(path: Path, overwrite: bool) -> None:
 
 
 def _check_beside(path: Path, suffix: str) -> None:
-    """The user didn't name this file, so it is replaced only if it is of an earlier trace."""
+    """Refuse to replace an unrelated file beside a .prv.
+
+    The user didn't name this file, so it is replaced only if it is of an earlier trace.
+    """
     if (other := path.with_suffix(suffix)).is_file():
         with other.open("rb") as file:
             if file.read(len(_STARTS[suffix])) not in (b"", _STARTS[suffix]):
@@ -121,6 +127,7 @@ def _check_beside(path: Path, suffix: str) -> None:
 
 
 def keep(trace: Trace, path: Path) -> None:
+    """Write all the `files_of(path)`."""
     trace.to_perfetto(files_of(path)[-1])
     if path.suffix.lower() == ".prv":
         trace.to_paraver(path)

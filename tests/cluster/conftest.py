@@ -1,3 +1,5 @@
+"""Fixtures that give tests a real Slurm."""
+
 import pytest
 import slurms
 

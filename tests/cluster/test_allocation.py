@@ -8,13 +8,13 @@ import scripts
 
 import hpcarrays as ha
 from hpcarrays.cluster import allocation, gpus
-from hpcarrays.cluster.allocation import Place, share_of
+from hpcarrays.cluster.allocation import Resources, share_of
 
 UUIDS = ["GPU-84fd49f2-48ad", "MIG-41b3359c-e721"]
 
 
 def place(node="a", cores=range(8), allowed=None, per_task=0):
-    return Place("host", node, tuple(cores), allowed or len(cores), per_task, 12_000)
+    return Resources("host", node, tuple(cores), allowed or len(cores), per_task, 12_000)
 
 
 def shares(places, threads=None):
@@ -48,7 +48,7 @@ def test_others_are_not_bound(places, threads, each):
 def test_slurms_limits_hold_without_a_cgroup(monkeypatch, memory):
     for name, value in {"SLURM_CPUS_ON_NODE": "1", **memory}.items():
         monkeypatch.setenv(name, value)
-    assert (Place.current().allowed, Place.current().memory) == (1, 900 * 2**20)
+    assert (Resources.current().allowed, Resources.current().memory) == (1, 900 * 2**20)
 
 
 def test_a_shell_in_a_job_is_no_launcher(monkeypatch):

@@ -1,3 +1,5 @@
+"""`connect`: starting local workers, joining others, and what it refuses."""
+
 import json
 import socket
 import threading

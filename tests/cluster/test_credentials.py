@@ -117,6 +117,23 @@ def test_a_restarted_worker_is_shut_too_and_the_users_preloads_run(tmp_path):
     assert set(cache_folder().glob("clusters/*/*")) == before
 
 
+def test_the_users_preloads_may_name_the_gate_and_have_arguments_each():
+    preload = textwrap.dedent("""
+        import click
+        @click.command()
+        @click.option("--word")
+        def dask_setup(server, word): server.word = word
+    """)
+    own = {"preload": ["hpcarrays.cluster.gate", preload], "preload-argv": [[], ["--word", "hi"]]}
+    settings = {
+        f"distributed.{role}.{key}": own[key] for role in ("scheduler", "worker") for key in own
+    }
+    with dask.config.set(settings), ha.connect(workers=1) as client:
+        assert doors.get(client.dashboard_link.replace("status", "health"))[0] == 200
+        assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.word) == "hi"
+        assert set(client.run(lambda dask_worker: dask_worker.word).values()) == {"hi"}
+
+
 def test_the_key_of_a_killed_script_is_cleared(tmp_path):
     source = """
         import os
@@ -171,7 +188,7 @@ def test_a_log_that_others_can_read_gets_the_name_of_a_private_file(open_folder)
 )
 def test_who_can_read_stderr(open_folder, shell, exposed):
     source = """
-        from hpcarrays.cluster.audience import others_can_read_stderr
+        from hpcarrays.cluster.log_privacy import others_can_read_stderr
         print(others_can_read_stderr())
     """
     python = shlex.join([sys.executable, "-c", textwrap.dedent(source)])

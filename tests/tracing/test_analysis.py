@@ -10,7 +10,8 @@ import traces
 
 import hpcarrays as ha
 from hpcarrays.tracing.clocks import Ping
-from hpcarrays.tracing.merging import Buffer, merge
+from hpcarrays.tracing.merge import merge
+from hpcarrays.tracing.process_buffer import BufferedEvent, ProcessBuffer
 from hpcarrays.tracing.recording import Place
 
 MS = 10**6
@@ -19,7 +20,7 @@ STORED = Path(__file__).parent / "stored" / "format-1.json"
 
 
 def event(kind, begin, end, name="k", place=HOST, cells=0, size=0, detail=""):
-    return place, kind, name, int(begin * MS), int(end * MS), cells, size, detail
+    return BufferedEvent(place, kind, name, int(begin * MS), int(end * MS), cells, size, detail)
 
 
 def message(kind, at, key):
@@ -27,10 +28,12 @@ def message(kind, at, key):
 
 
 def trace_of(*workers, length=100, pings=None):
-    buffers = [Buffer([], 0, 0, "front")]
+    buffers = [ProcessBuffer([], 0, 0, "front")]
     for n, events in enumerate(workers):
         rates = {"cpu": 8e9, "cuda": 8e9}
-        buffers.append(Buffer(events, 0, 0, f"n{n % 2}", rates, f"w{n}", pings[n] if pings else ()))
+        buffers.append(
+            ProcessBuffer(events, 0, 0, f"n{n % 2}", rates, f"w{n}", pings[n] if pings else ())
+        )
     trace = ha.Trace()
     trace._finished = merge(buffers, (0, length * MS), "2026-01-02T03:04:05", [])
     return trace

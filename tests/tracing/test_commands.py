@@ -1,3 +1,5 @@
+"""Traces from the command line: `--trace` and `hpcarrays report`."""
+
 import pytest
 import traces
 

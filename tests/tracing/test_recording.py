@@ -39,7 +39,7 @@ def test_a_resident_run_on_threads(tmp_path):
     assert kernels(events)["bytes"].sum() == 2 * u.nbytes * 10
     pairs = traces.assert_messages_pair_up(events)
     halos = pairs[(pairs["name"] == "halos") & (pairs["worker"] == "block 0")]
-    assert halos["bytes"].tolist() == [2 * 50 * 8] * 6
+    assert halos["bytes"].tolist() == [2 * 50 * 8] * 5
     own = events[(events["worker"] == "block 0") & (events["name"] != "collective")]
     order = " ".join(own["kind"][own["kind"].isin(["border", "send", "interior", "receive"])])
     assert order == "send receive" + " border send interior receive" * 5

@@ -1,4 +1,4 @@
-"""Joining workers that something else has started."""
+"""Joining a cluster that something else has started."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import json
 import os
 import time
 from pathlib import Path
-from typing import Any
 
 import dask
 from distributed import Client
@@ -20,15 +19,15 @@ from hpcarrays.runtime.teams.cluster import start_timeout
 
 
 def join(target: object, workers: int | None) -> ConnectedClient:
-    """`target` is an address, a scheduler's file or a cluster object."""
-    where: Any
+    """Connect to an address, a scheduler's file or a cluster object, and wait for its workers."""
+    where: str | Cluster
     if isinstance(target, Cluster):
         # An adaptive cluster has no workers until it has work.
         workers, where, shown = workers or len(target.plan), target, target.scheduler_address
     elif isinstance(target, str | os.PathLike):
         shown, workers = os.fspath(target), workers or 1
         is_file = not isinstance(target, str) or ":" not in shown or os.path.isfile(shown)
-        where = _read_address(Path(shown).expanduser()) if is_file else target
+        where = _read_address(Path(shown).expanduser()) if is_file else shown
     else:
         raise BadTypeError(
             "address must be text such as 'tcp://host:8786', a scheduler's file or a Dask cluster, "
@@ -81,7 +80,7 @@ def await_workers(client: Client, count: int, logs: str) -> None:
 
 
 def _read_address(path: Path) -> str:
-    """A scheduler writes its file once it is up, and not in one piece."""
+    """Read a scheduler's file. It is written once the scheduler is up, and not in one piece."""
     deadline = time.monotonic() + start_timeout()
     while True:
         try:
@@ -101,7 +100,8 @@ def _read_address(path: Path) -> str:
         time.sleep(0.05)
 
 
-def _logs_of(target: Any) -> str:
+def _logs_of(target: object) -> str:
+    """Where to look for the workers' logs, in words for a message."""
     if not hasattr(target, "job_script"):
         return "the output of the commands that start them"
     folder = getattr(target, "_job_kwargs", {}).get("log_directory") or Path.cwd()

@@ -1,61 +1,37 @@
-"""From the buffers of several processes to one record."""
+"""Merging the buffers of several processes into one log, on one clock."""
 
 from __future__ import annotations
 
 import dataclasses
-import socket
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
+import pandas as pd
 
-from hpcarrays.tracing import recording
-from hpcarrays.tracing.clocks import Corrections, Order, Ping, first_offset
+from hpcarrays.tracing.clocks import ClockCorrections, Precedence, first_offset
+from hpcarrays.tracing.event_log import EventLog, Member, in_order, table
 from hpcarrays.tracing.kinds import INSTANTS, KERNELS
-from hpcarrays.tracing.recording import Place, Recorder
+from hpcarrays.tracing.process_buffer import BufferedEvent, ProcessBuffer
+from hpcarrays.tracing.recording import Place
 
 
-@dataclass
-class Buffer:
-    """What one process has recorded, on its own clock. `name` is set for a Dask worker."""
+def merge(
+    buffers: Sequence[ProcessBuffer], window: tuple[int, int], started: str, notes: Iterable[str]
+) -> EventLog:
+    """Join the buffers, correct their clocks, and pair each send with its receive.
 
-    events: list[tuple[Any, ...]]
-    dropped: int
-    cut: int
-    host: str
-    bandwidths: dict[str, float] = field(default_factory=dict)
-    name: str = ""
-    pings: Sequence[Ping] = ()
-
-    @classmethod
-    def of(cls, recorder: Recorder) -> Buffer:
-        kept, now = list(recorder.events), recording.clock()
-        events = [
-            (e.place, e.kind, e.name, e.begin, e.end or now, e.cells, e.size, e.detail)
-            for e in kept
-        ]
-        return cls(events, recorder.dropped, recorder.cut, socket.gethostname())
-
-    @property
-    def backends(self) -> set[str]:
-        return {event[-1] for event in self.events if event[1] in KERNELS and event[-1]}
-
-
-def merge(buffers: Sequence[Buffer], window: tuple[int, int], started: str, notes: Any) -> Any:
-    """The first buffer is the script's, and `window` is on its clock."""
-    from hpcarrays.tracing.record import Member, Record, in_order, table
-
+    The first buffer is the script's. `window` is the stretch to keep, on its clock.
+    """
     length, notes = window[1] - window[0], list(notes)
     offsets = [first_offset(b.pings, b.host == buffers[0].host) - window[0] for b in buffers]
-    rows: list[list[Any]] = []
+    rows: list[list[object]] = []
     members, process_of, numbers = [], dict[str, int](), _MessageNumbers()
     for process, (buffer, offset) in enumerate(zip(buffers, offsets, strict=True)):
         name = buffer.name or ("client" if len(buffers) > 1 else "main")
-        blocks = sorted({event[0].block for event in buffer.events} - {None})
+        blocks = sorted({e.place.block for e in buffer.events if e.place.block is not None})
         names = {None: name} | {b: f"{name}, block {b}".removeprefix("main, ") for b in blocks}
-        computes = any(e[1] in KERNELS and e[0].block is None for e in buffer.events)
+        computes = any(e.kind in KERNELS and e.place.block is None for e in buffer.events)
         works = computes or (not blocks and name != "client")
         shares = {key: rate / max(len(blocks), 1) for key, rate in buffer.bandwidths.items()}
         members += [Member(name, buffer.host, works, buffer.bandwidths)]
@@ -63,9 +39,10 @@ def merge(buffers: Sequence[Buffer], window: tuple[int, int], started: str, note
         process_of |= dict.fromkeys(names.values(), process)
         row_names = _row_names(buffer.events)
         for place, kind, title, begin, end, cells, size, detail in buffer.events:
-            rest = (
-                ("", detail[0], numbers(kind, detail[1])) if kind in INSTANTS else (detail, "", 0)
-            )
+            if isinstance(detail, tuple):  # A send or a receive.
+                rest = "", detail[0], numbers(kind, detail[1])
+            else:
+                rest = detail, "", 0
             where = names[place.block], row_names[place]
             rows.append([*where, kind, title, begin + offset, end + offset, cells, size, *rest])
         if buffer.dropped:
@@ -78,42 +55,42 @@ def merge(buffers: Sequence[Buffer], window: tuple[int, int], started: str, note
             )
 
     events = table(rows)
-    record = Record(events, members, length, started, notes)
-    messages = record.messages()
+    log = EventLog(events, members, length, started, notes)
+    messages = log.messages()
     order = _order(messages, process_of, buffers, offsets)
-    correct = Corrections(order, len(buffers), length)
+    correct = ClockCorrections(order, len(buffers), length)
     processes = events["worker"].map(process_of).to_numpy(int)
     for column in ("begin", "end"):
         events[column] = correct(processes, events[column].to_numpy())
     events = events[events["end"] >= 0].assign(begin=lambda kept: kept["begin"].clip(lower=0))
     least = events["begin"] + ~events["kind"].isin(INSTANTS)
     events["end"] = np.maximum(events["end"], least)
-    if early := _pair_up(events, dataclasses.replace(record, events=events).messages()):
+    if early := _pair_up(events, dataclasses.replace(log, events=events).messages()):
         notes.append(f"A clock jumped, so {early:,} receives were moved to after their sends.")
     # On a clock that is a little off, the last events may seem to come after the end.
     length = int(events["end"].to_numpy().max(initial=length))
-    return Record(in_order(events), members, length, started, notes)
+    return EventLog(in_order(events), members, length, started, notes)
 
 
 class _MessageNumbers:
-    """The nth receive with a key belongs to the nth send with it."""
+    """Numbers the messages: the nth receive with a key belongs to the nth send with it."""
 
     def __init__(self) -> None:
-        self._seen: Counter[Any] = Counter()
-        self._numbers: dict[Any, int] = {}
+        self._seen: Counter[tuple[str, Hashable]] = Counter()
+        self._numbers: dict[tuple[Hashable, int], int] = {}
 
-    def __call__(self, kind: str, key: Any) -> int:
+    def __call__(self, kind: str, key: Hashable) -> int:
         self._seen[kind, key] += 1
         return self._numbers.setdefault((key, self._seen[kind, key]), len(self._numbers) + 1)
 
 
-def _row_names(events: Sequence[tuple[Any, ...]]) -> dict[Place, str]:
-    """Threads come and go. Those that never overlap share a row."""
+def _row_names(events: Sequence[BufferedEvent]) -> dict[Place, str]:
+    """Name each thread's row. Threads come and go, and those that never overlap share one."""
     lives: dict[Place, tuple[int, int]] = {}
     for place, _, _, begin, end, *_ in events:
         first, last = lives.get(place, (begin, end))
         lives[place] = min(first, begin), max(last, end)
-    names, taken_until = {}, defaultdict[Any, list[int]](list)
+    names, taken_until = {}, defaultdict[tuple[int | None, str], list[int]](list)
     for place, (begin, end) in sorted(lives.items(), key=lambda item: item[1]):
         ends = taken_until[place.block, place.row]
         number = next((n for n, until in enumerate(ends) if until <= begin), len(ends))
@@ -123,9 +100,12 @@ def _row_names(events: Sequence[tuple[Any, ...]]) -> dict[Place, str]:
 
 
 def _order(
-    messages: Any, process_of: dict[str, int], buffers: Sequence[Buffer], offsets: Sequence[int]
-) -> Order:
-    """A ping is two messages."""
+    messages: pd.DataFrame,
+    process_of: dict[str, int],
+    buffers: Sequence[ProcessBuffer],
+    offsets: Sequence[int],
+) -> Precedence:
+    """The pairs of moments whose order is known: each message, and both ways of each ping."""
     pings = [
         pair
         for n, (buffer, offset) in enumerate(zip(buffers, offsets, strict=True))
@@ -137,10 +117,10 @@ def _order(
     ]
     first, second = (messages[column].map(process_of) for column in ("worker_sent", "worker"))
     columns = np.array([first, messages["begin_sent"], second, messages["end"]], np.int64)
-    return Order(*np.hstack([columns, np.array(pings, np.int64).reshape(-1, 4).T]))
+    return Precedence(*np.hstack([columns, np.array(pings, np.int64).reshape(-1, 4).T]))
 
 
-def _pair_up(events: Any, messages: Any) -> int:
+def _pair_up(events: pd.DataFrame, messages: pd.DataFrame) -> int:
     """Name each end's peer. Returns how many receives no straight line could put in order."""
     messages = messages.set_index("message")
     paired = events["message"].isin(messages.index)

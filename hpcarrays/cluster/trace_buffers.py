@@ -1,4 +1,4 @@
-"""This process's part of a trace, with the bandwidth that its kernels are held against."""
+"""Collecting this process's part of a trace, with the memory bandwidth to judge its kernels by."""
 
 from __future__ import annotations
 
@@ -6,27 +6,26 @@ import contextlib
 import functools
 import os
 import uuid
-from typing import TYPE_CHECKING
 
 from hpcarrays.backends.bandwidth import HOST_BYTES, device_bandwidth, host_bandwidth
 from hpcarrays.errors import HpcArraysError
 from hpcarrays.plan.cost import is_on_device
+from hpcarrays.tracing.process_buffer import ProcessBuffer
 from hpcarrays.tracing.recording import Recorder
-
-if TYPE_CHECKING:
-    from hpcarrays.tracing.merging import Buffer
 
 _TOKEN = uuid.uuid4().hex
 
 
 def this_process() -> str:
+    """A name for this process that no other has, on any host."""
     return f"{_TOKEN}-{os.getpid()}"
 
 
-def hand_in(recorder: Recorder, measure: bool, threads: int, memory: int | None) -> Buffer:
-    from hpcarrays.tracing.merging import Buffer
-
-    buffer = Buffer.of(recorder)
+def collect_buffer(
+    recorder: Recorder, measure: bool, threads: int, memory: int | None
+) -> ProcessBuffer:
+    """Copy the recorder's events, and with `measure` add each back end's bandwidth."""
+    buffer = ProcessBuffer.of(recorder)
     size = min(HOST_BYTES, (memory or 16 * HOST_BYTES) // 16)
     for backend in buffer.backends if measure else ():
         with contextlib.suppress(MemoryError, HpcArraysError):

@@ -1,4 +1,4 @@
-"""Whether other users can read what this process prints on stderr."""
+"""Finding out whether other users can read this process's stderr, before a secret goes there."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ _LAUNCHERS = ("mpiexec", "mpirun", "orterun", "prterun")
 
 
 def others_can_read_stderr() -> bool:
-    """A pipe is followed through `mpiexec` and into `tee`. Any other reader is the user's own."""
+    """Whether stderr may end up in a file that other users can read.
+
+    A pipe is followed through `mpiexec` and into `tee`. Any other reader is the user's own.
+    """
     try:
         path = Path(f"/dev/fd/{sys.stderr.fileno()}")
     except (AttributeError, OSError, ValueError):  # It is kept in memory.
@@ -49,7 +52,7 @@ def _copies_by_tee(writer: psutil.Process) -> list[Path]:
 
 
 def _is_open_to_others(path: Path) -> bool:
-    """A file is, if they may read it and may enter every folder above it."""
+    """Whether others may read that file, and may enter every folder above it."""
     status = path.stat()
     if not (stat.S_ISREG(status.st_mode) and status.st_mode & (stat.S_IRGRP | stat.S_IROTH)):
         return False
