@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import uuid
 from pathlib import Path
 
 import dask
@@ -25,6 +26,7 @@ from distributed.protocol import to_serialize
 
 import hpcarrays as ha
 from hpcarrays.backends.cache_folder import cache_folder
+from hpcarrays.cluster import tls
 from hpcarrays.cluster.credentials import new_credentials, saved_credentials
 
 
@@ -241,6 +243,13 @@ def test_only_a_direct_connection_within_a_host_skips_the_encryption():
 def test_between_two_addresses_all_is_encrypted():
     ours = new_credentials()
     assert asyncio.run(echo(ours, ours, host="127.0.0.2"))[0] == [False, False]
+
+
+def test_two_machines_that_see_the_same_addresses_stay_encrypted(monkeypatch):
+    """A tunnel between their loopbacks looks like this, if it keeps the ports' numbers."""
+    monkeypatch.setattr(tls, "_this_machine", lambda: uuid.uuid4().hex)
+    ours = new_credentials()
+    assert asyncio.run(echo(ours, ours))[0] == [False, False]
 
 
 def test_dasks_own_tls_gets_in_with_the_key():
