@@ -60,7 +60,10 @@ class Request:
 
 @dataclass(frozen=True)
 class Job:
-    """`warning` is the seconds before the limit at which it checkpoints, if it may be requeued."""
+    """A batch job: a command, the number of its tasks, and what it asks Slurm for.
+
+    `warning` is the seconds before the limit at which it checkpoints, if it may be requeued.
+    """
 
     request: Request
     command: Sequence[str]
@@ -93,7 +96,7 @@ class Job:
         )
 
     def _directives(self) -> dict[str, object]:
-        """True stands for one that takes no value."""
+        """The #SBATCH options by name. True stands for one that takes no value."""
         request, whole = self.request, self.request.cpus_per_task is None
         if self.tasks > _MOST_TASKS:
             raise BadValueError(f"{self.tasks:,} tasks are past the limit of {_MOST_TASKS:,}.")
@@ -154,14 +157,19 @@ def parse_time(text: str, option: str) -> int:
 
 
 def submit(script: str) -> str:
-    """The job's id."""
+    """Hand a script to sbatch, and return the job's id."""
     done = _call(["sbatch", "--parsable"], script)
     if done.returncode:
         raise UnavailableError(
             f"sbatch refused the job: {os.fsdecode(done.stderr).strip()}\nSee the script with "
             "--dry-run. --drop NAME leaves a directive out, and --directive adds or replaces one."
         )
-    job = os.fsdecode(done.stdout).split()[-1].partition(";")[0]
+    if not (words := os.fsdecode(done.stdout).split()):
+        raise UnavailableError(
+            "sbatch named no job, as with the directives test-only and quiet. Look at squeue "
+            f"before trying again. {os.fsdecode(done.stderr).strip()}".rstrip()
+        )
+    job = words[-1].partition(";")[0]
     # Slurm accepts a job that is past its partition's limits, and never starts it.
     with contextlib.suppress(HpcArraysError):
         reason = os.fsdecode(_call(["squeue", "-h", "-j", job, "-o", "%r"]).stdout).strip()
@@ -206,7 +214,10 @@ def _name(text: str, option: str) -> str:
 
 
 def _directive(name: str, value: object) -> str:
-    """sbatch splits these lines itself. It knows quotes and backslashes, and expands nothing."""
+    """Quote an option for an #SBATCH line.
+
+    sbatch splits these lines itself. It knows quotes and backslashes, and expands nothing.
+    """
     if value is True:
         return f"--{name}"
     if not (text := str(value)).isprintable():

@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 import hpcarrays as ha
-from hpcarrays.cluster.slurm import Job, Request, parse_time
+from hpcarrays.cluster.slurm import Job, Request, parse_time, submit
 
 
 def directives(tasks=2, **asked):
@@ -98,3 +98,11 @@ def test_mistakes_are_found_before_the_queue(command, words, message):
 def test_without_slurm(command, monkeypatch):
     monkeypatch.setenv("PATH", "")
     assert "no sbatch here" in command("submit", "poisson", ok=False).stderr
+
+
+def test_an_sbatch_that_names_no_job(tmp_path, monkeypatch):
+    (tmp_path / "sbatch").write_text("#!/bin/sh\necho 'Job 7 to start at noon' >&2\n")
+    (tmp_path / "sbatch").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(ha.HpcArraysError, match=r"named no job.*start at noon"):
+        submit("")
