@@ -42,7 +42,7 @@ def test_a_resident_run_on_threads(tmp_path):
     assert halos["bytes"].tolist() == [2 * 50 * 8] * 5
     own = events[(events["worker"] == "block 0") & (events["name"] != "collective")]
     order = " ".join(own["kind"][own["kind"].isin(["border", "send", "interior", "receive"])])
-    assert order == "send receive" + " border send interior receive" * 5
+    assert order.split() == ["send", "interior", "receive", "border"] * 5
     traces.assert_files_hold(trace, tmp_path)
     pd.testing.assert_frame_equal(ha.Trace.open(tmp_path / "t.json").to_dataframe(), events)
     assert re.search(r"jacobi \(cpu\) +20 .* \d+% of [\d.]+ GB/s", trace.summary())
