@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 from pathlib import Path
-
-import xarray as xr
-from zarr.abc.store import ByteRequest
-from zarr.core.buffer import Buffer, BufferPrototype
-from zarr.storage import LocalStore
+from typing import TYPE_CHECKING
 
 from hpcarrays.errors import BadValueError, MissingFileError
-from hpcarrays.io.snapshot_files import SnapshotFiles, kind_of
+from hpcarrays.io.snapshot_files import kind_of
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 def read_snapshots(path: str | os.PathLike[str]) -> xr.Dataset:
@@ -21,6 +19,10 @@ def read_snapshots(path: str | os.PathLike[str]) -> xr.Dataset:
     Each chunk is checked as it is read. One that is changed, cut or missing raises an `OSError`
     that names its file, and the others can still be read.
     """
+    import xarray as xr
+
+    from hpcarrays.io.checked_store import CheckedStore
+
     folder = Path(path).expanduser().resolve()
     if not folder.exists():
         raise MissingFileError(f"There are no snapshots at {folder}.")
@@ -28,20 +30,3 @@ def read_snapshots(path: str | os.PathLike[str]) -> xr.Dataset:
         raise BadValueError(f"{folder} is not a store of snapshots. Open it with xarray.")
     dataset: xr.Dataset = xr.open_zarr(CheckedStore(folder, kind), consolidated=True, zarr_format=2)
     return dataset
-
-
-class CheckedStore(LocalStore):
-    """A read-only Zarr store that checks each chunk's file before it is read."""
-
-    def __init__(self, path: Path, kind: str) -> None:
-        super().__init__(path, read_only=True)
-        self._files = SnapshotFiles(path, kind)
-
-    async def get(
-        self,
-        key: str,
-        prototype: BufferPrototype | None = None,
-        byte_range: ByteRequest | None = None,
-    ) -> Buffer | None:
-        await asyncio.to_thread(self._files.check, key)
-        return await super().get(key, prototype, byte_range)
