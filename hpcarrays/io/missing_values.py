@@ -17,6 +17,7 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
+from hpcarrays.arrays import DType
 from hpcarrays.errors import BadValueError, StorageError
 
 if TYPE_CHECKING:
@@ -164,7 +165,7 @@ def with_nan(array: xr.DataArray) -> xr.DataArray:
     return array.copy(data=da.where(is_missing(array.data), np.nan, real))
 
 
-def _meant_type(variable: xr.Variable) -> np.dtype[np.generic]:
+def _meant_type(variable: xr.Variable) -> DType:
     """The variable's type, with the sign that its attributes give it.
 
     NetCDF 3 has only signed integers, and OPeNDAP only unsigned bytes.

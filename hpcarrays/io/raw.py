@@ -14,6 +14,7 @@ import numpy as np
 from dask.base import tokenize
 from numpy.typing import DTypeLike, NDArray
 
+from hpcarrays.arrays import DType
 from hpcarrays.errors import BadValueError, StorageError
 from hpcarrays.io.readers import CHUNK_BYTES
 
@@ -31,7 +32,7 @@ def parse_byteorder(text: str) -> str:
     return word
 
 
-def number_type(dtype: DTypeLike | None, byteorder: str | None) -> np.dtype[np.generic]:
+def number_type(dtype: DTypeLike | None, byteorder: str | None) -> DType:
     """The type of a raw file's values: little-endian float32, but for what the user says."""
     try:
         kind = np.dtype("float32" if dtype is None else dtype)
@@ -51,7 +52,7 @@ class MappedArray:
     """Where an array lies in a file. It pickles as this description, where a memmap sends data."""
 
     path: Path
-    dtype: np.dtype[np.generic]
+    dtype: DType
     shape: tuple[int, ...]
     order: Literal["C", "F"] = "C"
     offset: int = 0

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hpcarrays.arrays import HostArray
+from hpcarrays.arrays import GridArray
 from hpcarrays.errors import BadValueError, StorageError
 from hpcarrays.io import raw
 from hpcarrays.io.grid_options import PerAxis, axis_name
@@ -245,7 +245,7 @@ def _squeezed(array: xr.DataArray, path: Path) -> xr.DataArray:
     return array.squeeze()
 
 
-def _is_sideways(values: HostArray | da.Array, names: Sequence[str]) -> bool:
+def _is_sideways(values: GridArray, names: Sequence[str]) -> bool:
     return "z" in names and is_sideways(values, list(names).index("z"))
 
 
@@ -254,7 +254,7 @@ def _named(
     path: Path,
     shape: PerAxis,
     dims: Names | None,
-    values: HostArray | da.Array,
+    values: GridArray,
     found: Mapping[Hashable, str | None] | None = None,
 ) -> Volume:
     """`array` over x, y and z: as the user says, as was `found` in the file, or by default."""

@@ -17,7 +17,7 @@ from dask.array.utils import meta_from_array
 from dask.task_spec import GraphNode, Task, TaskRef
 from dask.typing import Key
 
-from hpcarrays.arrays import Array
+from hpcarrays.arrays import Array, Shaped
 from hpcarrays.errors import BadValueError
 from hpcarrays.frontend.arrays import MAX_TASKS
 from hpcarrays.grid.box import Box
@@ -93,7 +93,7 @@ def views_for(array: Array, part: Part) -> tuple[list[Box], list[Array]]:
     return boxes, [array[slices_of(box)] for box in boxes]
 
 
-def _boxes_of(array: Array | da.Array, part: Part) -> list[Box]:
+def _boxes_of(array: Shaped, part: Part) -> list[Box]:
     return [box for _, box in part.sources(Partition.whole(array.shape))]
 
 

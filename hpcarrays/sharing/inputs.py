@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import dask.array as da
 import numpy as np
 
-from hpcarrays.arrays import Array
+from hpcarrays.arrays import Array, GridArray
 from hpcarrays.backends.function import padded_block, window_of
 from hpcarrays.backends.pieces import Piece, paste, with_sources
 from hpcarrays.errors import BadTypeError, BadValueError
@@ -68,7 +67,7 @@ class KernelInput:
     `title` names both in messages.
     """
 
-    array: Array | da.Array
+    array: GridArray
     title: str
     pattern: Callable[[Slices], object]
     domain: Domain | None = None
@@ -103,13 +102,13 @@ class KernelInput:
         return int(entry[0]), int(entry[1])
 
 
-def array_of(given: object, number: int) -> Array | da.Array:
+def array_of(given: object, number: int) -> GridArray:
     """Check that an input is a pair of an array and a pattern, and give the array."""
     if not isinstance(given, tuple) or len(given) != 2:
         raise BadTypeError(
             f"Input {number} is {type(given).__name__}. Give a pair of an array and {_PATTERNS}."
         )
-    array: Array | da.Array = as_array(given[0], f"Input {number}")
+    array: GridArray = as_array(given[0], f"Input {number}")
     if not array.shape:
         raise BadTypeError(f"Input {number} has no axes. Give a number with functools.partial.")
     if isinstance(getattr(array, "_meta", array), np.ma.MaskedArray):
@@ -118,7 +117,7 @@ def array_of(given: object, number: int) -> Array | da.Array:
 
 
 def parse_input(
-    given: tuple[object, object], array: Array | da.Array, number: int, output_ndim: int
+    given: tuple[object, object], array: GridArray, number: int, output_ndim: int
 ) -> KernelInput:
     """Turn the pattern of an input, whose array is from `array_of`, into a function of a box."""
     pattern, ndim = given[1], len(array.shape)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 import numpy as np
 from dask.utils import funcname, has_keyword
 
-from hpcarrays.arrays import HostArray
+from hpcarrays.arrays import DType, HostArray, Shaped
 from hpcarrays.backends.gpu.registry import open_device
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.grid.box import Box
@@ -26,14 +26,8 @@ if TYPE_CHECKING:
 KINDS = ("cpu", "cuda", "opencl")
 
 
-class KernelArray(Protocol):
+class KernelArray(Shaped, Protocol):
     """What is used here of a kernel's inputs and result: NumPy's, CuPy's or PyOpenCL's arrays."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    @property
-    def dtype(self) -> np.dtype[np.generic]: ...
 
     @property
     def nbytes(self) -> int: ...
@@ -42,7 +36,7 @@ class KernelArray(Protocol):
 class _Result(KernelArray, Protocol):
     """A kernel's result, which may have to be cast."""
 
-    def astype(self, dtype: np.dtype[np.generic], /) -> _Result: ...
+    def astype(self, dtype: DType, /) -> _Result: ...
 
 
 class _OnDevice(Protocol):
@@ -66,7 +60,7 @@ class Kernel:
     """
 
     versions: Mapping[str, Callable[..., object]]
-    dtype: np.dtype[np.generic]
+    dtype: DType
     chosen: bool
 
     @property
@@ -121,7 +115,7 @@ class Kernel:
         return self.on_device(device, box, *(upload(device, part) for part in parts)).array
 
 
-def parse_kernel(kernel: object, dtype: np.dtype[np.generic], chosen: bool) -> Kernel:
+def parse_kernel(kernel: object, dtype: DType, chosen: bool) -> Kernel:
     """Check the user's function, or dict of them. A lone one serves NumPy and CuPy alike."""
     versions = dict(kernel) if isinstance(kernel, Mapping) else {"cpu": kernel, "cuda": kernel}
     if not versions or not versions.keys() <= {*KINDS}:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 import dask.array as da
 import numpy as np
 from dask.typing import Key
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from hpcarrays.arrays import Array, HostArray
+from hpcarrays.arrays import GridArray, HostArray
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.frontend.arrays import parse_chunks
 from hpcarrays.grid.axes import is_integer, whole_number
@@ -39,7 +39,7 @@ _LONG_ENOUGH = 0.2  # seconds of computing, from which a worker's speed is belie
 
 def parallel_for(
     kernel: Callable[..., object] | Mapping[str, Callable[..., object]],
-    *inputs: tuple[object, object],
+    *inputs: tuple[ArrayLike, object],
     shape: int | Sequence[int] | None = None,
     dtype: DTypeLike | None = None,
     chunks: object = None,
@@ -127,9 +127,7 @@ def _run_scheduled(
     return from_layer(layer, name, [], chunks, np.empty((0,) * len(chunks), kernel.dtype))
 
 
-def _output(
-    arrays: Sequence[Array | da.Array], shape: object, dtype: DTypeLike | None
-) -> HostArray:
+def _output(arrays: Sequence[GridArray], shape: object, dtype: DTypeLike | None) -> HostArray:
     """A stand-in for the output, with its shape and type, that takes no memory."""
     if not arrays and (shape is None or dtype is None):
         raise BadValueError("With no input, give shape and dtype.")
@@ -143,7 +141,7 @@ def _output(
         raise BadValueError(f"No array has shape={shape} and dtype={dtype!r}: {error}") from None
 
 
-def _partition(like: HostArray, chunks: object, arrays: Sequence[Array | da.Array]) -> Partition:
+def _partition(like: HostArray, chunks: object, arrays: Sequence[GridArray]) -> Partition:
     """The output's chunks: as given, or the first input's, or one for each thread."""
     if (
         chunks is None

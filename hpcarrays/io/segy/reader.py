@@ -18,6 +18,7 @@ import segyio
 from dask.base import tokenize
 from numpy.typing import NDArray
 
+from hpcarrays.arrays import DType
 from hpcarrays.errors import BadTypeError, BadValueError, StorageError
 from hpcarrays.io.raw import BYTE_ORDERS, MappedArray, ordinary_share, parse_byteorder, slabs
 from hpcarrays.io.segy import headers as sh
@@ -43,11 +44,11 @@ class TraceLayout:
     count: int
 
     @property
-    def stored(self) -> np.dtype[np.generic]:
+    def stored(self) -> DType:
         return np.dtype(self.order + sh.SAMPLE_TYPES[self.code])
 
     @property
-    def dtype(self) -> np.dtype[np.generic]:
+    def dtype(self) -> DType:
         return np.dtype(np.float64 if self.stored.itemsize == 8 else np.float32)
 
     def _bytes(self) -> MappedArray:
