@@ -13,11 +13,10 @@ from hpcarrays.backends.bandwidth import host_bandwidth
 from hpcarrays.backends.cpu import cache
 from hpcarrays.backends.cpu.compiler import find_compiler
 from hpcarrays.backends.cpu.sweep.registers import plan_turn
+from hpcarrays.frontend.arguments import parse_arguments
 from hpcarrays.ir.formula import Apply
-from hpcarrays.ir.scheme import Stage
-from hpcarrays.passes.lowering import lower
-from hpcarrays.passes.multiply_adds import fuse
-from hpcarrays.passes.regrouping import regroup
+from hpcarrays.ir.operations import Map, Reduce
+from hpcarrays.passes.pipeline import optimised
 
 CHAINS, TURNS = 12, 20_000_000
 # Some processors add and multiply in separate units, so half of the chains do each.
@@ -69,20 +68,23 @@ class Rates(NamedTuple):
         )
 
 
-def stencil_operations(formula):
+def stencil_operations(stencil, fields):
     """For a cell, once all that its neighbours could share is shared."""
-    formula = fuse(regroup(lower(formula)), find_compiler().target.has_fma)
+    formula = parse_arguments(stencil, fields, {}, "fixed", None).update.formula
+    formula = optimised(formula, True, find_compiler().target.has_fma)
     planes, rows = (8 if formula.ndim > axis else 1 for axis in (1, 2))
     values = plan_turn(formula, planes, rows, 0).values
     return _weight(value.node for value in values if value.varies) / (planes * rows)
 
 
-def scheme_operations(scheme, course=0):
-    """For one step on the whole grid."""
-    stages = [each for _, each in scheme.operations(0, 1, course) if isinstance(each, Stage)]
+def scheme_operations(scheme, step=None):
+    """For one step on the whole grid: the one that is named, or the only one."""
+    (found,) = [scheme.steps[step]] if step else scheme.steps.values()
     has_fma = find_compiler().target.has_fma
     return sum(
-        s.region.size * _weight(fuse(lower(s.update.formula), has_fma).nodes) for s in stages
+        each.region.size * _weight(optimised(each.update.formula, each.regroups, has_fma).nodes)
+        for each in found.operations
+        if isinstance(each, Map | Reduce)
     )
 
 

@@ -1,13 +1,15 @@
-"""Small work: importing, the command's help, compiling a new stencil, and a small run.
+"""Small work: importing, the command's help, compiling a new stencil, and small runs.
 
 python benchmarks/small.py
 """
 
 import functools
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +37,16 @@ def first_run(name):
     return in_new_process(before, "iterate(s, np.ones([32] * len(s.reach), 'f4')).compute()")
 
 
+def stepper(stencil, u):
+    simulation = ha.Simulation(stencil, u)
+    return lambda: simulation.run_to(simulation.step + 1)
+
+
+def repeated(title, call):
+    """The median of calls that follow each other, as in a user's loop."""
+    row(title, f"{statistics.median(timeit.repeat(call, 'gc.enable()', number=1, repeat=300)):.2g}")
+
+
 def main():
     command, u = Path(sys.executable).with_name("hpcarrays"), np.ones((256, 256), np.float32)
     cases = {
@@ -47,8 +59,12 @@ def main():
     header("small work", "seconds")
     for title, seconds in side_by_side(cases, REPEATS).items():
         row(title, f"{seconds:.2g}")
-    steps = {"": lambda: ha.iterate(STENCILS["2d4"], u, steps=100).compute()}
-    row("100 steps of `2d4` on 256², once compiled", f"{side_by_side(steps, 4 * REPEATS)['']:.2g}")
+    jacobi, tiny = STENCILS["2d4"], u[:32, :32]
+    repeated("100 steps of `2d4` on 256²", lambda: ha.iterate(jacobi, u, steps=100).compute())
+    repeated("one step of `iterate` on 32²", lambda: ha.iterate(jacobi, tiny).compute())
+    repeated("`run_to(step + 1)` on 32², on threads", stepper(jacobi, tiny))
+    with ha.connect(workers=2):
+        repeated("`run_to(step + 1)` on 32², on two workers", stepper(jacobi, tiny))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,6 @@ from peers import Dask, Devito, Numba, Pystencils
 from timing import Comparison, side_by_side
 
 import hpcarrays as ha
-from hpcarrays.frontend.arguments import parse_arguments
 
 SHAPES = {1: (2**26,), 2: (8192,) * 2, 3: (384,) * 3}
 REPEATS = 5
@@ -48,13 +47,12 @@ def compare(title, stencil, frame, steps=256, dtype="float32", chunks=None):
         peer.run(count)
         np.testing.assert_allclose(peer.result(count), ours(count), rtol=5e-5)
         contenders[peer.name] = functools.partial(scaled, peer)
-    program = parse_arguments(stencil, fields, {}, "fixed", None).problem.update.formula
     cells, moved = fields[0].size * steps, fields[0].nbytes * (len(fields) + 1)
     size = f"{shape[0]}{'²³'[len(shape) - 2]}" if len(shape) > 1 else "2²⁶"
     return Comparison(
         f"{title}, {size}, {steps} steps",
         side_by_side(contenders, REPEATS),
-        Demand(cells * stencil_operations(program), moved),
+        Demand(cells * stencil_operations(stencil, fields), moved),
         cells,
     )
 

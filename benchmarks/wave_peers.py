@@ -24,7 +24,7 @@ def fastest(operator, apply):
     return min(trials[:4], key=lambda trial: min(apply(6, trial) for _ in "123"))
 
 
-class DevitoUpdate:
+class DevitoWave:
     """The bare update, in place on two buffers, which is faster than Devito's usual three."""
 
     def __init__(self, start, courant, order):
@@ -47,6 +47,54 @@ class DevitoUpdate:
 
     def result(self, steps):
         return np.asarray(self._p.data[steps % 2])
+
+    def _apply(self, steps, blocks):
+        began = time.perf_counter()
+        self._operator.apply(time_m=0, time_M=steps - 1, **blocks)
+        return time.perf_counter() - began
+
+
+class DevitoYee:
+    """Yee's scheme as two loops, one for E and one for H, that update their fields in place."""
+
+    def __init__(self, fields, courant):
+        devito = _devito()
+        grid, self._start = devito.Grid(shape=fields[0].shape), fields
+        self._fields = ex, ey, ez, hx, hy, hz = [
+            devito.TimeFunction(name=kind + axis, grid=grid, space_order=1, save=devito.Buffer(1))
+            for kind in "eh"
+            for axis in "xyz"
+        ]
+        t, (x, y, z) = grid.stepping_dim, grid.dimensions
+
+        def at(field, step, axis=None, by=0):
+            return field[t + step, *(each + by * (each is axis) for each in (x, y, z))]
+
+        def behind(h, axis):
+            return at(h, 0) - at(h, 0, axis, -1)
+
+        def ahead(e, axis):
+            return at(e, 1, axis, 1) - at(e, 1)
+
+        changes = [
+            behind(hz, y) - behind(hy, z),
+            behind(hx, z) - behind(hz, x),
+            behind(hy, x) - behind(hx, y),
+            ahead(ey, z) - ahead(ez, y),
+            ahead(ez, x) - ahead(ex, z),
+            ahead(ex, y) - ahead(ey, x),
+        ]
+        pairs = zip(self._fields, changes, strict=True)
+        self._operator = devito.Operator([devito.Eq(f.forward, f + courant * c) for f, c in pairs])
+        self._blocks = fastest(self._operator, self._apply)
+
+    def run(self, steps):
+        for field, start in zip(self._fields, self._start, strict=True):
+            field.data[0] = start
+        return self._apply(steps, self._blocks)
+
+    def result(self, steps):
+        return np.asarray(self._fields[0].data[0])
 
     def _apply(self, steps, blocks):
         began = time.perf_counter()

@@ -2,56 +2,34 @@
 
 python benchmarks/waves.py [reflection] [memory] [precision] [correction]
 
-`compare.py` runs `update` and `shot`.
+`compare.py` runs `shot`.
 """
 
 import functools
 import resource
 import subprocess
 import sys
-import time
 
 import numpy as np
 import xarray as xr
-from hpcarrays.runtime.staging import StagedBlock
 from hpcarrays.solvers import acoustic
-from hpcarrays.solvers.acoustic.scheme import COURANT, PRESSURE, SOURCE, Grid
+from hpcarrays.solvers.acoustic.physics.scheme import COURANT, PRESSURE, SOURCE, WAVE, WaveGrid
 from limits import Demand, scheme_operations
 from timing import Comparison, header, row, side_by_side
-from wave_peers import DeepwaveShot, DevitoShot, DevitoUpdate
+from wave_peers import DeepwaveShot, DevitoShot
 
 from hpcarrays.grid.partition import Partition
+from hpcarrays.runtime.block import ResidentBlock
 from hpcarrays.runtime.teams.threads import lone_context
 
 H, VELOCITY, DT, WAVELET = 10.0, 2000.0, 0.002, acoustic.Ricker(10.0)
 
 
-def block_for(side, absorb, dt=DT, dtype="float32", backend="cpu"):
-    """The solver's own scheme on one block, whose fields can be set and read."""
-    grid = Grid((side,) * 3, (H,) * 3, 8, absorb, False, dt, VELOCITY, dtype)
+def scheme_for(side, absorb, dt=DT, dtype="float32"):
+    """The solver's own grid and scheme, with a source in the middle."""
+    grid = WaveGrid((side,) * 3, (H,) * 3, 8, absorb, False, dt, VELOCITY, dtype)
     middle = grid.points(np.full((1, 3), side // 2, float))
-    scheme = grid.scheme(middle, middle, WAVELET.f)
-    block = StagedBlock(lone_context(), scheme, backend, Partition.whole(grid.shape), None)
-    block.write(COURANT, block.box, grid.courant(VELOCITY))
-    return block
-
-
-def update(side=384, steps=64):
-    start = np.random.default_rng(0).random((side,) * 3, np.float32)
-    block, devito = block_for(side, 0), DevitoUpdate(start, (VELOCITY * DT / H) ** 2, 8)
-
-    def ours():
-        for field in PRESSURE:
-            block.write(field, block.box, start)
-        began = time.perf_counter()
-        for step in range(0, steps, block.depth):
-            block.advance(step, block.depth, {SOURCE: 0})
-        return time.perf_counter() - began
-
-    seconds = side_by_side({"hpcarrays": ours, "Devito": lambda: devito.run(steps)}, 7)
-    np.testing.assert_allclose(block.own(PRESSURE[0]).data, devito.result(steps), atol=2e-3)
-    demand = Demand(steps * scheme_operations(block.scheme), 5 * start.nbytes)
-    return Comparison(f"the bare wave, {side}³, {steps} steps", seconds, demand, start.size * steps)
+    return grid, grid.scheme(middle, middle, WAVELET.f)
 
 
 class OurShot:
@@ -106,9 +84,9 @@ def shot(side=256, steps=300):
     seconds = side_by_side({name: tool.run for name, tool in tools.items()}, 3, once="Deepwave")
     for tool in tools.values():
         np.testing.assert_allclose(tool.traces(), first.traces(), atol=0.02 * first.traces().max())
-    block = block_for(side, 12)
-    demand = Demand(steps * scheme_operations(block.scheme), 4 * side**3)
-    return Comparison(f"a shot, {side}³, {steps} steps", seconds, demand, block.box.size * steps)
+    _, scheme = scheme_for(side, 12)
+    demand = Demand(steps * scheme_operations(scheme), 4 * side**3)
+    return Comparison(f"a shot, {side}³, {steps} steps", seconds, demand, scheme.grid.size * steps)
 
 
 def correction():
@@ -153,12 +131,17 @@ def memory():
 
 def precision(dt=0.002264):
     """The published case, over all cells and steps."""
-    blocks = [block_for(84, 8, dt, dtype) for dtype in ("float32", "float64")]
+    blocks = []
+    for dtype in ("float32", "float64"):
+        grid, scheme = scheme_for(84, 8, dt, dtype)
+        blocks.append(ResidentBlock(lone_context(), scheme, "cpu", Partition.whole(grid.shape), 1))
+        blocks[-1].write(COURANT, scheme.grid, grid.courant(VELOCITY))
     error = total = 0.0
     for step in range(500):
         for block in blocks:
-            block.advance(step, 1, {SOURCE: WAVELET(step * dt) / H})
-        single, double = (block.own(PRESSURE[(step + 1) % 2]).data for block in blocks)
+            block.feed(1, {SOURCE: WAVELET(step * dt) / H})
+            block.run(WAVE)
+        single, double = (block.own(PRESSURE).data for block in blocks)
         error, total = error + ((single - double) ** 2).sum(), total + (double**2).sum()
     header("Σ(p32 − p64)² / Σp64²")
     row(f"{error / total:.1e}")
