@@ -14,6 +14,7 @@ _NAMES = ("auto", "dask", "mpi", "nccl")
 
 
 def wanted_transport(backend: str) -> str:
+    """The transport that Dask's setting `hpcarrays.transport` asks for, once it is checked."""
     name = dask.config.get("hpcarrays.transport", "auto")
     if (word := str(name).lower()) not in _NAMES:
         raise BadValueError(f"hpcarrays.transport is {name!r}. Use one of {', '.join(_NAMES)}.")
@@ -26,7 +27,10 @@ def wanted_transport(backend: str) -> str:
 
 
 def agree_on_link(control: Link, wanted: str) -> Link:
-    """It returns once every block has started."""
+    """Open the `wanted` transport, or the best that all blocks can use, by way of `control`.
+
+    It returns once every block has started.
+    """
     places = Collectives(control).all_gather(_place_in_mpi())
     ranks, sizes = (set(column) for column in places.T.tolist())
     one_job = len(ranks) == control.size and len(sizes) == 1 and 0 not in sizes

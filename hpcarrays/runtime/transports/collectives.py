@@ -6,10 +6,12 @@ every transport.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast, overload
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
+from hpcarrays.arrays import HostArray
 from hpcarrays.backends.space import Message
 from hpcarrays.runtime.transports.link import Link, out_of_step
 
@@ -18,7 +20,9 @@ _MARK = 16  # bytes before each value, which say what kind of call it belongs to
 
 
 class Gathering:
-    """Bruck's method: at each stage, a block gets all that seven others have so far.
+    """An all-gather of `size` bytes from each block, which can be started and finished apart.
+
+    It uses Bruck's method: at each stage, a block gets all that seven others have so far.
 
     Up to 8 blocks need one stage, which travels between `start` and `finish`; 4096 need four.
     """
@@ -42,15 +46,15 @@ class Gathering:
             self._stages.append(link.channel(sends, receives))
             have *= _RADIX
 
-    def start(self, value: Any, purpose: str) -> None:
+    def start(self, value: HostArray, purpose: str) -> None:
         self._dtype = value.dtype
         self._mark = f"{purpose:8.8}{value.dtype.str:8.8}".encode()
         self._own[:] = self._mark + value.tobytes()
         for stage in self._stages[:1]:
             stage.start()
 
-    def finish(self) -> Any:
-        """A row for each block, in order."""
+    def finish(self) -> NDArray[np.number]:
+        """Wait for all the values, and return a row for each block, in order."""
         for number, stage in enumerate(self._stages):
             if number:
                 stage.start()
@@ -67,13 +71,13 @@ class Gathering:
 
 
 class Collectives:
-    """Blocking calls, whose buffers are kept for each size."""
+    """All-gather, all-reduce and barrier over a link. Each call waits for all blocks."""
 
     def __init__(self, link: Link) -> None:
         self._link = link
         self._gatherings: dict[int, Gathering] = {}
 
-    def all_gather(self, value: Any, purpose: str = "gather") -> Any:
+    def all_gather(self, value: ArrayLike, purpose: str = "gather") -> NDArray[Any]:
         """Each block's array, along a new first axis."""
         value = np.asarray(value)
         if (gathering := self._gatherings.get(value.nbytes)) is None:
@@ -81,9 +85,15 @@ class Collectives:
         gathering.start(value, purpose)
         return gathering.finish().reshape(self._link.size, *value.shape)
 
-    def all_reduce(self, value: Any, operation: np.ufunc) -> Any:
+    @overload
+    def all_reduce(self, value: float, operation: np.ufunc) -> np.float64 | np.int64: ...
+    @overload
+    def all_reduce(self, value: ArrayLike, operation: np.ufunc) -> NDArray[np.number]: ...
+    def all_reduce(self, value: ArrayLike, operation: np.ufunc) -> np.number | NDArray[np.number]:
+        """The blocks' values, folded in block order by `operation`."""
         # Unlike `reduce`, this never regroups.
-        return operation.accumulate(self.all_gather(value, operation.__name__))[-1]
+        folds = operation.accumulate(self.all_gather(value, operation.__name__))
+        return cast("np.number | NDArray[np.number]", folds[-1])
 
     def barrier(self) -> None:
         # No halo has this size, so a block that expects one can tell.

@@ -11,12 +11,13 @@ import contextlib
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import NamedTuple, cast
 
 from distributed import Worker
 from distributed.comm import Comm, connect
 from distributed.protocol import Serialize, to_serialize
 
+from hpcarrays.arrays import ByteArray
 from hpcarrays.runtime.transports.mail import Mailbox, MailLink
 
 _OPERATION = "hpcarrays_deliver"
@@ -26,11 +27,23 @@ _mailboxes: weakref.WeakValueDictionary[tuple[str, int], Mailbox] = weakref.Weak
 """By run and rank. Each lives while its block runs, or a peer that came earlier is connected."""
 
 
+class _Outgoing(NamedTuple):
+    """A message that waits to be written, or with no `data` the end of them.
+
+    If `data` is not a copy, `sent` is set once it may be used again.
+    """
+
+    data: bytes | ByteArray | None
+    sent: Future[None] | None = None
+
+
 def accept_messages(worker: Worker) -> None:
+    """Let a worker take in the messages that other blocks send to those on it."""
     worker.handlers[_OPERATION] = _deliver
 
 
 async def _deliver(comm: Comm, run: str, sender: int, receiver: int) -> None:
+    """Put all that comes over one comm in the receiver's mailbox, until the sender closes it."""
     mailbox = _mailbox(run, receiver)
     arrivals = mailbox.of(sender)
     try:
@@ -44,11 +57,13 @@ async def _deliver(comm: Comm, run: str, sender: int, receiver: int) -> None:
 
 
 def _mailbox(run: str, rank: int) -> Mailbox:
-    """Call this on the event loop."""
+    """A block's mailbox, which is made if it is new. Call this on the event loop."""
     return _mailboxes.setdefault((run, rank), Mailbox())
 
 
 class CommLink(MailLink):
+    """A link between blocks on Dask's workers, which sends on the worker's event loop."""
+
     name = "dask"
 
     def __init__(
@@ -66,19 +81,19 @@ class CommLink(MailLink):
         mailbox = asyncio.run_coroutine_threadsafe(open_mailbox(), self._loop).result()
         super().__init__(rank, len(addresses), mailbox, lambda: wanted() and not self._broken)
         self._worker, self._run, self._addresses = worker, run, addresses
-        self._outboxes: dict[int, asyncio.Queue[tuple[Any, Future[None] | None]]] = {}
+        self._outboxes: dict[int, asyncio.Queue[_Outgoing]] = {}
         self._writers: list[asyncio.Task[None]] = []
         self._broken = False
 
-    def send(self, peer: int, data: Any) -> Future[None] | None:
-        letter = (data.tobytes(), None) if len(data) < _SMALL else (data, Future[None]())
-        self._loop.call_soon_threadsafe(self._post, peer, letter)
-        return letter[1]
+    def send(self, peer: int, data: ByteArray) -> Future[None] | None:
+        message = _Outgoing(data.tobytes()) if len(data) < _SMALL else _Outgoing(data, Future())
+        self._loop.call_soon_threadsafe(self._post, peer, message)
+        return message.sent
 
     def close(self, clean: bool) -> None:
         async def close_all() -> None:
             for peer in self._outboxes if clean else ():
-                self._post(peer, (None, None))
+                self._post(peer, _Outgoing(None))
             for writer in () if clean else self._writers:
                 writer.cancel()
             await asyncio.gather(*self._writers, return_exceptions=True)
@@ -86,11 +101,11 @@ class CommLink(MailLink):
         with contextlib.suppress(RuntimeError, TimeoutError):  # The worker may be closing.
             asyncio.run_coroutine_threadsafe(close_all(), self._loop).result(10)
 
-    def _post(self, peer: int, letter: tuple[Any, Future[None] | None]) -> None:
+    def _post(self, peer: int, message: _Outgoing) -> None:
         if peer not in self._outboxes:
             self._outboxes[peer] = asyncio.Queue()
             self._writers.append(self._loop.create_task(self._write(peer)))
-        self._outboxes[peer].put_nowait(letter)
+        self._outboxes[peer].put_nowait(message)
 
     async def _write(self, peer: int) -> None:
         comm, outbox = None, self._outboxes[peer]
@@ -98,8 +113,8 @@ class CommLink(MailLink):
             comm = await connect(self._addresses[peer], **self._worker.connection_args)
             names = {"run": self._run, "sender": self.rank, "receiver": peer}
             await comm.write({"op": _OPERATION, "reply": False, **names})
-            while (letter := await outbox.get())[0] is not None:
-                await _write_letter(comm, *letter)
+            while (message := await outbox.get()).data is not None:
+                await _write_message(comm, message)
             await comm.write(None)
             await comm.close()  # Unlike `abort`, it lets the last message out.
         except OSError:
@@ -109,13 +124,14 @@ class CommLink(MailLink):
                 comm.abort()
 
 
-async def _write_letter(comm: Comm, data: Any, left: Future[None] | None) -> None:
-    if left is None:
+async def _write_message(comm: Comm, message: _Outgoing) -> None:
+    data, sent = message
+    if sent is None:
         await comm.write(data)
         return
     # `write` returns before the bytes have left, and the buffer is about to be used again.
     stream = getattr(comm, "stream", None)
-    await comm.write(to_serialize(data if stream else data.copy()))
+    await comm.write(to_serialize(data if stream else cast(ByteArray, data).copy()))
     if stream:
         await stream.write(b"")
-    left.set_result(None)
+    sent.set_result(None)

@@ -27,7 +27,10 @@ class Stopped(BaseException):
 
 
 class Channel(Protocol):
-    """Between `start` and `finish`, the messages belong to the transport."""
+    """A fixed set of messages to send and to receive, which can be exchanged many times.
+
+    Between `start` and `finish`, the messages belong to the transport.
+    """
 
     def start(self) -> None: ...
 
@@ -42,18 +45,20 @@ class Link(Protocol):
     size: int
 
     def channel(self, sends: Messages, receives: Messages) -> Channel:
-        """Its messages are in host memory."""
+        """A channel for messages that are in host memory."""
         ...
 
     def halo_channel(self, sends: Messages, receives: Messages, space: Space) -> Channel:
-        """Its messages are written and read through their views in `space`."""
+        """A channel for messages that are written and read through their views in `space`."""
         ...
 
     def check(self) -> None:
         """Raise `Stopped` if the run is no longer wanted."""
         ...
 
-    def close(self, clean: bool) -> None: ...
+    def close(self, clean: bool) -> None:
+        """End the connections. Unless the run was `clean`, messages may still be under way."""
+        ...
 
 
 class Staged:
@@ -73,6 +78,7 @@ class Staged:
 
 
 def out_of_step(rank: int, peer: int) -> BadValueError:
+    """The error for two blocks whose messages do not match."""
     return BadValueError(
         f"Blocks {rank} and {peer} are out of step. Every block must make the same exchanges and "
         "reductions, in the same order, on values of the same shape and type."

@@ -7,10 +7,10 @@ import queue
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
-from typing import Any
 
 import numpy as np
 
+from hpcarrays.arrays import ByteArray
 from hpcarrays.backends.space import Space
 from hpcarrays.runtime.transports.link import (
     PATIENCE,
@@ -23,26 +23,31 @@ from hpcarrays.runtime.transports.link import (
 
 
 class Mailbox:
-    """A queue for each sender. None in a queue says that the sender has gone."""
+    """The messages that have come for one block, in a queue for each sender.
+
+    None in a queue says that the sender has gone.
+    """
 
     def __init__(self) -> None:
-        self._queues: dict[int, queue.SimpleQueue[Any]] = {}
+        self._queues: dict[int, queue.SimpleQueue[bytes | ByteArray | None]] = {}
 
-    def of(self, sender: int) -> queue.SimpleQueue[Any]:
+    def of(self, sender: int) -> queue.SimpleQueue[bytes | ByteArray | None]:
         return self._queues.get(sender) or self._queues.setdefault(sender, queue.SimpleQueue())
 
 
 class MailLink(abc.ABC):
+    """A link that receives from a `Mailbox`. A subclass says how a message gets into one."""
+
     name: str
 
     def __init__(self, rank: int, size: int, mailbox: Mailbox, wanted: Callable[[], bool]) -> None:
         self.rank, self.size = rank, size
         self._mailbox, self._wanted = mailbox, wanted
-        self._expected: defaultdict[int, deque[Any]] = defaultdict(deque)
+        self._expected: defaultdict[int, deque[ByteArray]] = defaultdict(deque)
 
     @abc.abstractmethod
-    def send(self, peer: int, data: Any) -> Future[None] | None:
-        """If it returns a future, `data` is in use until that is done."""
+    def send(self, peer: int, data: ByteArray) -> Future[None] | None:
+        """Send `data` to a peer. If it returns a future, `data` is in use until that is done."""
 
     @abc.abstractmethod
     def close(self, clean: bool) -> None: ...
@@ -57,10 +62,11 @@ class MailLink(abc.ABC):
         if not self._wanted():
             raise Stopped
 
-    def expect(self, peer: int, buffer: Any) -> None:
+    def expect(self, peer: int, buffer: ByteArray) -> None:
+        """Note that the next message from `peer` that has no buffer yet is for this one."""
         self._expected[peer].append(buffer)
 
-    def collect(self, peer: int, buffer: Any) -> None:
+    def collect(self, peer: int, buffer: ByteArray) -> None:
         """Fill `buffer`, and before it those that were expected earlier."""
         expected, arrivals = self._expected[peer], self._mailbox.of(peer)
         while any(each is buffer for each in expected):
@@ -77,6 +83,8 @@ class MailLink(abc.ABC):
 
 
 class _MailChannel:
+    """A channel of a `MailLink`: `start` sends, and `finish` collects from the mailbox."""
+
     def __init__(self, link: MailLink, sends: Messages, receives: Messages) -> None:
         self._link = link
         self._sends = [(peer, message.host) for peer, message in sends.items()]
@@ -97,13 +105,15 @@ class _MailChannel:
 
 
 class ThreadLink(MailLink):
+    """A link between blocks on threads of one process, which put copies in mailboxes."""
+
     name = "threads"
 
     def __init__(self, rank: int, mailboxes: Sequence[Mailbox], wanted: Callable[[], bool]) -> None:
         super().__init__(rank, len(mailboxes), mailboxes[rank], wanted)
         self._mailboxes = mailboxes
 
-    def send(self, peer: int, data: Any) -> None:
+    def send(self, peer: int, data: ByteArray) -> None:
         self._mailboxes[peer].of(self.rank).put(data.copy())
 
     def close(self, clean: bool) -> None:

@@ -24,7 +24,7 @@ _FIRST_TAG = 10_000
 _SPIN = 2e-3  # seconds; a longer wait sleeps between its looks, and leaves the core to others
 _NAP = 1e-4
 _EAGER = 2**13  # bytes; a larger message moves only while MPI is being called
-_PUSH_EVERY = 1e-3
+_PROGRESS_EVERY = 1e-3
 
 _new_tags = itertools.count(_FIRST_TAG)
 _free_tags: list[int] = []
@@ -38,10 +38,15 @@ def _take_tag() -> int:
 
 
 class MpiLink:
+    """A link between blocks on different ranks of one MPI job."""
+
     name = "mpi"
 
     def __init__(self, control: Link) -> None:
-        """All blocks make theirs together. `places` has each one's rank in the job, and its tag."""
+        """Agree on tags over `control`. All blocks make their links together.
+
+        `places` then has each block's rank in the job, and its tag.
+        """
         self.rank, self.size, self.check = control.rank, control.size, control.check
         self._tag = _take_tag()
         try:
@@ -49,7 +54,7 @@ class MpiLink:
         except BaseException:
             adopt(self._tag)
             raise
-        self.pusher = ThreadPoolExecutor(1, thread_name_prefix="hpcarrays-mpi")
+        self.progress_thread = ThreadPoolExecutor(1, thread_name_prefix="hpcarrays-mpi")
         self._control = control
         self._channels: list[_MpiChannel] = []
 
@@ -62,7 +67,7 @@ class MpiLink:
 
     def close(self, clean: bool) -> None:
         requests = [request for channel in self._channels for request in channel.release()]
-        self.pusher.shutdown()
+        self.progress_thread.shutdown()
         if clean:
             for request in requests:
                 request.Free()
@@ -74,6 +79,8 @@ class MpiLink:
 
 
 class _MpiChannel:
+    """A channel of persistent requests. While large messages travel, a thread tests them."""
+
     def __init__(self, link: MpiLink, sends: Messages, receives: Messages) -> None:
         world, places, tag = MPI.COMM_WORLD, link.places, link.places[link.rank][1]
         self._link = link
@@ -84,7 +91,7 @@ class _MpiChannel:
         self._statuses = [MPI.Status() for _ in self._requests]
         self._sizes = [(peer, message.host.size) for peer, message in receives.items()]
         self._large = any(m.host.size > _EAGER for m in (*sends.values(), *receives.values()))
-        self._pushing: Future[bool] | None = None
+        self._progress: Future[bool] | None = None
         self._awaited = threading.Event()
         self._under_way = False
 
@@ -94,10 +101,10 @@ class _MpiChannel:
         MPI.Prequest.Startall(self._requests)
         if self._large:
             self._awaited.clear()
-            self._pushing = self._link.pusher.submit(self._push)
+            self._progress = self._link.progress_thread.submit(self._make_progress)
 
     def finish(self) -> None:
-        if not (self._take_over() or self._test()):
+        if not (self._stop_progress() or self._test()):
             began = time.perf_counter()
             while not self._test():
                 if time.perf_counter() - began > _SPIN:
@@ -109,9 +116,9 @@ class _MpiChannel:
                 raise out_of_step(self._link.rank, peer)
 
     def release(self) -> list[MPI.Prequest]:
-        """Its requests, which keep their buffers. None of them waits for a new message."""
+        """Cancel the receives that still wait, and return the requests, which hold buffers."""
         with contextlib.suppress(BadValueError, MPI.Exception):  # The run has failed already.
-            if not self._take_over() and self._under_way:
+            if not self._stop_progress() and self._under_way:
                 for request in self._requests[: len(self._sizes)]:
                     if request and not request.Test():
                         request.Cancel()
@@ -127,16 +134,17 @@ class _MpiChannel:
                     raise out_of_step(self._link.rank, peer) from error
             raise
 
-    def _push(self) -> bool:
+    def _make_progress(self) -> bool:
         """Keep the messages moving while the block computes. Returns whether they have arrived."""
-        while not self._awaited.wait(_PUSH_EVERY):
+        while not self._awaited.wait(_PROGRESS_EVERY):
             if self._test():
                 return True
         return False
 
-    def _take_over(self) -> bool:
-        pushing, self._pushing = self._pushing, None
-        if pushing is None:
+    def _stop_progress(self) -> bool:
+        """Take the requests back from the progress thread, and say whether they have ended."""
+        progress, self._progress = self._progress, None
+        if progress is None:
             return False
         self._awaited.set()
-        return pushing.result()
+        return progress.result()

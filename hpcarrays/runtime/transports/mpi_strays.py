@@ -18,35 +18,39 @@ _LAST_WAIT = 5.0
 
 
 class _Strays:
+    """The tags and requests of failed runs, which a thread sees to their end."""
+
     def __init__(self) -> None:
         self._tags: list[int] = []
         self._requests: list[MPI.Request] = []
         self._lock, self._ending = threading.Lock(), threading.Event()
 
     def adopt(self, tag: int, requests: Iterable[MPI.Request] = ()) -> None:
-        """Receive all that comes under `tag`, which is never used again. See `requests` out."""
+        """Receive all that comes under `tag`, which is never used again, and end `requests`."""
         with self._lock:
             if not self._tags:
-                threading.Thread(target=self._tend, name="hpcarrays-mpi", daemon=True).start()
+                threading.Thread(
+                    target=self._poll_until_exit, name="hpcarrays-mpi", daemon=True
+                ).start()
                 atexit.register(self._end)
             self._tags.append(tag)
             self._requests += requests
 
-    def _tend(self) -> None:
+    def _poll_until_exit(self) -> None:
         while not self._ending.wait(_LOOK_EVERY):
             with self._lock:
                 if not (self._ending.is_set() or MPI.Is_finalized()):
-                    self._look()
+                    self._poll()
 
     def _end(self) -> None:
         self._ending.set()
         deadline = time.monotonic() + _LAST_WAIT
         with self._lock:
-            while not MPI.Is_finalized() and self._look() and time.monotonic() < deadline:
+            while not MPI.Is_finalized() and self._poll() and time.monotonic() < deadline:
                 time.sleep(_LOOK_EVERY)
 
-    def _look(self) -> bool:
-        """Whether anything is still under way."""
+    def _poll(self) -> bool:
+        """Receive what has come, and say whether anything is still under way."""
         status = MPI.Status()
         for tag in self._tags:
             while message := MPI.COMM_WORLD.Improbe(MPI.ANY_SOURCE, tag, status):

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
-from typing import Any
 
 import cupy
 import numpy as np
 from cupy.cuda import nccl
 
+from hpcarrays.backends.gpu.space import memory_of
 from hpcarrays.backends.space import Space
 from hpcarrays.errors import UnavailableError, WorkerLostError
 from hpcarrays.runtime.transports.collectives import Collectives
-from hpcarrays.runtime.transports.link import Channel, Link
+from hpcarrays.runtime.transports.link import Channel, Link, Messages
 
 _ID_BYTES = 128
 _SPIN = 2e-3
@@ -21,6 +20,8 @@ _NAP = 1e-4
 
 
 class NcclLink:
+    """A link that sends halos by NCCL, and everything else over `control`."""
+
     name = "nccl"
 
     def __init__(self, control: Link) -> None:
@@ -41,9 +42,7 @@ class NcclLink:
         # A stream of its own, since leaving a stream waits for that stream's.
         self.stream = cupy.cuda.Stream(non_blocking=True, priority=-1)
 
-    def halo_channel(
-        self, sends: Mapping[int, Any], receives: Mapping[int, Any], space: Space
-    ) -> Channel:
+    def halo_channel(self, sends: Messages, receives: Messages, space: Space) -> Channel:
         return _NcclChannel(self, sends, receives)
 
     def close(self, clean: bool) -> None:
@@ -55,9 +54,9 @@ class NcclLink:
 
 
 class _NcclChannel:
-    def __init__(
-        self, link: NcclLink, sends: Mapping[int, Any], receives: Mapping[int, Any]
-    ) -> None:
+    """A channel between the device buffers of its messages, on the link's own stream."""
+
+    def __init__(self, link: NcclLink, sends: Messages, receives: Messages) -> None:
         self._link = link
         self._calls = [
             (call, peer, message)
@@ -72,11 +71,12 @@ class _NcclChannel:
         stream.wait_event(cupy.cuda.get_current_stream().record())
         nccl.groupStart()
         for call, peer, message in self._calls:
-            call(message.memory.ptr, message.host.size, nccl.NCCL_UINT8, peer, stream.ptr)
+            memory: cupy.cuda.MemoryPointer = memory_of(message)
+            call(memory.ptr, message.host.size, nccl.NCCL_UINT8, peer, stream.ptr)
         nccl.groupEnd()
 
     def finish(self) -> None:
-        """It polls, since waiting on the stream would never end if a peer died."""
+        """Poll until the messages have arrived. A wait would never end if a peer died."""
         link, began = self._link, time.perf_counter()
         while not link.stream.done:
             if time.perf_counter() - began > _SPIN:

@@ -14,11 +14,14 @@ from hpcarrays.tracing.recording import Recorder, span
 
 
 def traced(link: Link, run: str) -> Link:
+    """The link, wrapped so that it records its messages if a trace is being recorded."""
     recorder = recording.active
     return _TracedLink(link, run, recorder) if recorder and link.size > 1 else link
 
 
 class _TracedLink:
+    """Wraps a link, and numbers the messages to and from each peer."""
+
     def __init__(self, link: Link, run: str, recorder: Recorder) -> None:
         self.name, self.rank, self.size = link.name, link.rank, link.size
         self._link, self._run, self.recorder = link, run, recorder
@@ -45,6 +48,8 @@ class _TracedLink:
 
 
 class _TracedChannel:
+    """Wraps a channel, and records each message and each wait."""
+
     def __init__(
         self, link: _TracedLink, channel: Channel, name: str, sends: Messages, receives: Messages
     ) -> None:
