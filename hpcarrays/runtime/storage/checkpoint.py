@@ -1,4 +1,4 @@
-"""Checkpoints. `docs/simulations.md` gives the format.
+"""Writing checkpoints, and restoring a run from one. `docs/simulations.md` gives the format.
 
 Each is written to a new group, and counts once the root's record names it. One rename does that.
 """
@@ -14,10 +14,12 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
+from hpcarrays.arrays import HostArray
 from hpcarrays.backends.pieces import Piece
 from hpcarrays.errors import BadValueError, ExistingFileError, StorageError, UnavailableError
 from hpcarrays.grid.axes import whole_number
@@ -37,6 +39,9 @@ from hpcarrays.runtime.storage.identity import Identity, difference
 from hpcarrays.runtime.storage.parallel import Writer, chunk_shape
 from hpcarrays.runtime.teams.team import RankContext
 from hpcarrays.tracing.recording import span
+
+if TYPE_CHECKING:
+    from zarr.types import AnyArray
 
 FORMAT = 1
 
@@ -63,7 +68,7 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Saved:
-    """A whole checkpoint: its group, and the name and the digest of each array there."""
+    """Describes a finished checkpoint: its step, its group, and its arrays' names and digests."""
 
     step: int
     change: float | None
@@ -72,8 +77,29 @@ class Saved:
     digests: list[str]
 
 
+class _SavedFields(TypedDict):
+    """A `Saved`, as JSON."""
+
+    step: int
+    change: float | None
+    group: str
+    arrays: list[str]
+    digests: list[str]
+
+
+class _RootRecord(TypedDict):
+    """What the root's attributes say: whose checkpoint this is, and which group is the last."""
+
+    format: int
+    identity: Identity
+    last: _SavedFields | None
+
+
 def last_saved(path: Path, identity: Identity, names: tuple[str, ...]) -> Saved | None:
-    """It refuses a folder that holds anything but this simulation's checkpoint."""
+    """The last finished checkpoint at `path`, if there is one.
+
+    It refuses a folder that holds anything but this simulation's checkpoint.
+    """
     record = _read_record(path)
     if not record or not record["last"]:
         return None
@@ -127,9 +153,13 @@ class CheckpointWriter:
         step: int,
         change: float | None = None,
         extents: Mapping[str, Box] | None = None,
-        tables: Mapping[str, Any] | None = None,
+        tables: Mapping[str, HostArray] | None = None,
     ) -> CheckpointWriter:
-        """A field that has `extents` is zero outside them. Only block 0's `tables` count."""
+        """Write the blocks' `own` cells as the checkpoint of `step`, and return the next writer.
+
+        A field that has `extents` is zero outside them. `tables` are small arrays that are stored
+        whole, and only block 0's count.
+        """
         if self.last and self.last.step == step:
             return self
         path, group = self.claim.path, f"step-{step}-{self.claim.token[:8]}"
@@ -157,9 +187,10 @@ class CheckpointWriter:
     def restore(
         self, context: RankContext, shape: tuple[int, ...], wanted: Sequence[tuple[Box, str]]
     ) -> Iterator[tuple[int, Piece]]:
-        """The first arrays, each on a box and of a type, bit by bit. Take all: the end checks them.
+        """Read the checkpoint's first arrays, chunk by chunk, each on its `wanted` box.
 
-        A missing chunk reads as zeros, so only the digests can tell.
+        It yields an array's number and a piece of it. Take them all, since the digests are checked
+        at the end: a missing chunk reads as zeros, and nothing else would tell.
         """
         assert self.last
         mine, grid = [0] * len(wanted), Box.of_shape(shape)
@@ -172,7 +203,7 @@ class CheckpointWriter:
                     _reading(self.claim.path, self.last, field, array),
                     span("checkpoint", "restore"),
                 ):
-                    data = array[tile.within(grid)]
+                    data = np.asarray(array[tile.within(grid)])
                 mine[field] = (mine[field] + digest_of_block(data, tile)) % 2**64
                 yield field, Piece(tile, data)
         found = context.collectives.all_reduce(np.array(mine, np.uint64), np.add)
@@ -180,15 +211,19 @@ class CheckpointWriter:
             _check_digest(self.claim.path, self.last, field, digest)
 
 
-def read_table(path: Path, last: Saved, name: str) -> Any:
+def read_table(path: Path, last: Saved, name: str) -> NDArray[Any]:
+    """Read one of the checkpoint's `tables` whole, and check its digest."""
     with _reading(path, last, field := last.arrays.index(name)) as array:
-        table = array[...]
+        table = np.asarray(array[...])
     _check_digest(path, last, field, digest_of(table))
     return table
 
 
 @contextlib.contextmanager
-def _reading(path: Path, last: Saved, field: int, array: Any = None) -> Iterator[Any]:
+def _reading(
+    path: Path, last: Saved, field: int, array: AnyArray | None = None
+) -> Iterator[AnyArray]:
+    """Open an array, unless it is given, and report a failure to read it as damage."""
     import zarr
 
     name = last.arrays[field]
@@ -207,7 +242,7 @@ def _create(
     folder: Path,
     own: Mapping[str, Piece],
     extents: Mapping[str, Box],
-    tables: Mapping[str, Any],
+    tables: Mapping[str, HostArray],
     partition: Partition,
 ) -> None:
     import zarr
@@ -229,7 +264,8 @@ def _create(
         group.create_array(name, data=table, chunks=chunks, compressors=None)
 
 
-def _read_record(path: Path) -> dict[str, Any] | None:
+def _read_record(path: Path) -> _RootRecord | None:
+    """The root's record, or None if the folder is missing or empty. Anything else is refused."""
     foreign = ExistingFileError(f"{path} exists, and is not a checkpoint. Choose another path.")
     try:
         names = {entry.name for entry in path.iterdir()} - {LOCK, OWNER, _NEXT_ROOT}
@@ -246,7 +282,7 @@ def _read_record(path: Path) -> dict[str, Any] | None:
     except PermissionError as error:
         raise StorageError(f"The checkpoint {path} cannot be read: {error.strerror}.") from None
     try:
-        record: dict[str, Any] = json.loads(text)["attributes"][_KEY]
+        record = json.loads(text)["attributes"][_KEY]
         if record["format"] > FORMAT:
             raise UnavailableError(
                 f"The checkpoint {path} has format {record['format']}, and this release reads up "
@@ -256,7 +292,7 @@ def _read_record(path: Path) -> dict[str, Any] | None:
             raise ValueError
     except (ValueError, KeyError, TypeError):
         raise _damaged(path, f"its {_ROOT} is not what was written") if ours else foreign from None
-    return record
+    return cast(_RootRecord, record)
 
 
 def _write_record(path: Path, identity: Identity, last: Saved | None) -> None:
@@ -275,11 +311,11 @@ def _prune(claim: Claim) -> None:
     claim.verify()
     record = _read_record(claim.path)
     for group in groups:
-        if record and group.name != (record["last"] or {}).get("group"):
+        if record and group.name != (record["last"] and record["last"]["group"]):
             shutil.rmtree(group, ignore_errors=True)
 
 
-def _sha256(record: dict[str, Any]) -> str:
+def _sha256(record: Mapping[str, object]) -> str:
     return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()
 
 

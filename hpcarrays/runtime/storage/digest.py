@@ -6,13 +6,13 @@ Each cell's bits are multiplied by an odd number for each of its indices, and al
 
 from __future__ import annotations
 
-from typing import Any
-
 import dask.array as da
 import numpy as np
 from dask.base import compute
 from dask.delayed import delayed
+from numpy.typing import NDArray
 
+from hpcarrays.arrays import Array, GridArray
 from hpcarrays.backends.pieces import host_chunk
 from hpcarrays.grid.box import Box, tile_shape
 from hpcarrays.grid.partition import Partition
@@ -20,11 +20,11 @@ from hpcarrays.grid.partition import Partition
 _TILE = 2**17  # cells
 
 
-def digest_of_block(data: Any, box: Box) -> int:
+def digest_of_block(data: Array, box: Box) -> int:
+    """The share of an array's digest that comes from `data`, its cells on `box`."""
     total = 0
     for tile in box.tiles(tile_shape(box.shape, _TILE)):
-        part = data[tile.within(box)]
-        part = np.asarray(host_chunk(part), part.dtype.name)
+        part = np.asarray(host_chunk(data[tile.within(box)]), data.dtype.name)
         bits = part.view(f"u{part.itemsize}").astype(np.uint64)
         if part.itemsize == 8:
             bits ^= bits >> 32  # Or two changes of sign would cancel.
@@ -34,8 +34,8 @@ def digest_of_block(data: Any, box: Box) -> int:
     return total % 2**64
 
 
-def digest_of(array: Any) -> int:
-    """A Dask array is computed where it lives."""
+def digest_of(array: GridArray) -> int:
+    """The digest of a whole array. A Dask array's is computed where its chunks are."""
     if not isinstance(array, da.Array):
         return digest_of_block(array, Box.of_shape(array.shape))
     partition = Partition(array.chunks)
@@ -43,8 +43,8 @@ def digest_of(array: Any) -> int:
     return int(sum(compute(*(delayed(digest_of_block)(*block) for block in blocks))) % 2**64)
 
 
-def _factors(axis: int, start: int, stop: int) -> Any:
-    """SplitMix64's outputs, made odd."""
+def _factors(axis: int, start: int, stop: int) -> NDArray[np.integer]:
+    """The factor for each index along an axis: SplitMix64's outputs, made odd."""
     x = (np.arange(start + 1, stop + 1, dtype=np.uint64) + (axis << 48)) * 0x9E3779B97F4A7C15
     x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9
     x = (x ^ (x >> 27)) * 0x94D049BB133111EB

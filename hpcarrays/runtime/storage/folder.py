@@ -20,7 +20,7 @@ _URL = re.compile(r"://|^\w+:/")  # A Path has made one slash of the two.
 
 
 def parse_path(path: object, what: str) -> Path:
-    """Absolute, since workers have other working folders."""
+    """A user's path of a store, made absolute, since workers have other working folders."""
     if not isinstance(path, str | os.PathLike):
         raise BadTypeError(f"The path of {what} must be text or a Path, not {path!r}.")
     if not str(path) or _URL.search(str(path)) or "\0" in str(path):
@@ -36,7 +36,10 @@ class Claim(NamedTuple):
     token: str
 
     def verify(self) -> None:
-        """A block can outlive its client, and so its lock, by a moment."""
+        """Raise unless this run still holds the folder.
+
+        A block can outlive its client, and so its lock, by a moment.
+        """
         try:
             owner = (self.folder / OWNER).read_text()
         except OSError as error:
@@ -50,7 +53,7 @@ class Claim(NamedTuple):
 
 @contextlib.contextmanager
 def claimed(path: Path, folder: Path) -> Iterator[Claim]:
-    """The system drops the lock if this process is killed."""
+    """Lock `folder` for a run that writes to `path`. The lock goes if this process is killed."""
     with writing(path):
         lock = os.open(folder / LOCK, os.O_RDWR | os.O_CREAT, 0o666)
     try:
@@ -74,6 +77,7 @@ def claimed(path: Path, folder: Path) -> Iterator[Claim]:
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Report a failure to write as a `StorageError` that names `path`."""
     try:
         yield
     except OSError as error:

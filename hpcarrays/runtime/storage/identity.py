@@ -6,9 +6,11 @@ It holds what the user gave, and nothing that a back end, a partition or a name 
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TypedDict, cast
 
+from hpcarrays.arrays import GridArray
 from hpcarrays.frontend.arguments import Arguments
 from hpcarrays.frontend.boundaries import inherited
 from hpcarrays.frontend.stencil_scheme import stencil_scheme
@@ -17,7 +19,17 @@ from hpcarrays.ir.formula import Apply, Formula, Literal, Read
 from hpcarrays.plan.domain import Domain
 from hpcarrays.runtime.storage.digest import digest_of
 
-Identity = dict[str, Any]
+Identity = Mapping[str, Sequence[object]]
+"""A run's description as JSON: its "stencil", its "arguments", and the keys of `_RULES`."""
+
+
+class _ArrayIdentity(TypedDict):
+    """What `identify_array` gives, as it is read back. Any other argument is a string."""
+
+    shape: list[int]
+    dtype: str
+    digest: str
+
 
 _RULES = {
     "axes": "the stencil along the axes",
@@ -27,13 +39,14 @@ _RULES = {
 
 
 def identify(given: Arguments) -> Identity:
+    """The identity of a simulation. It reads all of the input arrays, for their digests."""
     formula, domain, arrays = given.recorded, Domain.of(given.scheme), iter(given.arrays)
     updated = len(formula.outputs)
 
     def texts(edges: Edges) -> list[list[str]]:
         return [list(map(_rule, edges[axis])) for axis in given.order]
 
-    identity = {
+    identity: dict[str, Sequence[object]] = {
         "stencil": _fingerprint(formula),
         "axes": list(given.order),
         "boundary": list(map(texts, domain.edges[:updated])),
@@ -70,17 +83,18 @@ def with_one_frame(given: Arguments) -> Arguments:
 
 def difference(stored: Identity, now: Identity, names: tuple[str, ...]) -> str | None:
     """The first way in which `stored` is of another simulation, as the end of a sentence."""
-    if stored["stencil"] != now["stencil"] or len(stored["arguments"]) != len(names):
+    olds, news = (cast("list[str | _ArrayIdentity]", each["arguments"]) for each in (stored, now))
+    if stored["stencil"] != now["stencil"] or len(olds) != len(names):
         return "another stencil"
-    for name, old, new in zip(names, stored["arguments"], now["arguments"], strict=True):
+    for name, old, new in zip(names, olds, news, strict=True):
         if old != new:
             if _described(old) == _described(new):
                 return f"other values in the input {name}"
             return f"{name} = {_described(old)}, and here it is {_described(new)}"
     for key, what in _RULES.items():
         if stored.get(key) != now.get(key):
-            old, new = (each.get(key, "the first field's") for each in (stored, now))
-            return f"{what} {old}, and here it is {new}"
+            then, here = (each.get(key, "the first field's") for each in (stored, now))
+            return f"{what} {then}, and here it is {here}"
     return None
 
 
@@ -101,12 +115,12 @@ def _fingerprint(formula: Formula) -> str:
     return _hash([hashes[output] for output in formula.outputs])
 
 
-def _hash(words: list[Any]) -> str:
+def _hash(words: Sequence[object]) -> str:
     return hashlib.sha256(" ".join(map(str, words)).encode()).hexdigest()
 
 
-def _number(value: Any) -> str:
-    """1 and 1.0 are one number."""
+def _number(value: float) -> str:
+    """A number as text, in which 1 and 1.0 are the same."""
     exact = isinstance(value, float) or abs(int(value)) <= 2**53
     return repr(float(value) if exact else int(value))
 
@@ -117,12 +131,12 @@ def _rule(rule: Rule) -> str:
     return f"fixed:{rule.width}" if isinstance(rule, Fixed) else rule.value
 
 
-def identify_array(array: Any) -> dict[str, Any]:
+def identify_array(array: GridArray) -> dict[str, object]:
     digest = f"{digest_of(array):016x}"
     return {"shape": list(array.shape), "dtype": array.dtype.name, "digest": digest}
 
 
-def _described(argument: Any) -> str:
+def _described(argument: str | _ArrayIdentity) -> str:
     if isinstance(argument, str):
         return argument
     return f"an array of {argument['dtype']} and shape {tuple(argument['shape'])}"

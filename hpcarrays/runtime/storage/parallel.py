@@ -1,11 +1,10 @@
-"""All blocks writing one Zarr array, whose regular chunks need not line up with them."""
+"""Writing one Zarr array from all blocks at once, though its chunks need not line up with them."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from hpcarrays.backends.pieces import Piece
 from hpcarrays.backends.space import Space
@@ -20,16 +19,22 @@ _CHUNK_BYTES = 2**23
 
 
 def chunk_shape(partition: Partition, itemsize: int) -> tuple[int, ...]:
+    """The Zarr chunks for an array in those blocks: the largest block, halved to 8 MiB at most."""
     return tile_shape(tuple(map(max, partition.chunks)), _CHUNK_BYTES // itemsize)
 
 
 class Writer:
+    """Writes one block's part of Zarr arrays. All blocks call `write` together.
+
+    `leads` is true on block 0, which also writes whatever is written only once.
+    """
+
     def __init__(self, context: RankContext, partition: Partition, space: Space) -> None:
         self.context, self.partition, self._space = context, partition, space
         self.leads = not context.link.rank
 
     def on(self, box: Box) -> Writer:
-        """For an array that holds only `box`."""
+        """A writer for an array that holds values only on `box`."""
         return Writer(self.context, self.partition.clipped(box), self._space)
 
     def write(self, folder: Path, piece: Piece, before: tuple[int, ...] = ()) -> int:
@@ -40,7 +45,7 @@ class Writer:
         """
         import zarr
 
-        array: Any = zarr.open_array(folder, mode="r+").with_config({"write_empty_chunks": True})
+        array = zarr.open_array(folder, mode="r+").with_config({"write_empty_chunks": True})
         chunk = array.chunks[len(before) :]
         grid, digest = Box.of_shape(self.partition.shape), 0
 
@@ -49,14 +54,15 @@ class Writer:
             for part in parts:
                 self.context.link.check()
                 data = self._space.to_host(piece.view(part).data)
-                key = array.metadata.encode_chunk_key((*before, *_number(part, chunk)))
+                key = array.metadata.encode_chunk_key((*before, *_chunk_position(part, chunk)))
+                cells: tuple[int | slice, ...] = (*before, *part.within(grid))
                 with span("checkpoint", "write", data.nbytes):
-                    array[(*before, *part.within(grid))] = data
+                    array[cells] = data
                     flush(folder / key)
                 digest += digest_of_block(data, part)
 
         parts = list(piece.box.tiles(chunk)) if piece.box.size else []
-        alone = {part for part in parts if part == _whole(part, chunk) & grid}
+        alone = {part for part in parts if part == _chunk_box(part, chunk) & grid}
         put(sorted(alone))
         periods = [self._most_sharing(axis, size) for axis, size in enumerate(chunk)]
         index = self.partition.index(self.context.link.rank)
@@ -67,15 +73,16 @@ class Writer:
         return digest % 2**64
 
     def _most_sharing(self, axis: int, size: int) -> int:
+        """The most blocks along `axis` that have cells in one chunk of that `size`."""
         starts = {cut - cut % size for cut in self.partition.cuts[axis][:-1]}
         return max(len(list(self.partition.owners(axis, (at, at + size)))) for at in starts)
 
 
-def _number(part: Box, chunk: Sequence[int]) -> Any:
-    return [start // size for start, size in zip(part.start, chunk, strict=True)]
+def _chunk_position(part: Box, chunk: Sequence[int]) -> tuple[int, ...]:
+    return tuple(start // size for start, size in zip(part.start, chunk, strict=True))
 
 
-def _whole(part: Box, chunk: Sequence[int]) -> Box:
+def _chunk_box(part: Box, chunk: Sequence[int]) -> Box:
     return Box.of_shape(chunk).shift(
-        [i * n for i, n in zip(_number(part, chunk), chunk, strict=True)]
+        [i * n for i, n in zip(_chunk_position(part, chunk), chunk, strict=True)]
     )

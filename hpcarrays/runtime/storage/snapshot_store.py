@@ -41,9 +41,10 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class SnapshotStore:
-    """One that this run holds. A subclass says which steps go where, and all blocks call it.
+    """A store of snapshots that this run has locked, and the ways to write one to it.
 
-    A snapshot counts only once its chunks are on the disk.
+    A subclass says which steps go where, and all blocks call it. A snapshot counts only once its
+    chunks are on the disk.
     """
 
     claim: Claim
@@ -118,7 +119,10 @@ def create_store(
     labels: xr.Dataset,
     chunks: Mapping[str, Index],
 ) -> None:
-    """`labels` has the arrays' shapes and types. Their values are left to be written."""
+    """Make a store whose arrays have the shapes, types and coordinates of `labels`.
+
+    Their values are left to be written.
+    """
     from numcodecs import CRC32, Blosc  # type: ignore[import-untyped, unused-ignore]
 
     if nested := [name for name in labels.variables if "/" in str(name)]:
@@ -151,7 +155,7 @@ def create_store(
 
 @contextlib.contextmanager
 def hold_store(path: Path, kind: str, dim: str) -> Iterator[Claim]:
-    """Lock it, clear what a killed run left half written, and refuse it if it is damaged."""
+    """Lock a store, clear what a killed run left half written, and refuse it if it is damaged."""
     # Zarr warns of a file in a group that is not its own, but not of one in an array.
     with claimed(path, path / dim) as claim:
         with writing(path):
@@ -162,7 +166,7 @@ def hold_store(path: Path, kind: str, dim: str) -> Iterator[Claim]:
 
 
 def _refuse_a_later_format(path: Path, kind: str) -> None:
-    """Before its files are judged by this format's rules."""
+    """Refuse a store of a later release, before its files are judged by this format's rules."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         attributes = json.loads((path / ".zmetadata").read_bytes())["metadata"][".zattrs"]
         if (found := json.loads(attributes[kind])["format"]) > FORMAT:

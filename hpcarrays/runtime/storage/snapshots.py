@@ -61,7 +61,10 @@ class SnapshotWriter(SnapshotStore):
     last: int
 
     def append(self, writer: Writer, own: Sequence[Piece], step: int) -> SnapshotWriter:
-        """All blocks call it. A run that takes its steps again finds their snapshots there."""
+        """Add the snapshot of `step`, and return the next writer. All blocks call it.
+
+        A run that takes its steps again finds their snapshots there, and adds none.
+        """
         if step <= self.last:
             return self
         pieces = dict(zip(self.arrays, own, strict=True))
@@ -70,6 +73,7 @@ class SnapshotWriter(SnapshotStore):
 
 
 def check_stores(checkpoint: object, snapshots: object) -> None:
+    """Refuse arguments of the wrong type, and stores of which one lies inside the other."""
     for value, kind in ((checkpoint, Checkpoint), (snapshots, Snapshots)):
         if not isinstance(value, kind | None):
             name = kind.__name__
