@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 from dask.utils import format_bytes
 
+from hpcarrays.arrays import Shaped
 from hpcarrays.errors import BadValueError, TooLargeError
 from hpcarrays.frontend.arrays import parse_chunks
 from hpcarrays.grid.partition import Partition
@@ -17,8 +17,9 @@ from hpcarrays.workers import Workers
 MOST_ON_A_WORKER = 64
 
 
-def parse_blocks(chunks: Any, grid: Any, names: Sequence[Hashable]) -> Partition | None:
-    if not grid.size:
+def parse_blocks(chunks: object, grid: Shaped, names: Sequence[Hashable]) -> Partition | None:
+    """The blocks that `chunks` asks for, without empty ones, or None if it is None."""
+    if not math.prod(grid.shape):
         raise BadValueError(f"The grid has shape {grid.shape}, and so no cells to run on.")
     if chunks is None:
         return None
@@ -60,8 +61,8 @@ def check_room(
     return needed / limit
 
 
-def smallest_device(workers: Workers, backend: str) -> Any:
-    """The name and the memory of the smallest, or None if the back end is the processor."""
+def smallest_device(workers: Workers, backend: str) -> tuple[str, int] | None:
+    """The name and the memory of the workers' smallest GPU, or None for the processor."""
     if not is_on_device(backend):
         return None
     from hpcarrays.lazy.devices import device_memory
@@ -69,4 +70,5 @@ def smallest_device(workers: Workers, backend: str) -> Any:
     if workers.local:
         return device_memory(backend)
     found = workers.cluster.run(device_memory, backend, workers=list(workers.memory))
-    return min(found.values(), key=lambda device: device[1])
+    smallest: tuple[str, int] = min(found.values(), key=lambda device: device[1])
+    return smallest

@@ -1,19 +1,18 @@
 """Finding out whether a step changed any cell by more than a tolerance.
 
 To compare the whole grid would cost several passes over it, and a copy. But one cell that moves is
-enough to go on. So each block keeps a small box around the cell that last moved most, and works
-that out ahead. All cells are compared only when no block's box moves.
+enough to go on. So each block keeps a probe, a small box around the cell that last moved most, and
+computes that ahead. All cells are compared only when no block's probe moves.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
-from hpcarrays.arrays import Array
+from hpcarrays.arrays import Array, HostArray
 from hpcarrays.backends.pieces import Piece, host_chunk
 from hpcarrays.errors import NonFiniteError
 from hpcarrays.frontend.stencil_scheme import STEP
@@ -21,9 +20,10 @@ from hpcarrays.grid.box import Box, tile_shape
 from hpcarrays.runtime.block import ResidentBlock
 
 _TILE = 2**20  # cells that are compared at once
-_WITNESS = 2**9  # cells
+_PROBE = 2**9  # cells
 
-_Foresight = tuple[Callable[[], None], list[Piece]]
+_Lookahead = tuple[Callable[[], None], list[Piece]]
+"""A call that computes some steps of a box without changing the block, and its results."""
 
 
 class Convergence:
@@ -33,15 +33,15 @@ class Convergence:
         """`finite` says which cells of each updated field were finite in the inputs."""
         self._block, self._tolerance, box = block, tolerance, block.box
         self._finite = [Piece(box, np.broadcast_to(host_chunk(f), box.shape)) for f in finite]
-        self._witness: Box | None = None
-        self._foresights: dict[Hashable, list[_Foresight]] = {}
+        self._probe: Box | None = None
+        self._lookaheads: dict[Hashable, list[_Lookahead]] = {}
         self._is_suspect = False
 
     def advance(self, steps: int) -> float | None:
         """Take a round. It gives the last step's largest change, or None if that is too large."""
         block, reduce = self._block, self._block.context.collectives.all_reduce
         block.fetch_halos()
-        if reduce(self._witnessed(steps), np.maximum) > self._tolerance:
+        if reduce(self._probe_change(steps), np.maximum) > self._tolerance:
             block.run(STEP, steps)
             return None
         if steps > 1:
@@ -53,7 +53,7 @@ class Convergence:
         return float(change)
 
     def refuse_suspected_losses(self, step: int) -> None:
-        """`refuse_losses`, if the last test saw a cell that is lost."""
+        """Call `refuse_losses`, if the last test saw a finite cell become NaN or infinite."""
         if self._is_suspect:
             self.refuse_losses(step)
 
@@ -72,17 +72,18 @@ class Convergence:
                     "or infinite. The step may be unstable, or may spread a NaN of the inputs."
                 )
 
-    def _witnessed(self, steps: int) -> float:
-        if self._witness is None:
+    def _probe_change(self, steps: int) -> float:
+        """The probe's largest change in the last of the next `steps` steps."""
+        if self._probe is None:
             return 0.0
         block = self._block
         with block.space.stream(True):
-            if (key := (steps, block.arrangement)) not in self._foresights:
-                self._foresights[key] = [block.foresee(self._witness, steps + n) for n in (-1, 0)]
-            for run, _ in self._foresights[key]:
+            if (key := (steps, block.arrangement)) not in self._lookaheads:
+                self._lookaheads[key] = [block.foresee(self._probe, steps + n) for n in (-1, 0)]
+            for run, _ in self._lookaheads[key]:
                 run()
-            earlier, later = (self._on_host(pieces) for _, pieces in self._foresights[key])
-        if any(self._lost(self._witness, later)):
+            earlier, later = (self._on_host(pieces) for _, pieces in self._lookaheads[key])
+        if any(self._lost(self._probe, later)):
             return math.nan  # It outweighs the other blocks' changes, so all cells are looked at.
         return max(map(_largest, map(_distance, earlier, later)))
 
@@ -98,8 +99,8 @@ class Convergence:
             for change in map(_distance, old, new):
                 if (most := _largest(change)) > largest:
                     cell = np.unravel_index(np.argmax(change == most), change.shape)
-                    largest, self._witness = most, _around(tile, cell)
-        self._foresights = {}
+                    largest, self._probe = most, _around(tile, cell)
+        self._lookaheads = {}
         return largest, lost
 
     def _tiles(self) -> Iterator[Box]:
@@ -108,35 +109,39 @@ class Convergence:
             self._block.context.link.check()
             yield tile
 
-    def _on_host(self, pieces: Sequence[Piece]) -> list[Any]:
+    def _on_host(self, pieces: Sequence[Piece]) -> list[HostArray]:
         return [self._block.space.to_host(piece.data) for piece in pieces]
 
-    def _lost(self, box: Box, fields: Sequence[Any]) -> list[int]:
+    def _lost(self, box: Box, fields: Sequence[HostArray]) -> list[int]:
         """How many cells of each field were finite in the inputs, and are not now."""
         pairs = zip(self._finite, map(np.isfinite, fields), strict=True)
         return [
-            0 if now.all() else int(np.count_nonzero(was.view(box).data & ~now))
+            0 if now.all() else int(np.count_nonzero(np.asarray(was.view(box).data) & ~now))
             for was, now in pairs
         ]
 
 
-def _distance(old: Any, new: Any) -> Any:
-    """A gap that is filled has changed without bound. One that stays has NaN."""
+def _distance(old: HostArray, new: HostArray) -> HostArray:
+    """How much each cell has changed.
+
+    A NaN that has become a number has changed by infinity, and one that stays NaN by NaN.
+    """
     if old.dtype.kind != "f":
         return (np.maximum(old, new) - np.minimum(old, new)).view(f"u{old.itemsize}")
     with np.errstate(all="ignore"):
-        change = np.abs(new - old)
+        change = np.abs(np.subtract(new, old))
     if (gaps := np.isnan(old)).any():
         change[gaps & ~np.isnan(new)] = np.inf
     return change
 
 
-def _largest(change: Any) -> float:
-    """NaN does not count."""
+def _largest(change: HostArray) -> float:
+    """The largest change, leaving out NaN."""
     return float(np.fmax.reduce(change, None, initial=0))
 
 
-def _around(tile: Box, cell: Sequence[Any]) -> Box:
-    sizes = tile_shape(tile.shape, _WITNESS)
+def _around(tile: Box, cell: Sequence[np.intp]) -> Box:
+    """The probe around a cell, whose index is counted from the start of `tile`."""
+    sizes = tile_shape(tile.shape, _PROBE)
     first = [start + int(i) - n // 2 for start, i, n in zip(tile.start, cell, sizes, strict=True)]
     return Box.of_shape(sizes).shift(first) & tile

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar, cast, overload
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
+from hpcarrays.arrays import Array, DType, HostArray, NumpyLike
+from hpcarrays.backends.pieces import Piece, host_chunk
 from hpcarrays.backends.space import Space
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.grid.boundary import Edges, Word
@@ -18,6 +21,8 @@ from hpcarrays.plan.padding import Slices, padding_constants, padding_copies
 from hpcarrays.runtime.exchange import Exchange
 from hpcarrays.runtime.teams.team import RankContext
 from hpcarrays.tracing.recording import span
+
+_Reduced = TypeVar("_Reduced", bound=np.generic | HostArray)
 
 _OPERATIONS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 _MOST_REDUCED = 2**20  # bytes
@@ -51,7 +56,7 @@ class Block:
         space: Space,
         domain: Domain,
         partition: Partition,
-        edges_for: Callable[[np.dtype[Any]], Edges],
+        edges_for: Callable[[DType], Edges],
     ) -> None:
         self.rank: int = context.link.rank
         self.count: int = context.link.size
@@ -73,10 +78,10 @@ class Block:
 
         self._context, self._space, self._edges_for = context, space, edges_for
         self._padded = window.shape
-        self._routes: dict[tuple[Any, ...], _Route] = {}
-        self._under_way: tuple[_Route, tuple[Any, ...]] | None = None
+        self._prepared: dict[tuple[DType, ...], _PreparedExchange] = {}
+        self._under_way: tuple[_PreparedExchange, tuple[NumpyLike, ...]] | None = None
 
-    def start_exchange(self, *arrays: Any) -> None:
+    def start_exchange(self, *arrays: NumpyLike) -> None:
         """Send the padded arrays' borders, and return at once.
 
         Until `finish_exchange`, change no cell of their borders, and read none of their halos.
@@ -92,43 +97,51 @@ class Block:
                     f"not {getattr(array, 'shape', array)!r}. Make one with np.zeros_like."
                 )
         dtypes = tuple([array.dtype for array in arrays])
-        if (route := self._routes.get(dtypes)) is None:
-            route = self._routes[dtypes] = self._route(dtypes)
+        if (prepared := self._prepared.get(dtypes)) is None:
+            prepared = self._prepared[dtypes] = self._prepare(dtypes)
         with span("pack", "pack"):
-            for field, index, view in route.pack:
+            for field, index, view in prepared.pack:
                 view[...] = arrays[field][index]
-        route.exchange.start(self._context.link)
-        self._under_way = route, arrays
+        prepared.exchange.start(self._context.link)
+        self._under_way = prepared, arrays
 
     def finish_exchange(self) -> None:
         """Wait for the halos, and fill them in. Beyond the grid, the boundary rules fill them."""
         if not self._under_way:
             raise BadValueError("No exchange is under way. Call start_exchange first.")
-        (route, arrays), self._under_way = self._under_way, None
-        route.exchange.finish()
+        (prepared, arrays), self._under_way = self._under_way, None
+        prepared.exchange.finish()
         with span("pack", "unpack"):
             for array in arrays:
                 own = array[self.own]
-                for target, source in route.images:
+                for target, source in prepared.images:
                     array[target] = own[source]
-            for field, index, values in route.unpack:
+            for field, index, values in prepared.unpack:
                 arrays[field][index] = values
 
-    def all_reduce(self, value: Any, op: str = "sum") -> Any:
+    @overload
+    def all_reduce(self, value: _Reduced, op: str = "sum") -> _Reduced: ...
+    @overload
+    def all_reduce(self, value: float, op: str = "sum") -> float: ...
+    @overload
+    def all_reduce(self, value: ArrayLike, op: str = "sum") -> NDArray[np.number]: ...
+    def all_reduce(self, value: ArrayLike, op: str = "sum") -> ArrayLike:
         """The "sum", "max" or "min" over the blocks of a number, or of each entry of an array.
 
         The values are combined in block order, so every block gets the same bits, as NumPy's.
         """
         if not isinstance(op, str) or op not in _OPERATIONS:
             raise BadValueError(f"Unknown op {op!r}. Use 'sum', 'max' or 'min'.")
-        value = np.asarray(value.get() if hasattr(value, "__cuda_array_interface__") else value)
+        on_gpu = hasattr(value, "__cuda_array_interface__")
+        value = np.asarray(host_chunk(cast(Array, value)) if on_gpu else value)
         if value.dtype.kind not in "biufc":
             raise BadTypeError(f"all_reduce takes numbers, not {value.dtype}.")
         if not 0 < value.nbytes <= _MOST_REDUCED:
             raise BadValueError(f"all_reduce takes 1 byte to 1 MiB, not {value.nbytes:,} bytes.")
         return self._context.collectives.all_reduce(value, _OPERATIONS[op])
 
-    def _route(self, dtypes: tuple[Any, ...]) -> _Route:
+    def _prepare(self, dtypes: tuple[DType, ...]) -> _PreparedExchange:
+        """Allocate the messages, and work out the copies, for exchanging arrays of `dtypes`."""
         domain, box, space = self._domain, self._box, self._space
         if any(dtype.hasobject for dtype in dtypes):
             raise BadTypeError("An array of Python objects cannot be exchanged. Use numbers.")
@@ -137,41 +150,54 @@ class Block:
         plan = HaloPlan(all_.reads(1), self._plan.partition)
         exchange = Exchange(space, plan, self.rank, dict(enumerate(dtypes)))
         window = box.grow(domain.reach)
-        pack = [(i, p.box.within(window), space.to_chunk(p.data)) for i, p in exchange.outgoing]
-        unpack = [
-            (field, target, space.to_chunk(piece.data)[source])
+
+        def chunk_of(piece: Piece) -> NumpyLike:
+            return cast(NumpyLike, space.to_chunk(piece.data))
+
+        pack = [(i, p.box.within(window), chunk_of(p)) for i, p in exchange.outgoing]
+        unpack: list[tuple[int, Slices, NumpyLike | np.generic]] = [
+            (field, target, chunk_of(piece)[source])
             for field, piece in exchange.incoming
             for target, source in padding_copies(domain, box, piece.box)
         ]
         for field, rules in enumerate(edges):
             one = dataclasses.replace(domain, edges=(rules,))
             unpack += [(field, *constant) for constant in padding_constants(one, box)]
-        return _Route(exchange, pack, list(padding_copies(domain, box, box)), unpack)
+        return _PreparedExchange(exchange, pack, list(padding_copies(domain, box, box)), unpack)
 
 
 @dataclasses.dataclass
-class _Route:
-    """An exchange for arrays of some types. `images` are the halos that a block fills itself."""
+class _PreparedExchange:
+    """An exchange for arrays of some types, with the copies that go with it.
+
+    Attributes
+    ----------
+    pack, unpack
+        An array's number, slices of it, and the view of a message that they go to or come from.
+        Beyond the grid, a constant may stand in place of a view.
+    images
+        The target and the source of each halo that a block fills from its own cells.
+    """
 
     exchange: Exchange
-    pack: list[tuple[int, Slices, Any]]
+    pack: list[tuple[int, Slices, NumpyLike]]
     images: list[tuple[Slices, Slices]]
-    unpack: list[tuple[int, Slices, Any]]
+    unpack: list[tuple[int, Slices, NumpyLike | np.generic]]
 
 
-def padded(block: Block, chunk: Any) -> Any:
+def padded(block: Block, chunk: NumpyLike) -> NumpyLike:
     """A new padded array that holds `chunk`, with zeros around it."""
     array = np.zeros(block._padded, chunk.dtype.newbyteorder("="), like=chunk)
     array[block.own] = chunk
     return array
 
 
-def own_part(block: Block, value: Any) -> Any | None:
+def own_part(block: Block, value: object) -> NumpyLike | None:
     """The block's cells of a result, if it is an array with or without padding."""
-    shape = getattr(value, "shape", None)
+    shape, array = getattr(value, "shape", None), cast(NumpyLike, value)
     if shape == block._padded:
-        return value[block.own]
-    return value if shape == block._box.shape else None
+        return array[block.own]
+    return array if shape == block._box.shape else None
 
 
 def check_finished(block: Block) -> None:

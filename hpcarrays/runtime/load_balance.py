@@ -1,4 +1,4 @@
-"""Giving a slow worker a smaller block.
+"""Load balancing: giving a slow worker a smaller block.
 
 Speeds come from the last `Auto` schedule on those workers, or from a trial before a long run.
 """
@@ -10,7 +10,7 @@ import math
 import time
 import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import dask
 import numpy as np
@@ -19,9 +19,13 @@ from hpcarrays.backends.choice import open_strategy
 from hpcarrays.backends.pieces import Piece
 from hpcarrays.frontend.arguments import parse_arguments
 from hpcarrays.frontend.stencil import Stencil
+from hpcarrays.frontend.symbols import Symbol
 from hpcarrays.grid.partition import Partition, shared_out
 from hpcarrays.plan.cost import is_on_device
 from hpcarrays.workers import Workers
+
+if TYPE_CHECKING:
+    from distributed import Worker
 
 _UNEQUAL = 1.4  # times the slowest worker's speed; less may be noise
 _LONG_RUN = 2**34  # steps of Jacobi on a cell, for each thread; a device does a hundred times more
@@ -30,12 +34,13 @@ _TRIALS = (0.2, 0.8)  # seconds; the second confirms that workers are unequal
 _FRESH = 600.0  # seconds
 _ROOM = 64  # bytes for each cell of the largest block, which a worker must have
 
-_known: weakref.WeakKeyDictionary[Any, tuple[float, Mapping[str, float]]] = (
+_known: weakref.WeakKeyDictionary[object, tuple[float, Mapping[str, float]]] = (
     weakref.WeakKeyDictionary()
 )
 
 
 def note_speeds(workers: Workers, speeds: Mapping[str, float]) -> None:
+    """Remember the workers' speeds, by address, for the next runs on this cluster."""
     _known[workers.cluster] = time.monotonic(), speeds
 
 
@@ -71,11 +76,11 @@ def blocks_for(
 
 
 def _measure(workers: Workers, backend: str) -> dict[str, float]:
-    """All at once, as they will run."""
+    """Each worker's speed, from trials on all of them at once, as they will run."""
     speeds: dict[str, float] = {}
     for seconds in (0, *_TRIALS):  # The first compiles.
         speeds = workers.cluster.run(
-            _trial_beside_the_loop,
+            _trial_in_thread,
             backend,
             seconds,
             workers=list(workers.memory),
@@ -86,14 +91,15 @@ def _measure(workers: Workers, backend: str) -> dict[str, float]:
     return speeds
 
 
-async def _trial_beside_the_loop(backend: str, seconds: float, dask_worker: Any) -> float:
+async def _trial_in_thread(backend: str, seconds: float, dask_worker: Worker) -> float:
+    """Run `trial` on a worker without blocking its event loop."""
     return await asyncio.to_thread(trial, backend, seconds, dask_worker.state.nthreads)
 
 
 def trial(backend: str, seconds: float, threads: int) -> float:
-    """Cells times steps, in a second."""
+    """This process's speed on Jacobi's stencil, in cell updates a second."""
 
-    def jacobi(u: Any) -> Any:
+    def jacobi(u: Symbol) -> object:
         return 0.25 * (u[1, 0] + u[-1, 0] + u[0, 1] + u[0, -1])
 
     u, steps = np.ones((8192 if is_on_device(backend) else 512 * threads, 2048), np.float32), 16

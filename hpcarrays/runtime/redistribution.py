@@ -18,7 +18,11 @@ from hpcarrays.runtime.transports.link import Link
 
 
 class Redistribution:
-    """All blocks make it, and call it. `source` is a block's own cells, and either may be None."""
+    """A copy of a field from one division into blocks to another, planned once.
+
+    `source` holds the cells that this block has, and `target` those that it wants. Either may be
+    None. All blocks make it together, and call it together.
+    """
 
     def __init__(
         self,
@@ -35,7 +39,7 @@ class Redistribution:
         boxes = context.collectives.all_gather(mine, "boxes").tolist()
         had, wanted = ([Box(*map(tuple, both[side])) for both in boxes] for side in (0, 1))
         with space.stream(True):
-            plan = _Plan(Partition(((1,) * len(boxes),)), had, wanted, shape, periodic)
+            plan = _OverlapPlan(Partition(((1,) * len(boxes),)), had, wanted, shape, periodic)
             self._exchange = exchange = Exchange(
                 space, plan, context.link.rank, {0: np.dtype(dtype)}
             )
@@ -66,7 +70,12 @@ class Redistribution:
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _OverlapPlan:
+    """Says, as a `HaloPlan` does, which cells go from each block to each other.
+
+    They are those where the box that one has overlaps the box that the other wants.
+    """
+
     partition: Partition
     had: list[Box]
     wanted: list[Box]

@@ -6,15 +6,16 @@ import functools
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from hpcarrays.arrays import DType, GridArray, NumpyLike
 from hpcarrays.backends.choice import check_backend, open_space
 from hpcarrays.backends.gpu.registry import open_device
 from hpcarrays.errors import BadTypeError, BadValueError
-from hpcarrays.frontend.arrays import as_array, on_grid
-from hpcarrays.frontend.depths import parse_boundary, parse_depth
+from hpcarrays.frontend.arrays import ChunksLike, as_array, on_grid
+from hpcarrays.frontend.depths import DepthLike, OverlapBoundaryLike, parse_boundary, parse_depth
 from hpcarrays.grid.boundary import Edges
 from hpcarrays.grid.footprint import Footprint
 from hpcarrays.grid.partition import Partition
@@ -25,19 +26,19 @@ from hpcarrays.runtime.capacity import check_room, parse_blocks
 from hpcarrays.runtime.driver import Driver
 from hpcarrays.runtime.handle import Block, check_finished, own_part, padded
 from hpcarrays.runtime.load_balance import blocks_for
-from hpcarrays.runtime.teams.team import Job, Outline, RankContext, Result, Team
+from hpcarrays.runtime.teams.team import Job, Outline, Placed, RankContext, Result, Team
 from hpcarrays.tracing.recording import span
 from hpcarrays.workers import thread_count
 
 
 def run_blocks(
-    program: Callable[..., Any],
+    program: Callable[..., object],
     /,
-    *args: Any,
-    depth: Any = 1,
-    boundary: Any = "none",
-    chunks: Any = None,
-    **kwargs: Any,
+    *args: object,
+    depth: DepthLike = 1,
+    boundary: OverlapBoundaryLike = "none",
+    chunks: ChunksLike | None = None,
+    **kwargs: object,
 ) -> Any:
     """Run `program(block, *args, **kwargs)` now, on every block of a grid.
 
@@ -75,7 +76,7 @@ def run_blocks(
             f"{[type(value).__name__ for value in (program, *args[:1])]}."
         )
     grid, slots = args[0], [slot for slot, value in enumerate(args) if _is_array(value)]
-    arrays: list[Any] = []
+    arrays: list[GridArray] = []
     for slot in slots:
         name = f"argument {slot + 1}"
         array = as_array(unlabelled(args[slot], name, grid, "the grid"), name)
@@ -94,34 +95,44 @@ def run_blocks(
     backend = check_backend("auto", metas, lambda: False)
     others = [None if slot in slots else value for slot, value in enumerate(args)]
 
-    def attempt(team: Team) -> tuple[list[Any], Any]:
+    def attempt(team: Team) -> tuple[list[Placed], _Returned]:
         count = len(team.workers.memory) or (1 if backend == "cuda" else thread_count())
         partition = blocks or blocks_for(team.workers, shape, count, domain.cut_costs, backend)
         wide = tuple(n + sum(r) for n, r in zip(shape, domain.reach, strict=True))
         cell_bytes = 2 * sum(a.dtype.itemsize for a in arrays) * np.prod(np.divide(wide, shape))
         check_room(partition, int(cell_bytes) * (backend != "cuda"), team.workers)
-        each = _EachBlock(program, others, slots, kwargs, backend, domain, partition, edges_for)
+        each = _BlockProgram(program, others, slots, kwargs, backend, domain, partition, edges_for)
         job = Job(each, partition, backend, outline=Outline(_name_of(program)))
         return team.run(job, team.place(arrays, partition))
 
     placed, (values, where, is_tuple) = Driver().run(attempt)
-    for position, array in zip(where, placed, strict=True):
-        values[position] = relabelled(array.lazy(), grid, grid)
+    for position, result in zip(where, placed, strict=True):
+        values[position] = relabelled(result.lazy(), grid, grid)
     return tuple(values) if is_tuple else values[0]
 
 
+class _Returned(NamedTuple):
+    """What a block's program returned, with None at the `positions` where it had arrays."""
+
+    values: list[object]
+    positions: list[int]
+    is_tuple: bool
+
+
 @dataclass(frozen=True)
-class _EachBlock:
-    program: Callable[..., Any]
-    args: list[Any]
+class _BlockProgram:
+    """Runs the user's `program` on one block, with its padded arrays at `slots` of `args`."""
+
+    program: Callable[..., object]
+    args: list[object]
     slots: list[int]
-    kwargs: dict[str, Any]
+    kwargs: dict[str, object]
     backend: str
     domain: Domain
     partition: Partition
-    edges_for: Callable[[np.dtype[Any]], Edges]
+    edges_for: Callable[[DType], Edges]
 
-    def __call__(self, context: RankContext, chunks: Sequence[Any]) -> Result:
+    def __call__(self, context: RankContext, chunks: Sequence[NumpyLike]) -> Result:
         try:
             return self._run(context, chunks)
         finally:
@@ -129,20 +140,21 @@ class _EachBlock:
                 # The program runs in no stream, so nothing else waits for its halos' copies.
                 open_device("cuda").finish()
 
-    def _run(self, context: RankContext, chunks: Sequence[Any]) -> Result:
+    def _run(self, context: RankContext, chunks: Sequence[NumpyLike]) -> Result:
         space = open_space(self.backend)
         block = Block(context, space, self.domain, self.partition, self.edges_for)
+        arrays = [padded(block, _on_gpu(c) if self.backend == "cuda" else c) for c in chunks]
         args = list(self.args)
-        for slot, chunk in zip(self.slots, chunks, strict=True):
-            args[slot] = padded(block, _on_gpu(chunk) if self.backend == "cuda" else chunk)
-        block.start_exchange(*(args[slot] for slot in self.slots))
+        for slot, array in zip(self.slots, arrays, strict=True):
+            args[slot] = array
+        block.start_exchange(*arrays)
         block.finish_exchange()
         with span("task", _name_of(self.program)):
             returned = self.program(block, *args, **self.kwargs)
         check_finished(block)
 
         is_tuple = isinstance(returned, tuple)
-        values = list(returned) if is_tuple else [returned]
+        values = list(returned) if isinstance(returned, tuple) else [returned]
         parts = {i: p for i, v in enumerate(values) if (p := own_part(block, v)) is not None}
         kinds = repr([(position, part.dtype) for position, part in parts.items()])
         if len(set(context.collectives.all_gather(zlib.crc32(kinds.encode()), "results"))) > 1:
@@ -151,18 +163,19 @@ class _EachBlock:
                 "same from each, and a history as a list."
             )
         values = [None if position in parts else v for position, v in enumerate(values)]
-        return Result(list(parts.values()), (values, list(parts), is_tuple))
+        return Result(list(parts.values()), _Returned(values, list(parts), is_tuple))
 
 
 def _name_of(program: object) -> str:
     return str(getattr(program, "__name__", "blocks"))
 
 
-def _is_array(value: Any) -> bool:
+def _is_array(value: object) -> bool:
     return bool(getattr(value, "shape", None)) or hasattr(value, "data_vars")
 
 
-def _on_gpu(chunk: Any) -> Any:
+def _on_gpu(chunk: NumpyLike) -> NumpyLike:
     import cupy
 
-    return cupy.asarray(chunk)
+    on_gpu: NumpyLike = cupy.asarray(chunk)
+    return on_gpu

@@ -1,19 +1,25 @@
-"""What the blocks sample at their own points, step by step, and bringing it to block 0."""
+"""Time series that the blocks sample at points, and moving them to and from block 0."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hpcarrays.backends.space import Message
 from hpcarrays.grid.partition import Partition
 from hpcarrays.ir.points import Points
 from hpcarrays.runtime.teams.team import RankContext
 
+ScalarT = TypeVar("ScalarT", bound=np.generic)
+
 
 class Record:
-    """`own` is this block's, by step and point."""
+    """One block's share of a time series at some points, which can be gathered on block 0.
+
+    `own` holds the values at the points that lie in this block, by step and point.
+    """
 
     def __init__(
         self, context: RankContext, partition: Partition, points: Points, steps: int, dtype: str
@@ -33,8 +39,8 @@ class Record:
         sends, receives = ({0: used[rank]} if used else {}, {}) if rank else ({}, used)
         self._channel = context.link.channel(sends, receives)
 
-    def gather(self) -> Any:
-        """All blocks call it. Block 0 gets all points, and the others none."""
+    def gather(self) -> NDArray[np.floating]:
+        """The values at all points on block 0, and at none on the others. All blocks call it."""
         self._channel.start()
         self._channel.finish()
         if self._rank or self.own.shape[1] == self._count:
@@ -45,8 +51,8 @@ class Record:
         return whole
 
 
-def broadcast(context: RankContext, values: Any) -> Any:
-    """Block 0's array. The others give one of the same shape and type."""
+def broadcast(context: RankContext, values: NDArray[ScalarT]) -> NDArray[ScalarT]:
+    """Give every block the `values` of block 0. The others pass the same shape and type."""
     link, message = context.link, Message(values.nbytes)
     found = message.host.view(values.dtype).reshape(values.shape)
     found[...] = values
