@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TypeVar, cast
 
 import dask.array as da
 from dask.array.utils import meta_from_array
 from dask.highlevelgraph import HighLevelGraph
+from dask.typing import DaskCollection, Graph
 
+from hpcarrays.arrays import GridArray
 from hpcarrays.errors import UnavailableError
 from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Chunks, Partition
 from hpcarrays.lazy.held_inputs import HeldInput
 
+KeyT = TypeVar("KeyT", bound=Hashable)
+
+BlockKey = tuple[str, *tuple[int, ...]]
+"""The key of an array's block in a graph: the array's name, and the block's position."""
+
 
 def require_graphs() -> None:
+    """Refuse to go on if Dask is set to build expressions in place of task graphs."""
     if da.array_expr_enabled():
         raise UnavailableError(
             "hpcarrays builds task graphs, which Dask's array.query-planning does not take. Set "
@@ -25,14 +33,19 @@ def require_graphs() -> None:
 
 
 def from_layer(
-    layer: Mapping[Any, Any], name: str, inputs: Sequence[Any], chunks: Chunks, meta: Any
+    layer: Mapping[KeyT, object],
+    name: str,
+    inputs: Sequence[da.Array],
+    chunks: Chunks,
+    meta: object,
 ) -> da.Array:
     """The array whose blocks are the layer's tasks called `name`."""
-    graph = HighLevelGraph.from_collections(name, layer, dependencies=inputs)
+    collections = cast("Sequence[DaskCollection]", inputs)
+    graph = HighLevelGraph.from_collections(name, cast(Graph, layer), dependencies=collections)
     return da.Array(graph, name, chunks, meta=meta)
 
 
-def chunked(array: Any, partition: Partition) -> da.Array:
+def chunked(array: GridArray, partition: Partition) -> da.Array:
     """`array` in those chunks, with the values that it has now."""
     if isinstance(array, da.Array):
         same = array.chunks == partition.chunks
@@ -43,7 +56,7 @@ def chunked(array: Any, partition: Partition) -> da.Array:
     return from_layer(layer, name, [], partition.chunks, meta_from_array(array))
 
 
-def broadcast(array: Any, partition: Partition, dtype: str | None = None) -> da.Array:
+def broadcast(array: GridArray, partition: Partition, dtype: str | None = None) -> da.Array:
     """`array` on the whole grid, in its chunks. It is converted first, while it is small."""
     shape = partition.shape
     lazy = chunked(array, partition.narrowed(array.shape))

@@ -1,15 +1,19 @@
-"""One call of any function on padded blocks. Dask's `map_blocks` reads the function's options."""
+"""`map_overlap` for one step of any function: pad the blocks, map the function, and trim.
+
+Dask's `map_blocks` does the mapping, and reads the function's options.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import dask.array as da
 import numpy as np
 from dask.utils import funcname, has_keyword
 
+from hpcarrays.arrays import Array, DType
 from hpcarrays.backends.function import checked_result, padded_block, window_of
 from hpcarrays.backends.pieces import Piece
 from hpcarrays.errors import BadTypeError, BadValueError
@@ -18,7 +22,7 @@ from hpcarrays.grid.box import Box
 from hpcarrays.grid.footprint import Footprint
 from hpcarrays.grid.partition import Partition
 from hpcarrays.lazy.memory import check_memory
-from hpcarrays.lazy.overlap_arguments import Overlapped
+from hpcarrays.lazy.overlap_arguments import OverlapInput
 from hpcarrays.lazy.run import run_lazily
 from hpcarrays.plan.domain import Domain
 from hpcarrays.workers import Workers
@@ -40,13 +44,17 @@ _Pads = tuple[tuple[int, int], ...]
 
 
 def map_padded(
-    func: Callable[..., Any],
-    inputs: Sequence[Overlapped],
+    func: Callable[..., object],
+    inputs: Sequence[OverlapInput],
     trim: bool,
-    options: dict[str, Any],
+    options: Mapping[str, object],
     workers: Workers,
 ) -> tuple[da.Array, list[int | None]]:
-    """The result, and for each of its axes the axis of the grid that it is, if it is not new."""
+    """Map `func` over the padded blocks of `inputs`, and `trim` the halos from its results.
+
+    It also returns, for each axis of the result, the axis of the grid that it is, or None if it is
+    new.
+    """
     pads = [_pads(item) for item in inputs]
     padded = [_pad(item, added, workers) for item, added in zip(inputs, pads, strict=True)]
     grid, grid_pads = max(zip(inputs, pads, strict=True), key=lambda pair: pair[0].array.ndim)
@@ -91,27 +99,34 @@ def map_padded(
 
 @dataclass(frozen=True)
 class _Pad:
+    """The halo layer's work when it only pads: it gives a block with its halo."""
+
     domain: Domain
     label = None
 
     def __call__(
         self, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box
-    ) -> list[Any]:
+    ) -> list[Array]:
         return [padded_block(fields[0], box, self.domain, 0).data]
 
 
 @dataclass(frozen=True)
 class _Trim:
+    """Checks a block that the user's `function` has returned, and cuts its halo off.
+
+    `pads` and `sizes` go by axis and then by block. A size or a dtype that is None is not checked.
+    """
+
     function: str
     pads: tuple[_Pads, ...]
     sizes: tuple[tuple[int | None, ...], ...]
-    dtype: Any
+    dtype: DType | None
 
-    def __call__(self, block: Any, block_id: Any = None) -> Any:
+    def __call__(self, block: object, block_id: Sequence[int] = ()) -> Array:
         shape = tuple(sizes[i] for sizes, i in zip(self.sizes, block_id, strict=True))
-        checked_result(self.function, block, shape, self.dtype, _ADVICE)
+        result = checked_result(self.function, block, shape, self.dtype, _ADVICE)
         pads = [pads[i] for pads, i in zip(self.pads, block_id, strict=True)]
-        return block[tuple(slice(before, -after or None) for before, after in pads)]
+        return result[tuple(slice(before, -after or None) for before, after in pads)]
 
 
 _ADVICE = (
@@ -121,11 +136,11 @@ _ADVICE = (
 )
 
 
-def _domain(item: Overlapped) -> Domain:
+def _domain(item: OverlapInput) -> Domain:
     return Domain(item.array.shape, (item.edges,), (Footprint.of_reach(item.depth),))
 
 
-def _pads(item: Overlapped) -> list[_Pads]:
+def _pads(item: OverlapInput) -> list[_Pads]:
     domain, partition = _domain(item), Partition(item.array.chunks)
 
     def around(axis: int, position: int) -> tuple[int, int]:
@@ -136,7 +151,7 @@ def _pads(item: Overlapped) -> list[_Pads]:
     return [tuple(around(axis, i) for i in range(n)) for axis, n in enumerate(partition.counts)]
 
 
-def _pad(item: Overlapped, pads: Sequence[_Pads], workers: Workers) -> da.Array:
+def _pad(item: OverlapInput, pads: Sequence[_Pads], workers: Workers) -> da.Array:
     if not any(map(any, item.depth)):
         return item.array
     chunks = tuple(
@@ -151,23 +166,28 @@ def _pad(item: Overlapped, pads: Sequence[_Pads], workers: Workers) -> da.Array:
     ]
 
 
-def _result_axes(ndim: int, options: dict[str, Any]) -> list[int | None]:
-    dropped, new = (np.ravel(options.get(name, ())).tolist() for name in ("drop_axis", "new_axis"))
+def _result_axes(ndim: int, options: Mapping[str, object]) -> list[int | None]:
+    """For each axis of the result, the axis of the grid that it is, or None if it is new."""
+    dropped, new = (
+        np.ravel(np.array(options.get(name, ()))).tolist() for name in ("drop_axis", "new_axis")
+    )
     axes: list[int | None] = [
         a for a in range(ndim) if a not in dropped and a - ndim not in dropped
     ]
     if options.get("new_axis") is None:
-        new = range(len(options.get("chunks") or ()) - len(axes))
+        new = range(len(cast("Sized", options.get("chunks") or ())) - len(axes))
     for position in sorted(new):
         axes.insert(position, None)
     return axes
 
 
-def _takes_position(func: Callable[..., Any]) -> bool:
+def _takes_position(func: Callable[..., object]) -> bool:
     return any(has_keyword(func, name) for name in ("block_info", "block_id"))
 
 
-def _sample(func: Callable[..., Any], inputs: Sequence[Overlapped], options: dict[str, Any]) -> Any:
+def _sample(
+    func: Callable[..., object], inputs: Sequence[OverlapInput], options: Mapping[str, object]
+) -> object:
     """The function's result on small blocks of ones."""
     blocks = []
     for item in inputs:
@@ -179,10 +199,13 @@ def _sample(func: Callable[..., Any], inputs: Sequence[Overlapped], options: dic
 
 
 def _new_lengths(
-    func: Callable[..., Any], inputs: Sequence[Overlapped], options: dict[str, Any]
+    func: Callable[..., object], inputs: Sequence[OverlapInput], options: Mapping[str, object]
 ) -> tuple[int, ...] | None:
-    """Without `chunks`, Dask takes a new axis to have length 1. A sample knows better."""
+    """The shape of the function's result on a sample, or None if it fails on that.
+
+    Without `chunks`, Dask takes a new axis to have length 1, and this gives its true length.
+    """
     try:
-        return tuple(_sample(func, inputs, options).shape)
+        return tuple(cast(Array, _sample(func, inputs, options)).shape)
     except Exception:  # The function need not work on made-up data.
         return None

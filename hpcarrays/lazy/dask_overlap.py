@@ -3,27 +3,34 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeGuard, cast
 
 from dask.array.chunk import getitem
 from dask.array.core import concatenate_shaped
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.layers import ArrayOverlapLayer
 from dask.task_spec import Alias, Task, TaskRef
+from dask.typing import Key
 
+from hpcarrays.arrays import Array
 from hpcarrays.grid.partition import Index
+from hpcarrays.lazy.arrays import BlockKey
+
+Concatenate = Callable[[list[Array], Sequence[int]], Array]
+"""Joins the parts of a padded block, given how many there are along each axis."""
 
 
 @dataclass(frozen=True)
 class View:
     """A task's result, indexed by each of `slices` in turn."""
 
-    key: Any
-    slices: tuple[Any, ...] = ()
+    key: BlockKey
+    slices: tuple[tuple[slice, ...], ...] = ()
 
-    def of(self, value: Any) -> Any:
+    def of(self, value: Array) -> Array:
+        """The viewed part of `value`, which is the task's result."""
         for index in self.slices:
             value = value[index]
         return value
@@ -33,19 +40,19 @@ class View:
 
 
 class Join(NamedTuple):
-    """`function(views, shape)` makes a padded block around the block `centre`."""
+    """The task that pads one block: `function(views, shape)` joins `centre` and its halos."""
 
-    function: Callable[..., Any]
+    function: Concatenate
     views: list[View]
-    shape: Any
-    centre: Any
+    shape: Sequence[int]
+    centre: BlockKey
 
 
 def read_joins(
-    name: str, layer: ArrayOverlapLayer, graph: HighLevelGraph, live: Container[Any]
+    name: str, layer: ArrayOverlapLayer, graph: HighLevelGraph, live: Container[Key]
 ) -> dict[Index, Join]:
     """The layer's blocks that are in `live`, or none if any is of an unknown form."""
-    tasks: Mapping[Any, Any] = layer
+    tasks = cast("Mapping[BlockKey, object]", layer)
     found = {key[1:]: task for key, task in tasks.items() if key[0] == name and key in live}
     centres = {index: _follow(View((layer.name, *index)), graph, False).key for index in found}
     blocks = set(centres.values())
@@ -75,7 +82,8 @@ def _follow(view: View, graph: HighLevelGraph, through_slices: bool) -> View:
     return view
 
 
-def _as_view(task: Any) -> View | None:
+def _as_view(task: object) -> View | None:
+    """The task as a view of another task's result, if it is an alias or a plain slice."""
     if isinstance(task, Alias):
         task = task.target
     elif isinstance(task, Task) and not task.kwargs:
@@ -90,5 +98,5 @@ def _as_view(task: Any) -> View | None:
     return None
 
 
-def _is_block_key(value: Any) -> bool:
+def _is_block_key(value: object) -> TypeGuard[BlockKey]:
     return isinstance(value, tuple) and len(value) > 1 and isinstance(value[0], str)

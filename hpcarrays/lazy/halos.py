@@ -15,9 +15,9 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dask.highlevelgraph import MaterializedLayer
 from dask.task_spec import Task, TaskRef
@@ -25,14 +25,15 @@ from dask.typing import Key
 
 from hpcarrays.grid.partition import Index, Partition
 from hpcarrays.lazy import tasks
-from hpcarrays.lazy.tasks import Call, Chunk, Inputs, Stream, Work, address_of
+from hpcarrays.lazy.arrays import BlockKey
+from hpcarrays.lazy.tasks import Call, ChunkInput, InputLayout, Stream, Work, address_of
 from hpcarrays.plan.domain import Domain
 from hpcarrays.plan.halos import Halo, HaloPlan, interior, outermost
 
-_Shipment = tuple[Hashable, tuple[Halo, ...]]
+_HaloRoute = tuple[Hashable, tuple[Halo, ...]]
 """Halos of one block, and the home that they go to."""
 
-_Sources = dict[tuple[Key, Chunk | None], None]
+_Sources = dict[tuple[Key, ChunkInput | None], None]
 """A task's inputs, as an ordered set. One array may stand for several fields."""
 
 
@@ -88,11 +89,21 @@ class HaloLayer(MaterializedLayer):
     halo_bytes: int
     sent_bytes: int
     borders: int
-    underway: dict[_Shipment, Key]
+    underway: dict[_HaloRoute, Key]
 
 
-class _Exchange:
-    """A halo plan for some fields, sorted by where the blocks are."""
+class _RoundHalos:
+    """The halos of some fields in one round, sorted by where the blocks are.
+
+    Attributes
+    ----------
+    reads
+        For each block, the halos that it reads.
+    given
+        For each block, the boxes of it that other blocks read.
+    sent
+        For each block, the halos that go from it to each other home.
+    """
 
     def __init__(self, schedule: Schedule, steps: int, fields: Sequence[int]) -> None:
         plan, homes = HaloPlan(schedule.domain.reads(steps), schedule.partition), schedule.homes
@@ -117,13 +128,13 @@ def build_layer(
     schedule: Schedule,
     work: Work,
     inputs: Sequence[Input],
-    underway: dict[_Shipment, Key],
+    underway: dict[_HaloRoute, Key],
 ) -> HaloLayer:
     """The layer that advances `inputs`.
 
     `underway` is that of the layer that made the updated fields, or empty.
     """
-    return _Builder(label, token, schedule, work, inputs).build(underway)
+    return _LayerBuilder(label, token, schedule, work, inputs).build(underway)
 
 
 def pick_layer(layer: HaloLayer, name: str, field: int) -> dict[Key, Task]:
@@ -138,7 +149,9 @@ def pick_layer(layer: HaloLayer, name: str, field: int) -> dict[Key, Task]:
     }
 
 
-class _Builder:
+class _LayerBuilder:
+    """Collects the tasks of a halo layer, round by round and block by block."""
+
     def __init__(
         self, label: str, token: str, schedule: Schedule, work: Work, inputs: Sequence[Input]
     ) -> None:
@@ -151,14 +164,14 @@ class _Builder:
         self._tasks: dict[Key, Task] = {}
         self._halo_bytes = self._sent_bytes = self._borders = 0
 
-    def build(self, underway: dict[_Shipment, Key]) -> HaloLayer:
+    def build(self, underway: dict[_HaloRoute, Key]) -> HaloLayer:
         schedule, rounds = self._schedule, self._schedule.rounds
-        exchange = functools.cache(lambda steps: _Exchange(schedule, steps, self._updated))
+        exchange = functools.cache(lambda steps: _RoundHalos(schedule, steps, self._updated))
 
         # Fields that never change are exchanged once, deep enough for every round.
         unchanged = range(schedule.updated, len(self._inputs))
         chunks = {index: self._input_chunks(index, unchanged) for index in self._boxes}
-        constants = self._gather(_Exchange(schedule, max(rounds), unchanged), chunks, {}, -1)
+        constants = self._gather(_RoundHalos(schedule, max(rounds), unchanged), chunks, {}, -1)
 
         chunks = {index: self._input_chunks(index, self._updated) for index in self._boxes}
         name = f"{self._label}-{self._token}"
@@ -169,9 +182,9 @@ class _Builder:
             underway = {}
             for index, box in self._boxes.items():
                 sources[index].update(constants[index])
-                key: Any = (name, *index) if last else self._key("block", number, *index)
+                key: Key = (name, *index) if last else self._key("block", number, *index)
                 underway.update(self._advance(key, number, index, sources[index], following))
-                chunks[index] = {(key, Chunk(self._updated, box)): None}
+                chunks[index] = {(key, ChunkInput(self._updated, box)): None}
 
         layer = HaloLayer(self._tasks)
         layer.name, layer.schedule, layer.underway = name, schedule, underway
@@ -181,17 +194,17 @@ class _Builder:
 
     def _gather(
         self,
-        exchange: _Exchange,
+        exchange: _RoundHalos,
         chunks: dict[Index, _Sources],
-        underway: dict[_Shipment, Key],
+        underway: dict[_HaloRoute, Key],
         number: int,
     ) -> dict[Index, _Sources]:
         """What each block reads. Halos that are not yet under way are cut from the chunks."""
         homes = self._schedule.homes
-        parcels: dict[tuple[Index, Hashable], Key] = {}
+        packets: dict[tuple[Index, Hashable], Key] = {}
         for owner, by_home in exchange.sent.items():
             for count, (home, halos) in enumerate(by_home.items()):
-                parcels[owner, home] = underway.get((home, halos)) or self._cut(
+                packets[owner, home] = underway.get((home, halos)) or self._cut(
                     self._key("halos", number, *owner, count), owner, chunks[owner], halos
                 )
                 self._sent_bytes += self._bytes(halos)
@@ -202,12 +215,12 @@ class _Builder:
                 if homes[owner] == homes[index]:
                     sources[index].update(chunks[owner])
                 else:
-                    sources[index][parcels[owner, homes[index]], None] = None
+                    sources[index][packets[owner, homes[index]], None] = None
         return sources
 
     def _advance(
-        self, key: Key, number: int, index: Index, sources: _Sources, following: _Exchange
-    ) -> dict[_Shipment, Key]:
+        self, key: Key, number: int, index: Index, sources: _Sources, following: _RoundHalos
+    ) -> dict[_HaloRoute, Key]:
         """Add the tasks of one block in one round. Returns the halos that they send ahead."""
         schedule, box = self._schedule, self._boxes[index]
         steps = schedule.rounds[number]
@@ -233,13 +246,13 @@ class _Builder:
         self._add(border, index, keys, *first, urgent=bool(sent))
         cuts, underway = [], {}
         for count, (home, halos) in enumerate(sent.items()):
-            parcel, place = border, (number + 1, *index, count)
+            packet, place = border, (number + 1, *index, count)
             if sum(halo.box.size for halo in halos) < schedule.updated * (box.size - inner.size):
-                parcel = self._cut(self._key("halos", *place), index, {(border, None): None}, halos)
-                cuts.append(parcel)
+                packet = self._cut(self._key("halos", *place), index, {(border, None): None}, halos)
+                cuts.append(packet)
             arrived = underway[home, halos] = self._key("receive", *place)
             call = Call(tasks.receive, worker=address_of(home), urgent=True)
-            self._tasks[arrived] = Task(arrived, call, TaskRef(parcel))
+            self._tasks[arrived] = Task(arrived, call, TaskRef(packet))
         self._add(key, index, [*keys, *cuts, border], *rest, urgent=False)
         return underway
 
@@ -248,13 +261,23 @@ class _Builder:
         self._add(key, owner, keys, tasks.cut_halos, inputs, halos, urgent=True)
         return key
 
-    def _add(self, key: Key, index: Index, keys: Sequence[Key], *call: Any, urgent: bool) -> None:
-        homed: list[Any] = [own for name, _ in self._inputs if (own := (name, *index)) in keys]
+    def _add(
+        self,
+        key: Key,
+        index: Index,
+        keys: Sequence[Key],
+        function: Callable[..., object],
+        *args: object,
+        urgent: bool,
+    ) -> None:
+        """Add a task at the home of block `index`: `function` of `args` and the keys' values."""
+        chunks: list[BlockKey] = [(name, *index) for name, _ in self._inputs]
+        homed = [chunk for chunk in chunks if chunk in keys]
         worker = address_of(self._schedule.homes[index])
-        function = Call(
-            *call, worker=worker, homed=homed, urgent=urgent, stream=self._schedule.stream
+        call = Call(
+            function, *args, worker=worker, homed=homed, urgent=urgent, stream=self._schedule.stream
         )
-        self._tasks[key] = Task(key, function, *map(TaskRef, keys))
+        self._tasks[key] = Task(key, call, *map(TaskRef, keys))
 
     def _bytes(self, halos: Iterable[Halo]) -> int:
         return sum(box.size * self._inputs[field].cell_bytes for _, field, box in halos)
@@ -262,10 +285,12 @@ class _Builder:
     def _key(self, role: str, *numbers: int) -> Key:
         return (f"{self._label}-{role}-{self._token}", *numbers)
 
-    def _describe(self, sources: _Sources) -> tuple[Sequence[Key], Inputs]:
+    def _describe(self, sources: _Sources) -> tuple[Sequence[Key], InputLayout]:
         keys, chunks = zip(*sources, strict=True)
-        return keys, Inputs(len(self._inputs), chunks)
+        return keys, InputLayout(len(self._inputs), chunks)
 
     def _input_chunks(self, index: Index, fields: Iterable[int]) -> _Sources:
         box = self._boxes[index]
-        return dict.fromkeys(((self._inputs[f].name, *index), Chunk((f,), box)) for f in fields)
+        return dict.fromkeys(
+            ((self._inputs[f].name, *index), ChunkInput((f,), box)) for f in fields
+        )

@@ -1,4 +1,4 @@
-"""Holding an array to the values that it has at a call, for a run that reads it later.
+"""Input arrays that keep the values they had at a call, for a lazy run that reads them later.
 
 A loop often fills one buffer again and again, and builds a result from it each time. A small array
 is copied. To copy a large one would double the memory and the time of a short run, so it gets a
@@ -8,15 +8,15 @@ checksum instead, and a change is an error.
 from __future__ import annotations
 
 import copy
-from typing import Any
+from typing import cast
 
 import dask.array as da
 import numpy as np
 from dask.task_spec import DataNode, GraphNode, Task
 from dask.typing import Key
 from dask.utils import format_bytes
-from numpy.typing import NDArray
 
+from hpcarrays.arrays import GridArray, HostArray, NumpyLike
 from hpcarrays.errors import BadValueError
 from hpcarrays.grid.box import Box
 
@@ -28,14 +28,14 @@ _SLAB = 2**18  # cells that are hashed at once
 class HeldInput:
     """An array in memory, whose parts go into a task graph."""
 
-    def __init__(self, array: Any) -> None:
+    def __init__(self, array: NumpyLike) -> None:
         plain = type(array) in (np.ndarray, np.memmap) and not array.dtype.hasobject
         large = plain and _unrepeated(array).nbytes > LARGEST_COPY
         self._checked = large and not _is_file(array)
-        self._array = array if large else private_copy(array)
+        self._array = array if large else cast(NumpyLike, private_copy(array))
 
     def node(self, key: Key | None, index: tuple[slice, ...]) -> GraphNode:
-        """What gives the part at `index`, as it is now."""
+        """A node of a graph that gives the part at `index`, with the values that it has now."""
         part = self._array[index]
         if not self._checked:
             return DataNode(key, part)
@@ -45,10 +45,11 @@ class HeldInput:
         return Task(key, _unchanged, DataNode(None, part), cells, order, _hash(part, cells, order))
 
 
-def private_copy(array: Any) -> Any:
+def private_copy(array: GridArray) -> GridArray:
     """The same values, in an array that nobody else can change. What is broadcast stays small."""
     if isinstance(array, da.Array):
-        return array.copy()  # Assigning to a Dask array replaces its graph.
+        lazy: da.Array = array.copy()  # Assigning to a Dask array replaces its graph.
+        return lazy
     if _is_file(array):
         return array
     if type(array) is np.ndarray and (small := _unrepeated(array)).shape != array.shape:
@@ -62,16 +63,17 @@ def is_private(copied: object) -> bool:
 
 
 def _is_file(array: object) -> bool:
-    """Like a Zarr store, a file that is mapped for reading may be larger than memory."""
+    """Whether it is a file mapped for reading, which like a Zarr store may not fit in memory."""
     return isinstance(array, np.memmap) and array.mode == "r"
 
 
-def _unrepeated(array: NDArray[np.generic]) -> NDArray[np.generic]:
+def _unrepeated(array: HostArray) -> HostArray:
+    """The array with one cell along each axis on which it is broadcast."""
     return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
 
 
-def _hash(array: NDArray[np.generic], shape: tuple[int, ...], order: list[int]) -> int:
-    """Of the array's first cells, up to `shape`."""
+def _hash(array: HostArray, shape: tuple[int, ...], order: list[int]) -> int:
+    """A checksum of the array's first cells, up to `shape`, read with its axes in that `order`."""
     import xxhash
 
     cells = array[tuple(map(slice, shape))].transpose(order)
@@ -87,8 +89,8 @@ def _hash(array: NDArray[np.generic], shape: tuple[int, ...], order: list[int]) 
 
 
 def _unchanged(
-    part: NDArray[np.generic], shape: tuple[int, ...], order: list[int], expected: int
-) -> NDArray[np.generic]:
+    part: HostArray, shape: tuple[int, ...], order: list[int], expected: int
+) -> HostArray:
     if _hash(part, shape, order) != expected:
         raise BadValueError(
             "An input has changed since the call that made this result. An array of more than "

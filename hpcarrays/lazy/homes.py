@@ -54,4 +54,5 @@ def _earlier_homes(
 
 
 def _busiest(homes: Mapping[Index, Hashable]) -> int:
+    """The most blocks that share one home."""
     return max(Counter(homes.values()).values())

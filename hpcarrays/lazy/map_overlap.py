@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeVar, cast, overload
 
 import dask
 import dask.array as da
 import numpy as np
 from dask.utils import funcname, has_keyword
+from numpy.typing import ArrayLike
 
 from hpcarrays.backends.concatenation import takes_assignment
 from hpcarrays.backends.function import FunctionSteps
 from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.frontend.depths import DepthLike, OverlapBoundaryLike
 from hpcarrays.grid.axes import find_axis, whole_number
 from hpcarrays.grid.boundary import Word
 from hpcarrays.grid.footprint import Footprint
@@ -21,27 +23,62 @@ from hpcarrays.io.labels import axis_names, with_labels
 from hpcarrays.lazy.arrays import broadcast, require_graphs
 from hpcarrays.lazy.blockwise import BLOCK_OPTIONS, map_padded
 from hpcarrays.lazy.memory import check_memory
-from hpcarrays.lazy.overlap_arguments import Overlapped, parse_overlaps
+from hpcarrays.lazy.overlap_arguments import OverlapInput, parse_overlaps
 from hpcarrays.lazy.rounds import choose_rounds
 from hpcarrays.lazy.run import run_lazily
 from hpcarrays.plan.domain import Domain
 from hpcarrays.workers import Workers
 
+if TYPE_CHECKING:
+    import xarray as xr
+
+T = TypeVar("T")
+
+_Depths = DepthLike | Sequence[DepthLike]
+_Boundaries = OverlapBoundaryLike | Sequence[OverlapBoundaryLike]
+
 _SECONDS_PER_CELL = 3e-9  # A few passes of NumPy's. The function's true cost is unknown.
 
 
+@overload
 def map_overlap(
-    func: Callable[..., Any],
-    *arrays: Any,
-    depth: Any = None,
-    boundary: Any = None,
+    func: Callable[..., object],
+    grid: xr.DataArray,
+    *arrays: ArrayLike,
+    depth: _Depths = None,
+    boundary: _Boundaries = None,
     trim: bool = True,
     align_arrays: bool = True,
     allow_rechunk: bool = True,
     steps: int = 1,
     border_first: bool = False,
-    **kwargs: Any,
-) -> Any:
+    **kwargs: object,
+) -> xr.DataArray: ...
+@overload
+def map_overlap(
+    func: Callable[..., object],
+    *arrays: ArrayLike,
+    depth: _Depths = None,
+    boundary: _Boundaries = None,
+    trim: bool = True,
+    align_arrays: bool = True,
+    allow_rechunk: bool = True,
+    steps: int = 1,
+    border_first: bool = False,
+    **kwargs: object,
+) -> da.Array: ...
+def map_overlap(
+    func: Callable[..., object],
+    *arrays: ArrayLike,
+    depth: _Depths = None,
+    boundary: _Boundaries = None,
+    trim: bool = True,
+    align_arrays: bool = True,
+    allow_rechunk: bool = True,
+    steps: int = 1,
+    border_first: bool = False,
+    **kwargs: object,
+) -> da.Array | xr.DataArray:
     """Map a function over blocks that are padded with their neighbours' cells, lazily.
 
     It takes the arguments of `dask.array.map_overlap` and gives its results, in fewer tasks.
@@ -89,19 +126,25 @@ def map_overlap(
     inputs, grid = parse_overlaps(arrays, depth, boundary, align_arrays, local, workers)
     if (dropped := kwargs.get("drop_axis")) is not None:
         names = axis_names(grid, len(grid.shape))
-        keys = dropped if np.ndim(dropped) else [dropped]
+        keys = cast("Iterable[object]", dropped) if np.asarray(dropped).ndim else [dropped]
         kwargs["drop_axis"] = [find_axis(key, names, "drop_axis") for key in keys]
     if not local:
         result, axes = map_padded(func, inputs, trim, kwargs, workers)
-        return with_labels(result, grid, axes)
-    _check_local(func, inputs, trim, kwargs)
-    result = _map_local(func, inputs, steps, bool(border_first), kwargs, workers)
-    return with_labels(result, grid, range(result.ndim))
+    else:
+        _check_local(func, inputs, trim, kwargs)
+        result = _map_local(func, inputs, steps, bool(border_first), kwargs, workers)
+        axes = list(range(result.ndim))
+    labelled: da.Array | xr.DataArray = with_labels(result, grid, axes)
+    return labelled
 
 
 def _check_local(
-    func: Callable[..., Any], inputs: Sequence[Overlapped], trim: bool, kwargs: dict[str, Any]
+    func: Callable[..., object],
+    inputs: Sequence[OverlapInput],
+    trim: bool,
+    kwargs: Mapping[str, object],
 ) -> None:
+    """Refuse the options that do not go with `steps` or `border_first`."""
     first = inputs[0].array
     refused = [name for name in ("block_info", "block_id") if has_keyword(func, name)]
     refused += [name for name in ("new_axis", "drop_axis") if np.size(_given(kwargs, name, ()))]
@@ -109,8 +152,8 @@ def _check_local(
     refused += [f"the lazy keyword {k}" for k, v in kwargs.items() if dask.is_dask_collection(v)]
     if _given(kwargs, "chunks", first.chunks) not in (first.chunks, first.chunksize):
         refused.append("chunks")
-    if np.dtype(_given(kwargs, "dtype", first.dtype)).name != first.dtype.name:
-        refused.append(f"dtype={np.dtype(kwargs['dtype'])} on an array of {first.dtype}")
+    if (dtype := np.dtype(_given(kwargs, "dtype", first.dtype))).name != first.dtype.name:
+        refused.append(f"dtype={dtype} on an array of {first.dtype}")
     if refused:
         raise BadValueError(
             f"{refused[0]} cannot be used with steps or border_first. They need a local function: "
@@ -125,18 +168,20 @@ def _check_local(
             )
 
 
-def _given(kwargs: dict[str, Any], name: str, default: Any) -> Any:
-    return default if kwargs.get(name) is None else kwargs[name]
+def _given(kwargs: Mapping[str, object], name: str, default: T) -> T:
+    """An option of `map_blocks`, or `default` if it is None or left out."""
+    return default if kwargs.get(name) is None else cast(T, kwargs[name])
 
 
 def _map_local(
-    func: Callable[..., Any],
-    inputs: Sequence[Overlapped],
+    func: Callable[..., object],
+    inputs: Sequence[OverlapInput],
     steps: int,
     border_first: bool,
-    kwargs: dict[str, Any],
+    kwargs: Mapping[str, object],
     workers: Workers,
 ) -> da.Array:
+    """Apply a local function `steps` times, through the halo layer."""
     first = inputs[0].array
     if not steps or not first.size:
         return first
@@ -156,13 +201,13 @@ def _map_local(
     keywords = {key: value for key, value in kwargs.items() if key not in BLOCK_OPTIONS}
     work = FunctionSteps(func, funcname(func), keywords, domain, narrowed)
     arrays = [broadcast(item.array, partition) for item in inputs]
-    label = kwargs.get("name") or kwargs.get("token") or work.name
+    label = _given(kwargs, "name", "") or _given(kwargs, "token", "") or work.name
     # Border and interior are put together by assignment, which would drop a quantity's units.
     border_first = border_first and takes_assignment(first._meta)
     return run_lazily(label, work, arrays, domain, rounds, workers, border_first=border_first)[0]
 
 
-def _domain(inputs: Sequence[Overlapped]) -> Domain:
+def _domain(inputs: Sequence[OverlapInput]) -> Domain:
     shape = inputs[0].array.shape
     missing = [len(shape) - item.array.ndim for item in inputs]
     depths = [((0, 0),) * n + item.depth for n, item in zip(missing, inputs, strict=True)]

@@ -20,7 +20,9 @@ def check_memory(
     workers: Workers,
     device: tuple[str, int] | None = None,
 ) -> None:
-    """`cell_bytes` counts each updated field twice, as it is read and as it is written.
+    """Raise if even the least that a lazy run holds at once is more than the memory.
+
+    `cell_bytes` counts each updated field twice, as it is read and as it is written.
 
     `device` is the name and the memory of this process's GPU, if the chunks are to be there.
     """

@@ -11,27 +11,32 @@ import operator
 import sys
 import uuid
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TypeVar, cast
 
 import dask
 from dask.array.optimization import optimize as optimize_arrays
 from dask.core import flatten, reverse_dict
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.layers import ArrayOverlapLayer
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import GraphNode, Task, TaskRef
 from dask.tokenize import tokenize
-from dask.typing import Key
+from dask.typing import DaskCollection, Key, NestedKeys
 
+from hpcarrays.arrays import Array
 from hpcarrays.errors import BadTypeError
 from hpcarrays.grid.partition import Index, Partition
-from hpcarrays.lazy.arrays import require_graphs
-from hpcarrays.lazy.dask_overlap import Join, View, read_joins
+from hpcarrays.lazy.arrays import BlockKey, require_graphs
+from hpcarrays.lazy.dask_overlap import Concatenate, Join, View, read_joins
 from hpcarrays.lazy.homes import choose_homes
 from hpcarrays.lazy.tasks import Call, address_of, call_in
 from hpcarrays.workers import Workers
 
+T = TypeVar("T")
 
-def optimize(collection: Any, keys: Any = None, **options: Any) -> Any:
+_Nodes = dict[Key, GraphNode]
+
+
+def optimize(collection: T, keys: NestedKeys | None = None, **options: object) -> T:
     """The same values from fewer tasks, with the blocks that other workers wait for first.
 
     It rewrites what `dask.array.map_overlap` and `dask.array.overlap.overlap` built, and leaves
@@ -47,29 +52,39 @@ def optimize(collection: Any, keys: Any = None, **options: Any) -> Any:
     """
     require_graphs()
     if keys is not None and not dask.is_dask_collection(collection):
-        rewritten = _rewrite(collection, keys, _workers_in_hook())
-        optimized = optimize_arrays(rewritten, keys, **options)
-        return optimized if rewritten is collection else _fuse_chains(optimized, keys)
+        return cast(T, _optimize_graph(collection, keys, options))
     if keys is not None or options:
         raise BadTypeError("optimize takes one collection. Call it once for each.")
     if not dask.is_dask_collection(collection):
         raise BadTypeError(f"optimize takes a lazy array, not {type(collection).__name__}.")
+    return cast(T, _optimize_collection(cast(DaskCollection, collection)))
+
+
+def _optimize_graph(graph: object, keys: NestedKeys, options: Mapping[str, object]) -> object:
+    """As Dask's hook: rewrite a graph, and then optimise it as Dask would have."""
+    rewritten = _rewrite(graph, keys, _workers_in_hook())
+    optimized = optimize_arrays(graph if rewritten is None else rewritten, keys, **options)
+    return optimized if rewritten is None else _fuse_chains(optimized, keys)
+
+
+def _optimize_collection(collection: DaskCollection) -> object:
     graph, keys = collection.__dask_graph__(), collection.__dask_keys__()
     rewritten = _rewrite(graph, keys, Workers.current())
-    if rewritten is graph:
+    if rewritten is None:
         return collection
     rebuild, args = collection.__dask_postpersist__()
     if isinstance(collection, dask.array.Array) and not _annotated(rewritten):
-        rewritten = _fuse_chains(optimize_arrays(rewritten, keys), keys)
-        if isinstance(rewritten, dict):
+        fused = _fuse_chains(optimize_arrays(rewritten, keys), keys)
+        if isinstance(fused, dict):
             suffix = uuid.uuid4().hex
             rename = {collection.name: f"{collection.name}-{suffix}"}
-            return rebuild(_renamed(rewritten, keys, suffix), *args, rename=rename)
+            return rebuild(_renamed(fused, keys, suffix), *args, rename=rename)
+        return rebuild(fused, *args)
     return rebuild(rewritten, *args)
 
 
 def _workers_in_hook() -> Workers:
-    """With a client, Dask calls its optimisation hook in the scheduler."""
+    """The workers, as seen from Dask's hook, which with a client runs in the scheduler."""
     if "distributed" in sys.modules:
         from hpcarrays.lazy.pinning import running_scheduler, worker_limits
 
@@ -78,11 +93,14 @@ def _workers_in_hook() -> Workers:
     return Workers.current()
 
 
-def _renamed(graph: dict[Any, Any], keys: Any, suffix: str) -> dict[Any, Any]:
-    """New keys from the rewritten tasks on. A scheduler may still know the old tasks by theirs."""
+def _renamed(graph: _Nodes, keys: NestedKeys, suffix: str) -> _Nodes:
+    """The graph with new keys for the rewritten tasks and all that depend on them.
+
+    A scheduler may still know the old tasks by their keys.
+    """
     readers = reverse_dict({key: task.dependencies for key, task in graph.items()})
     pending = [*flatten([keys]), *(key for key, task in graph.items() if call_in(task))]
-    new: dict[Any, Any] = {}
+    new: dict[Key, Key] = {}
     while pending:
         if (key := pending.pop()) not in new:
             name, *index = key if isinstance(key, tuple) else (key,)
@@ -97,7 +115,7 @@ def _renamed(graph: dict[Any, Any], keys: Any, suffix: str) -> dict[Any, Any]:
     return result
 
 
-def _fuse_chains(graph: Any, keys: Any) -> Any:
+def _fuse_chains(graph: HighLevelGraph | _Nodes, keys: NestedKeys) -> HighLevelGraph | _Nodes:
     """Make one task of a join and the function after it.
 
     Dask's own fusion stops short at a block that several tasks read, and leaves aliases to run.
@@ -123,11 +141,14 @@ def _annotated(graph: HighLevelGraph) -> bool:
     return any(layer.annotations for layer in graph.layers.values())
 
 
-def _rewrite(graph: Any, keys: Any, workers: Workers) -> Any:
-    layers = graph.layers if isinstance(graph, HighLevelGraph) else {}
+def _rewrite(graph: object, keys: NestedKeys, workers: Workers) -> HighLevelGraph | None:
+    """The graph with the tasks of Dask's overlap layers replaced, or None if it has none."""
+    if not isinstance(graph, HighLevelGraph):
+        return None
+    layers = graph.layers
     overlaps = {n: layer for n, layer in layers.items() if isinstance(layer, ArrayOverlapLayer)}
     if not overlaps:
-        return graph
+        return None
     live = graph.cull(set(flatten([keys]))).get_all_external_keys()
     layers, dependencies = dict(layers), dict(graph.dependencies)
     for name, layer in overlaps.items():
@@ -142,7 +163,10 @@ def _rewrite(graph: Any, keys: Any, workers: Workers) -> Any:
 def _homes(
     layer: ArrayOverlapLayer, joins: Mapping[Index, Join], graph: HighLevelGraph, workers: Workers
 ) -> dict[Index, Hashable]:
-    """Dask pads a boundary with thin blocks. They are not computed, and are left out."""
+    """Where each joined block is to be.
+
+    Dask pads a boundary with thin blocks. They are not computed, and are left out.
+    """
     used = [sorted(set(positions)) for positions in zip(*joins, strict=True)]
     partition = Partition(
         tuple(tuple(sizes[i] for i in kept) for sizes, kept in zip(layer.chunks, used, strict=True))
@@ -159,31 +183,33 @@ def _homes(
 def _tasks(
     name: str, joins: Mapping[Index, Join], homes: Mapping[Index, Hashable]
 ) -> dict[Key, Task]:
+    """A task for each join, and one for each packet of halos that goes to another home."""
     owners = {join.centre: homes[index] for index, join in joins.items()}
     # A block that is not among those joined may be anywhere, unless all share one process.
     elsewhere = None if set(homes.values()) == {None} else object()
-    parcels: dict[tuple[Key, Hashable], dict[View, int]] = {}
+    packets: dict[tuple[BlockKey, Hashable], dict[View, int]] = {}
     for index, join in joins.items():
         for view in join.views:
             if view.slices and owners.get(view.key, elsewhere) != homes[index]:
-                parcel = parcels.setdefault((view.key, homes[index]), {})
-                parcel.setdefault(view, len(parcel))
+                packet = packets.setdefault((view.key, homes[index]), {})
+                packet.setdefault(view, len(packet))
 
     tasks: dict[Key, Task] = {}
-    cut_name = f"overlap-halos-{tokenize(name, repr(homes), repr(parcels))}"
-    cuts = {shipment: (cut_name, number) for number, shipment in enumerate(parcels)}
-    for (source, home), parcel in parcels.items():
-        call = Call(_cut, list(parcel), worker=address_of(owners.get(source)), urgent=True)
+    cut_name = f"overlap-halos-{tokenize(name, repr(homes), repr(packets))}"
+    cuts = {route: (cut_name, number) for number, route in enumerate(packets)}
+    for (source, home), packet in packets.items():
+        call = Call(_cut, list(packet), worker=address_of(owners.get(source)), urgent=True)
         tasks[cuts[source, home]] = Task(cuts[source, home], call, TaskRef(source))
 
-    awaited = {source for source, _ in parcels}
+    awaited = {source for source, _ in packets}
     for index, join in joins.items():
-        home, views = homes[index], []
+        home = homes[index]
+        sources: dict[BlockKey, int] = {}
+        picks: list[tuple[int, View | int]] = []
         for view in join.views:
-            place = parcels.get((view.key, home), {}).get(view)
-            views.append(view if place is None else View(cuts[view.key, home], (place,)))
-        sources = list(dict.fromkeys(view.key for view in views))
-        picks = [(sources.index(view.key), view) for view in views]
+            place = packets.get((view.key, home), {}).get(view)
+            key = view.key if place is None else cuts[view.key, home]
+            picks.append((sources.setdefault(key, len(sources)), view if place is None else place))
         call = Call(
             _join,
             join.function,
@@ -197,9 +223,21 @@ def _tasks(
     return tasks
 
 
-def _cut(views: Iterable[View], block: Any) -> list[Any]:
+def _cut(views: Iterable[View], block: Array) -> list[Array]:
     return [view.of(block).copy() for view in views]
 
 
-def _join(function: Any, shape: Any, picks: Sequence[tuple[int, View]], *values: Any) -> Any:
-    return function([view.of(values[position]) for position, view in picks], shape)
+def _join(
+    function: Concatenate,
+    shape: Sequence[int],
+    picks: Sequence[tuple[int, View | int]],
+    *values: Array | list[Array],
+) -> Array:
+    """Join a padded block. A pick is a view of a block, or a place in a packet, of `values`."""
+    parts = [
+        pick.of(cast(Array, values[i]))
+        if isinstance(pick, View)
+        else cast("list[Array]", values[i])[pick]
+        for i, pick in picks
+    ]
+    return function(parts, shape)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import copy
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import dask.array as da
 import numpy as np
 from dask.array.core import normalize_chunks
 
+from hpcarrays.arrays import GridArray, Shaped
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.frontend.arrays import as_array
 from hpcarrays.frontend.depths import parse_boundary, parse_depth, per_axis
@@ -23,7 +24,7 @@ from hpcarrays.workers import Workers, thread_count
 
 
 @dataclass(frozen=True)
-class Overlapped:
+class OverlapInput:
     """An array, and how its blocks are to be padded."""
 
     array: da.Array
@@ -32,15 +33,23 @@ class Overlapped:
 
 
 def parse_overlaps(
-    values: Sequence[Any], depth: Any, boundary: Any, align: bool, local: bool, workers: Workers
-) -> tuple[list[Overlapped], Any]:
-    """The arrays, and the first of those with the most axes, as it was given."""
+    values: Sequence[object],
+    depth: object,
+    boundary: object,
+    align: bool,
+    local: bool,
+    workers: Workers,
+) -> tuple[list[OverlapInput], Shaped]:
+    """Read the arguments of `map_overlap` into Dask arrays, each with its depth and rules.
+
+    It also returns the grid as the user gave it: the first of the arrays with the most axes.
+    """
     if not values or not all(hasattr(value, "shape") for value in values):
         raise BadTypeError(
             "map_overlap takes a function and then arrays, not "
             f"{[type(value).__name__ for value in values]}. Give other arguments by keyword."
         )
-    grid = max(values, key=lambda value: len(value.shape))
+    grid = max(cast("Sequence[Shaped]", values), key=lambda value: len(value.shape))
     labels = [f"array {i + 1}" for i in range(len(values))]
     arrays = [
         as_array(unlabelled(value, label, grid, "the grid"), label, keeps_units=True)
@@ -79,7 +88,7 @@ def parse_overlaps(
     if align and len(lazy) > 1:
         pairs = (part for array in lazy for part in (array, range(array.ndim - 1, -1, -1)))
         lazy = da.unify_chunks(*pairs, warn=False)[1]
-    return list(map(Overlapped, lazy, depths, edges)), grid
+    return list(map(OverlapInput, lazy, depths, edges)), grid
 
 
 def _require_boundary(
@@ -95,7 +104,9 @@ def _require_boundary(
             )
 
 
-def _split(array: Any, depth: Reach, edges: Edges, local: bool, workers: Workers) -> Partition:
+def _split(
+    array: GridArray, depth: Reach, edges: Edges, local: bool, workers: Workers
+) -> Partition:
     """A block for each core, cut only where the result cannot depend on the cuts.
 
     That is anywhere for a local function, and otherwise across axes with a halo on every block.
@@ -114,7 +125,7 @@ def _split(array: Any, depth: Reach, edges: Edges, local: bool, workers: Workers
     return Partition.even(array.shape, cheapest_counts(sizes, limits, cores, costs))
 
 
-def _common_shape(arrays: Sequence[Any]) -> tuple[int, ...]:
+def _common_shape(arrays: Sequence[Shaped]) -> tuple[int, ...]:
     shapes = [array.shape for array in arrays]
     try:
         return np.broadcast_shapes(*shapes)
@@ -125,7 +136,8 @@ def _common_shape(arrays: Sequence[Any]) -> tuple[int, ...]:
         ) from None
 
 
-def _each(value: Any, arrays: Sequence[Any], what: str) -> list[Any]:
+def _each(value: object, arrays: Sequence[Shaped], what: str) -> list[object]:
+    """An entry for each array, from the argument `what`: one value, or a list."""
     if not isinstance(value, list):
         return [value] * len(arrays)
     if len(value) != len(arrays):

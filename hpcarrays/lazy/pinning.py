@@ -12,7 +12,6 @@ from __future__ import annotations
 import weakref
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
 
 from dask.typing import Key
 from distributed import Client, Scheduler, SchedulerPlugin, Status
@@ -24,14 +23,16 @@ _installed: weakref.WeakSet[Client] = weakref.WeakSet()
 
 
 class Pinning(SchedulerPlugin):
+    """Restricts each task to the worker that its call names, or to another if that has gone."""
+
     name = "hpcarrays-pinning"
     idempotent = True
 
     def __init__(self) -> None:
         self._homes: dict[Key, str] = {}
-        self._stand_ins: dict[str, str] = {}
+        self._replacements: dict[str, str] = {}
 
-    def update_graph(self, scheduler: Scheduler, *, tasks: list[Key], **_: Any) -> None:
+    def update_graph(self, scheduler: Scheduler, *, tasks: list[Key], **_: object) -> None:
         states = [scheduler.tasks[key] for key in tasks if key in scheduler.tasks]
         calls = [(state, call) for state in states if (call := call_in(state.run_spec))]
         for state, call in calls:
@@ -45,22 +46,24 @@ class Pinning(SchedulerPlugin):
                 if self._pin(scheduler, state := pending.pop(), call.worker):
                     pending += [s for s in state.dependencies if len(s.dependents) == 1]
 
-    def transition(self, key: Key, start: str, finish: str, *args: Any, **_: Any) -> None:
+    def transition(self, key: Key, start: str, finish: str, *args: object, **_: object) -> None:
         if finish == "forgotten":
             self._homes.pop(key, None)
 
-    def remove_worker(self, scheduler: Scheduler, worker: str, **details: Any) -> None:
+    def remove_worker(
+        self, scheduler: Scheduler, worker: str, *, stimulus_id: str, **_: object
+    ) -> None:
         moved = [key for key, home in self._homes.items() if self._where(home) == worker]
-        self._stand_ins = {
-            home: other for home, other in self._stand_ins.items() if other != worker
+        self._replacements = {
+            home: other for home, other in self._replacements.items() if other != worker
         }
         self._restrict(scheduler, moved)
         stuck = {key: "processing" for key in moved if scheduler.tasks[key].state == "no-worker"}
         if scheduler.running:
-            scheduler.transitions(stuck, details["stimulus_id"])  # type: ignore[arg-type]
+            scheduler.transitions(stuck, stimulus_id)  # type: ignore[arg-type]
 
     def _pin(self, scheduler: Scheduler, state: TaskState, home: str | None) -> bool:
-        """Returns whether it did. The user's own restrictions stand."""
+        """Restrict a task to `home`, and say whether it did. The user's own restrictions stand."""
         chosen = state.worker_restrictions or state.host_restrictions or state.resource_restrictions
         if (
             home is None
@@ -74,15 +77,18 @@ class Pinning(SchedulerPlugin):
         return True
 
     def _where(self, home: str) -> str:
-        return self._stand_ins.get(home, home)
+        return self._replacements.get(home, home)
 
     def _restrict(self, scheduler: Scheduler, keys: Iterable[Key]) -> None:
-        """With no worker left, the tasks are free to run on whichever comes."""
+        """Restrict tasks to their homes, or to the workers that have replaced those.
+
+        With no worker left, the tasks are free to run on whichever comes.
+        """
         for key in keys:
             home = self._homes[key]
             if self._where(home) not in scheduler.workers and scheduler.workers:
-                load = Counter(self._stand_ins.values())
-                self._stand_ins[home] = min(scheduler.workers, key=load.__getitem__)
+                load = Counter(self._replacements.values())
+                self._replacements[home] = min(scheduler.workers, key=load.__getitem__)
             address = self._where(home)
             scheduler.set_restrictions({key: address if address in scheduler.workers else None})
 

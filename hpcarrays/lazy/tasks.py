@@ -4,27 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 from dask.task_spec import Task
 from dask.typing import Key
 
+from hpcarrays.arrays import Array
 from hpcarrays.backends.pieces import Piece, paste
 from hpcarrays.errors import BadValueError
 from hpcarrays.grid.box import Box
 from hpcarrays.plan.halos import Halo
 from hpcarrays.tracing.recording import Label, computing, span
 
-Parcel = list[tuple[int, Piece]]
+Packet = list[tuple[int, Piece]]
 """Pieces of fields, each with its field's number: a border, or halos on their way."""
 
+BlockValue = Array | tuple[Array, ...]
+"""The result of a block's task: a chunk, or one for each field if several are updated."""
 
-Stream = Callable[[bool], AbstractContextManager[Any]]
+TaskValue = BlockValue | Packet
+
+Stream = Callable[[bool], AbstractContextManager[object]]
 """Where a task's work is queued, by whether it is urgent. A device has a stream for each."""
 
 
 class Work(Protocol):
-    """What is done to a block between two exchanges. See `Kernel.advance`."""
+    """What is done to a block between two exchanges. See `Strategy.advance`."""
 
     @property
     def label(self) -> Label | None:
@@ -33,27 +38,27 @@ class Work(Protocol):
 
     def __call__(
         self, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box
-    ) -> list[Any]: ...
+    ) -> list[Array]: ...
 
 
-class Chunk(NamedTuple):
-    """Says that a task's input is a block of one field, or a tuple with a block of several."""
+class ChunkInput(NamedTuple):
+    """Describes a task's input that is a block: of one field, or a tuple with several."""
 
     fields: tuple[int, ...]
     box: Box
 
 
-class Inputs(NamedTuple):
-    """How to read a task's inputs. One that is not a chunk is a parcel."""
+class InputLayout(NamedTuple):
+    """Describes a task's inputs: a `ChunkInput` for each block, and None for each packet."""
 
     fields: int
-    chunks: tuple[Chunk | None, ...]
+    chunks: tuple[ChunkInput | None, ...]
 
-    def sort(self, values: Sequence[Any]) -> list[list[Piece]]:
+    def sort(self, values: Sequence[TaskValue]) -> list[list[Piece]]:
         """The pieces of each field. Values beyond the last chunk only order the task."""
         fields: list[list[Piece]] = [[] for _ in range(self.fields)]
         for chunk, value in zip(self.chunks, values, strict=False):
-            for field, piece in value if chunk is None else _pieces(chunk, value):
+            for field, piece in cast(Packet, value) if chunk is None else _pieces(chunk, value):
                 fields[field].append(piece)
         return fields
 
@@ -75,8 +80,8 @@ class Call:
 
     def __init__(
         self,
-        function: Callable[..., Any],
-        *args: Any,
+        function: Callable[..., object],
+        *args: object,
         worker: str | None,
         homed: Sequence[Key] = (),
         urgent: bool = False,
@@ -89,7 +94,7 @@ class Call:
         self.urgent = urgent
         self.stream = stream
 
-    def __call__(self, *values: Any) -> Any:
+    def __call__(self, *values: object) -> object:
         with self.stream(self.urgent):
             return self.function(*self.args, *values)
 
@@ -108,34 +113,36 @@ def call_in(node: object) -> Call | None:
 
 
 def address_of(home: Hashable) -> str | None:
-    """Blocks with the same home share a process. A home that is a string names a worker."""
+    """The address of the worker that a home names, or None if it names none."""
     return home if isinstance(home, str) else None
 
 
 def advance_border(
-    work: Work, inputs: Inputs, slabs: Sequence[Box], steps: int, *values: Any
-) -> Parcel:
+    work: Work, inputs: InputLayout, slabs: Sequence[Box], steps: int, *values: TaskValue
+) -> Packet:
+    """The next values of a block's border, which is made up of `slabs`."""
     fields = inputs.sort(values)
     # A result can be a view of the wider array that its first steps needed.
     return [
         (field, Piece(slab, data.copy()))
         for slab in slabs
-        for field, data in enumerate(_do(work, "border", fields, slab, steps, slab))
+        for field, data in enumerate(_run_work(work, "border", fields, slab, steps, slab))
     ]
 
 
 def advance_block(
-    work: Work, inputs: Inputs, inner: Box, block: Box, steps: int, *values: Any
-) -> Any:
+    work: Work, inputs: InputLayout, inner: Box, block: Box, steps: int, *values: TaskValue
+) -> BlockValue:
     """The block's next chunk. Unless `inner` is all of it, the last value is its border."""
     kind = "kernel" if inner == block else "interior"
-    results = _do(work, kind, inputs.sort(values), inner, steps, block)
-    for field, piece in values[-1] if inner != block else ():
+    results = _run_work(work, kind, inputs.sort(values), inner, steps, block)
+    for field, piece in cast(Packet, values[-1]) if inner != block else ():
         paste([piece], Piece(block, results[field]))
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def cut_halos(inputs: Inputs, halos: Sequence[Halo], *values: Any) -> Parcel:
+def cut_halos(inputs: InputLayout, halos: Sequence[Halo], *values: TaskValue) -> Packet:
+    """Copy the halos out of a block, so that only they travel to another worker."""
     fields = inputs.sort(values)
     with span("pack", "pack"):
         return [
@@ -146,25 +153,28 @@ def cut_halos(inputs: Inputs, halos: Sequence[Halo], *values: Any) -> Parcel:
         ]
 
 
-def receive(parcel: Parcel) -> Parcel:
-    """Dask fetches a task's inputs only once all exist. This task has one, so it goes now."""
-    return parcel
+def receive(packet: Packet) -> Packet:
+    """Pass a packet on, at the worker that needs it, so that it travels at once.
+
+    Dask fetches a task's inputs only once all exist, and this task has only one.
+    """
+    return packet
 
 
-def pick(field: int, chunks: tuple[Any, ...]) -> Any:
+def pick(field: int, chunks: tuple[Array, ...]) -> Array:
     return chunks[field]
 
 
-def _do(
+def _run_work(
     work: Work, kind: str, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box
-) -> list[Any]:
+) -> list[Array]:
     label = work.label
     with computing(kind, label, box.size * steps) if label else span("pack", "pad"):
         return work(fields, box, steps, room)
 
 
-def _pieces(chunk: Chunk, value: Any) -> Iterator[tuple[int, Piece]]:
-    arrays = value if len(chunk.fields) > 1 else (value,)
+def _pieces(chunk: ChunkInput, value: TaskValue) -> Iterator[tuple[int, Piece]]:
+    arrays = cast("tuple[Array, ...]", value if len(chunk.fields) > 1 else (value,))
     for field, data in zip(chunk.fields, arrays, strict=True):
         if data.shape != chunk.box.shape:
             raise BadValueError(
