@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class Piece(NamedTuple):
     """An array, and the cells of the grid that it holds."""
 
     box: Box
-    data: Any
+    data: Array
 
     def view(self, box: Box) -> Piece:
         """The part of this piece on `box`, which must lie inside it."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -48,7 +48,7 @@ class Space:
         """A context in which to queue work, as `Device.stream`. The host needs none."""
         return _NO_STREAM
 
-    def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Any:
+    def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Array:
         return new_array(shape, dtype)
 
     def zeros(self, size: int) -> Memory:

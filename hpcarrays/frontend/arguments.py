@@ -6,7 +6,7 @@ import functools
 import numbers
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, SupportsFloat, cast
+from typing import SupportsFloat, cast
 
 import dask.array as da
 import numpy as np
@@ -49,7 +49,7 @@ class Arguments:
     recorded: Formula
     scheme: Scheme
     arrays: list[GridArray]
-    given: list[Any]
+    given: list[object]
     names: tuple[Hashable, ...]
     order: tuple[int, ...]
     scalars: dict[int, Number]

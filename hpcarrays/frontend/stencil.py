@@ -90,6 +90,7 @@ class Stencil:
 
     def __call__(self, *args: object, **kwargs: object) -> Any:
         """Call the function itself, so that one stencil can serve inside another."""
+        # The result is the user's function's, so callers must be free to compute with it.
         if any(getattr(value, "ndim", 0) for value in (*args, *kwargs.values())):
             raise BadTypeError(
                 f"{self.__name__} is a stencil, and is not called on arrays. "

@@ -158,7 +158,8 @@ class ResidentBlock:
     def combined(self, totals: Totals) -> dict[str, float]:
         """Totals over all blocks, by name, in one all-reduce."""
         if self.context.link.size > 1:
-            totals = _folded(list(totals), self.context.collectives.all_gather([*totals.values()]))
+            parts = self.context.collectives.all_gather([*totals.values()])
+            totals = _folded(list(totals), np.asarray(parts, np.float64))
         return {total.name: value for total, value in totals.items()}
 
     def fetch_halos(self) -> None:

@@ -138,7 +138,7 @@ class StencilRun:
                     continue
                 host = space.to_host(own.data)
                 if host is own.data and (self.setup.keeps or not host.flags.c_contiguous):
-                    host = space.empty(host.shape, host.dtype)
+                    host = space.to_host(space.empty(host.shape, host.dtype))
                     host[...] = own.data
                 results.append(host)
         return results

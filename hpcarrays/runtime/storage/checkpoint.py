@@ -14,7 +14,7 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, cast
+from typing import TYPE_CHECKING, TypedDict, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -135,7 +135,7 @@ def open_checkpoint(
 
 @dataclass(frozen=True)
 class CheckpointWriter:
-    """What the blocks need to read and write a checkpoint. All of them call each method."""
+    """Writes a run's checkpoints, and restores it from the last. All blocks call each method."""
 
     claim: Claim
     identity: Identity
@@ -211,7 +211,7 @@ class CheckpointWriter:
             _check_digest(self.claim.path, self.last, field, digest)
 
 
-def read_table(path: Path, last: Saved, name: str) -> NDArray[Any]:
+def read_table(path: Path, last: Saved, name: str) -> NDArray[np.floating]:
     """Read one of the checkpoint's `tables` whole, and check its digest."""
     with _reading(path, last, field := last.arrays.index(name)) as array:
         table = np.asarray(array[...])

@@ -6,7 +6,7 @@ every transport.
 
 from __future__ import annotations
 
-from typing import Any, cast, overload
+from typing import cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -77,7 +77,7 @@ class Collectives:
         self._link = link
         self._gatherings: dict[int, Gathering] = {}
 
-    def all_gather(self, value: ArrayLike, purpose: str = "gather") -> NDArray[Any]:
+    def all_gather(self, value: ArrayLike, purpose: str = "gather") -> NDArray[np.number]:
         """Each block's array, along a new first axis."""
         value = np.asarray(value)
         if (gathering := self._gatherings.get(value.nbytes)) is None:

@@ -230,9 +230,9 @@ class _AdjointShot:
 
 def _on_model(image: Piece, grid: WaveGrid, folds: bool) -> Any:
     """As float64. Folding is the transpose of extending the model into the layers."""
-    inside, values = image.box & grid.model, image.data
+    inside, values = image.box & grid.model, np.asarray(image.data)
     if not folds:
-        return image.view(inside).data.astype(np.float64)
+        return values[inside.within(image.box)].astype(np.float64)
     for axis, (start, stop) in enumerate(inside.shift([-i for i in image.box.start]).spans):
         along = np.moveaxis(values, axis, 0)
         # The first axis makes the copy that the others work in.

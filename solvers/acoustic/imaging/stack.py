@@ -167,7 +167,8 @@ class _Stack:
     def resume(self, saving: CheckpointWriter) -> None:
         self._saving = saving
         if last := saving.last:
-            self.image, misfit = (read_table(saving.claim.path, last, n) for n in last.arrays)
+            image, misfit = (read_table(saving.claim.path, last, n) for n in last.arrays)
+            self.image = image.astype(np.float64, copy=False)
             self.misfit, self.done = float(misfit[0]), last.step
             if last.arrays[0] != _TABLES[self._folds]:
                 if self._folds:

@@ -189,7 +189,7 @@ class _ForwardShot:
         fields = list(self._stored_fields(saving.last.step).values())
         wanted = [(self.block.own(field).box, self._grid.dtype) for field in fields]
         for number, piece in saving.restore(self._context, self._grid.shape, wanted):
-            self.block.write(fields[number], *piece)
+            self.block.write(fields[number], piece.box, np.asarray(piece.data))
         traces = read_table(saving.claim.path, saving.last, TRACES)
         self.record.own[: len(traces)] = traces[:, self.block.staged.sampled[TRACES]]
         return saving.last.step

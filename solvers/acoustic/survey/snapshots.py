@@ -51,7 +51,7 @@ class WavefieldStore(SnapshotStore):
         if rest or frame >= self.frames or shot >= self.shots:
             return
         shared, back = own.box & self.window, [-start for start in self.window.start]
-        piece = Piece(shared.shift(back), own.view(shared).data if shared.size else None)
+        piece = Piece(shared.shift(back), own.view(shared).data if shared.size else np.empty(0))
         self._fill(writer.on(self.window), {"pressure": piece}, shot, frame)
 
 

@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import dask.array as da
 import numpy as np
@@ -192,8 +192,8 @@ class _NamedSimulation(Simulation):
     """Its results and snapshots keep the names of the input's variables."""
 
     def _labelled(self, arrays: Sequence[Any]) -> xr.Dataset:
-        given = self._given.given
-        return as_dataset({g.name: a for g, a in zip(given, arrays, strict=True)}, given)
+        given = cast("list[xr.DataArray]", self._given.given)
+        return as_dataset({cast(str, g.name): a for g, a in zip(given, arrays, strict=True)}, given)
 
 
 @contextlib.contextmanager
