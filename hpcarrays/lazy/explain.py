@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
 
 import dask
 import dask.array as da
@@ -20,13 +19,13 @@ from hpcarrays.lazy.tasks import address_of
 
 
 class _Text(str):
-    """Reads the same at the prompt as it does printed."""
+    """A description that reads the same at the prompt as it does printed."""
 
     def __repr__(self) -> str:
         return str(self)
 
 
-def explain(lazy: Any) -> str:
+def explain(lazy: object) -> str:
     """Describe a lazy result: its chunks, steps per exchange, tasks and halo bytes.
 
     `lazy` is a Dask array, a DataArray or a Dataset, or a tuple of them. Nothing is computed.
@@ -52,7 +51,7 @@ def explain(lazy: Any) -> str:
     return _Text("\n".join(lines))
 
 
-def _arrays(lazy: Any) -> list[da.Array]:
+def _arrays(lazy: object) -> list[da.Array]:
     if isinstance(lazy, tuple | list):
         return [array for part in lazy for array in _arrays(part)]
     if hasattr(lazy, "data_vars"):

@@ -26,7 +26,7 @@ from dask.typing import Key
 from hpcarrays.grid.partition import Index, Partition
 from hpcarrays.lazy import tasks
 from hpcarrays.lazy.arrays import BlockKey
-from hpcarrays.lazy.tasks import Call, ChunkInput, InputLayout, Stream, Work, address_of
+from hpcarrays.lazy.tasks import BlockWork, ChunkInput, InputLayout, PinnedCall, Stream, address_of
 from hpcarrays.plan.domain import Domain
 from hpcarrays.plan.halos import Halo, HaloPlan, interior, outermost
 
@@ -38,14 +38,14 @@ _Sources = dict[tuple[Key, ChunkInput | None], None]
 
 
 class Input(NamedTuple):
-    """The Dask array of one field."""
+    """Names the Dask array that a halo layer reads for one field."""
 
     name: str
     cell_bytes: int
 
 
 @dataclass(frozen=True)
-class Schedule:
+class LayerSchedule:
     """What a halo layer does, apart from the work itself.
 
     Attributes
@@ -85,7 +85,7 @@ class HaloLayer(MaterializedLayer):
 
     name: str
     title: str
-    schedule: Schedule
+    schedule: LayerSchedule
     halo_bytes: int
     sent_bytes: int
     borders: int
@@ -105,7 +105,7 @@ class _RoundHalos:
         For each block, the halos that go from it to each other home.
     """
 
-    def __init__(self, schedule: Schedule, steps: int, fields: Sequence[int]) -> None:
+    def __init__(self, schedule: LayerSchedule, steps: int, fields: Sequence[int]) -> None:
         plan, homes = HaloPlan(schedule.domain.reads(steps), schedule.partition), schedule.homes
         self.reads = {i: [h for f in fields for h in plan.halos(i, f)] for i in schedule.partition}
         wanted: defaultdict[Index, dict[Hashable, list[Halo]]] = defaultdict(dict)
@@ -125,8 +125,8 @@ class _RoundHalos:
 def build_layer(
     label: str,
     token: str,
-    schedule: Schedule,
-    work: Work,
+    schedule: LayerSchedule,
+    work: BlockWork,
     inputs: Sequence[Input],
     underway: dict[_HaloRoute, Key],
 ) -> HaloLayer:
@@ -142,7 +142,7 @@ def pick_layer(layer: HaloLayer, name: str, field: int) -> dict[Key, Task]:
     return {
         (name, *index): Task(
             (name, *index),
-            Call(tasks.pick, field, worker=address_of(home)),
+            PinnedCall(tasks.pick, field, worker=address_of(home)),
             TaskRef((layer.name, *index)),
         )
         for index, home in layer.schedule.homes.items()
@@ -153,7 +153,12 @@ class _LayerBuilder:
     """Collects the tasks of a halo layer, round by round and block by block."""
 
     def __init__(
-        self, label: str, token: str, schedule: Schedule, work: Work, inputs: Sequence[Input]
+        self,
+        label: str,
+        token: str,
+        schedule: LayerSchedule,
+        work: BlockWork,
+        inputs: Sequence[Input],
     ) -> None:
         self._label, self._token = label, token
         self._schedule = schedule
@@ -251,7 +256,7 @@ class _LayerBuilder:
                 packet = self._cut(self._key("halos", *place), index, {(border, None): None}, halos)
                 cuts.append(packet)
             arrived = underway[home, halos] = self._key("receive", *place)
-            call = Call(tasks.receive, worker=address_of(home), urgent=True)
+            call = PinnedCall(tasks.receive, worker=address_of(home), urgent=True)
             self._tasks[arrived] = Task(arrived, call, TaskRef(packet))
         self._add(key, index, [*keys, *cuts, border], *rest, urgent=False)
         return underway
@@ -274,7 +279,7 @@ class _LayerBuilder:
         chunks: list[BlockKey] = [(name, *index) for name, _ in self._inputs]
         homed = [chunk for chunk in chunks if chunk in keys]
         worker = address_of(self._schedule.homes[index])
-        call = Call(
+        call = PinnedCall(
             function, *args, worker=worker, homed=homed, urgent=urgent, stream=self._schedule.stream
         )
         self._tasks[key] = Task(key, call, *map(TaskRef, keys))

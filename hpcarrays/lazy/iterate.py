@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,10 +17,12 @@ from hpcarrays.backends.choice import affordable, check_backend, open_strategy, 
 from hpcarrays.backends.strategy import Pieces, Strategy
 from hpcarrays.backends.sweep import label_of
 from hpcarrays.frontend.arguments import Arguments, parse_arguments
-from hpcarrays.frontend.arrays import parse_chunks
+from hpcarrays.frontend.arrays import ChunksLike, parse_chunks
+from hpcarrays.frontend.field import FieldLike
 from hpcarrays.frontend.stencil import Stencil
 from hpcarrays.frontend.stencil import stencil as as_stencil
-from hpcarrays.grid.axes import whole_number
+from hpcarrays.grid.axes import DimsLike, whole_number
+from hpcarrays.grid.boundary import BoundaryLike
 from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Partition
 from hpcarrays.io.labels import relabelled
@@ -36,16 +38,16 @@ from hpcarrays.workers import Workers, thread_count
 
 
 def iterate(
-    stencil: Stencil | Callable[..., Any],
+    stencil: Stencil | Callable[..., object],
     /,
-    *args: Any,
+    *args: FieldLike,
     steps: int = 1,
-    boundary: Any = "fixed",
-    dims: Any = None,
-    chunks: Any = None,
+    boundary: BoundaryLike | Sequence[BoundaryLike] = "fixed",
+    dims: DimsLike | None = None,
+    chunks: ChunksLike | None = None,
     backend: str = "auto",
-    **kwargs: Any,
-) -> Any:
+    **kwargs: FieldLike,
+) -> Any:  # One array or a tuple, as the stencil decides. A union would need a cast at each call.
     """Apply a stencil `steps` times, lazily.
 
     Parameters
@@ -112,7 +114,7 @@ def _advance(
     largest = tuple(map(max, partition.chunks))
     share = _memory_share(partition, sum(sizes) + sum(sizes[:updated]), workers)
     wanted = affordable(strategy_setting(), share)
-    work = _Steps(given.scheme, backend, largest, max(rounds), wanted)
+    work = _StencilWork(given.scheme, backend, largest, max(rounds), wanted)
     if workers.local:
         backend = work.strategy.backend
     run = functools.partial(
@@ -142,7 +144,7 @@ def _advance(
 
 
 def _memory_share(partition: Partition, cell_bytes: int, workers: Workers) -> float:
-    """That of a process's memory which the blocks take that it works on at once."""
+    """The share of a process's memory that is taken by the blocks it works on at once."""
     threads = workers.threads // len(workers.memory) if workers.memory else thread_count()
     needed = min(len(partition), threads) * math.prod(map(max, partition.chunks)) * cell_bytes
     if workers.memory or needed < 2**28:
@@ -158,7 +160,7 @@ def _as_fields(given: Arguments, partition: Partition) -> list[da.Array]:
 
 
 @dataclass(frozen=True)
-class _Steps:
+class _StencilWork:
     """A stencil's steps on blocks of up to `shape`. The process that runs them picks a strategy."""
 
     scheme: Scheme
@@ -181,7 +183,7 @@ class _Steps:
     def strategy(self) -> Strategy:
         return open_strategy(self.scheme, self.backend, self.shape, self.steps, self.wanted)
 
-    def __reduce__(self) -> tuple[type[_Steps], tuple[object, ...]]:
+    def __reduce__(self) -> tuple[type[_StencilWork], tuple[object, ...]]:
         return type(self), (self.scheme, self.backend, self.shape, self.steps, self.wanted)
 
     def __dask_tokenize__(self) -> str:
@@ -190,7 +192,7 @@ class _Steps:
         return repr((update.formula.digest, update.scalars, self.scheme.axes, self.backend))
 
 
-def _choose_partition(given: Arguments, chunks: Any, workers: Workers) -> Partition:
+def _choose_partition(given: Arguments, chunks: object, workers: Workers) -> Partition:
     domain = Domain.of(given.scheme)
     lazy = [a for a in given.arrays if isinstance(a, da.Array) and a.shape == domain.shape]
     if chunks is not None:

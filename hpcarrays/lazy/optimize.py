@@ -28,7 +28,7 @@ from hpcarrays.grid.partition import Index, Partition
 from hpcarrays.lazy.arrays import BlockKey, require_graphs
 from hpcarrays.lazy.dask_overlap import Concatenate, Join, View, read_joins
 from hpcarrays.lazy.homes import choose_homes
-from hpcarrays.lazy.tasks import Call, address_of, call_in
+from hpcarrays.lazy.tasks import PinnedCall, address_of, call_in
 from hpcarrays.workers import Workers
 
 T = TypeVar("T")
@@ -198,7 +198,7 @@ def _tasks(
     cut_name = f"overlap-halos-{tokenize(name, repr(homes), repr(packets))}"
     cuts = {route: (cut_name, number) for number, route in enumerate(packets)}
     for (source, home), packet in packets.items():
-        call = Call(_cut, list(packet), worker=address_of(owners.get(source)), urgent=True)
+        call = PinnedCall(_cut, list(packet), worker=address_of(owners.get(source)), urgent=True)
         tasks[cuts[source, home]] = Task(cuts[source, home], call, TaskRef(source))
 
     awaited = {source for source, _ in packets}
@@ -210,7 +210,7 @@ def _tasks(
             place = packets.get((view.key, home), {}).get(view)
             key = view.key if place is None else cuts[view.key, home]
             picks.append((sources.setdefault(key, len(sources)), view if place is None else place))
-        call = Call(
+        call = PinnedCall(
             _join,
             join.function,
             join.shape,

@@ -1,7 +1,7 @@
 """The scheduler plugin that keeps each block on its worker.
 
 Dask drops `workers=` annotations when it optimises an array graph, and left alone it moves whole
-chunks to their halos. So tasks carry their worker in their `Call`, and this plugin restricts them.
+chunks to their halos. So each task names its worker in a `PinnedCall`, and is restricted here.
 The restrictions are strict, because loose ones are stolen, and are made anew when a worker goes.
 
 This is the one file that reads the scheduler's state.

@@ -1,29 +1,29 @@
-"""From arrays and some work to lazy results: the path that `iterate` and `map_overlap` share."""
+"""Building the lazy results of a halo layer, for both `iterate` and `map_overlap`."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any
 
 import dask.array as da
 from dask.array.core import finalize
 from dask.core import flatten
 from dask.tokenize import tokenize
 
+from hpcarrays.arrays import HostArray
 from hpcarrays.grid.partition import Chunks, Partition
 from hpcarrays.lazy.arrays import from_layer
-from hpcarrays.lazy.halos import HaloLayer, Input, Schedule, build_layer, pick_layer
+from hpcarrays.lazy.halos import HaloLayer, Input, LayerSchedule, build_layer, pick_layer
 from hpcarrays.lazy.homes import choose_homes
-from hpcarrays.lazy.tasks import Stream, Work
+from hpcarrays.lazy.tasks import BlockWork, Stream
 from hpcarrays.plan.domain import Domain
 from hpcarrays.workers import Workers, current_worker
 
 
 def run_lazily(
     label: str,
-    work: Work,
+    work: BlockWork,
     arrays: Sequence[da.Array],
     domain: Domain,
     rounds: tuple[int, ...],
@@ -39,7 +39,7 @@ def run_lazily(
     partition = Partition(arrays[0].chunks)
     resident = 2 * sum(array.nbytes for array in arrays[:updated])
     homes = choose_homes(workers, arrays[0].dask, partition, domain.cut_costs, resident)
-    schedule = Schedule(domain, partition, updated, rounds, homes, border_first, stream)
+    schedule = LayerSchedule(domain, partition, updated, rounds, homes, border_first, stream)
     names = [array.name for array in arrays]
     token = tokenize(
         work, label, names, repr((domain.edges, domain.reach, rounds, homes, border_first))
@@ -71,7 +71,12 @@ def uncopied(array: da.Array) -> da.Array:
     return array
 
 
-def _finalize_new(chunks: Any) -> Any:
-    """A worker may keep the chunk for another result, so there it is copied as ever."""
+def _finalize_new(chunks: Sequence[object]) -> HostArray:
+    """Join the computed chunks, which come in nested lists, or hand over the only one.
+
+    A worker may keep the chunk for another result, so there it is copied as ever.
+    """
     only, *others = flatten(chunks)
-    return finalize(chunks) if others or current_worker() or not only.flags.c_contiguous else only
+    must_copy = others or current_worker() or not only.flags.c_contiguous
+    whole: HostArray = finalize(chunks) if must_copy else only
+    return whole

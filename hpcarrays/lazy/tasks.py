@@ -16,19 +16,19 @@ from hpcarrays.grid.box import Box
 from hpcarrays.plan.halos import Halo
 from hpcarrays.tracing.recording import Label, computing, span
 
-Packet = list[tuple[int, Piece]]
+HaloPacket = list[tuple[int, Piece]]
 """Pieces of fields, each with its field's number: a border, or halos on their way."""
 
 BlockValue = Array | tuple[Array, ...]
 """The result of a block's task: a chunk, or one for each field if several are updated."""
 
-TaskValue = BlockValue | Packet
+TaskValue = BlockValue | HaloPacket
 
 Stream = Callable[[bool], AbstractContextManager[object]]
 """Where a task's work is queued, by whether it is urgent. A device has a stream for each."""
 
 
-class Work(Protocol):
+class BlockWork(Protocol):
     """What is done to a block between two exchanges. See `Strategy.advance`."""
 
     @property
@@ -58,13 +58,13 @@ class InputLayout(NamedTuple):
         """The pieces of each field. Values beyond the last chunk only order the task."""
         fields: list[list[Piece]] = [[] for _ in range(self.fields)]
         for chunk, value in zip(self.chunks, values, strict=False):
-            for field, piece in cast(Packet, value) if chunk is None else _pieces(chunk, value):
+            for field, piece in cast(HaloPacket, value) if chunk is None else _pieces(chunk, value):
                 fields[field].append(piece)
         return fields
 
 
-class Call:
-    """A task's function, with the arguments that are known when the graph is built.
+class PinnedCall:
+    """A task's function and the worker to run it on, with the arguments that are already known.
 
     Attributes
     ----------
@@ -102,11 +102,11 @@ class Call:
         return self.function.__name__
 
 
-def call_in(node: object) -> Call | None:
+def call_in(node: object) -> PinnedCall | None:
     """The call of a task, or of one of the tasks that Dask has fused into it."""
     if not isinstance(node, Task):
         return None
-    if isinstance(node.func, Call):
+    if isinstance(node.func, PinnedCall):
         return node.func
     fused = node.args[0] if node.args and isinstance(node.args[0], dict) else {}
     return next(filter(None, map(call_in, fused.values())), None)
@@ -118,8 +118,8 @@ def address_of(home: Hashable) -> str | None:
 
 
 def advance_border(
-    work: Work, inputs: InputLayout, slabs: Sequence[Box], steps: int, *values: TaskValue
-) -> Packet:
+    work: BlockWork, inputs: InputLayout, slabs: Sequence[Box], steps: int, *values: TaskValue
+) -> HaloPacket:
     """The next values of a block's border, which is made up of `slabs`."""
     fields = inputs.sort(values)
     # A result can be a view of the wider array that its first steps needed.
@@ -131,17 +131,17 @@ def advance_border(
 
 
 def advance_block(
-    work: Work, inputs: InputLayout, inner: Box, block: Box, steps: int, *values: TaskValue
+    work: BlockWork, inputs: InputLayout, inner: Box, block: Box, steps: int, *values: TaskValue
 ) -> BlockValue:
     """The block's next chunk. Unless `inner` is all of it, the last value is its border."""
     kind = "kernel" if inner == block else "interior"
     results = _run_work(work, kind, inputs.sort(values), inner, steps, block)
-    for field, piece in cast(Packet, values[-1]) if inner != block else ():
+    for field, piece in cast(HaloPacket, values[-1]) if inner != block else ():
         paste([piece], Piece(block, results[field]))
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def cut_halos(inputs: InputLayout, halos: Sequence[Halo], *values: TaskValue) -> Packet:
+def cut_halos(inputs: InputLayout, halos: Sequence[Halo], *values: TaskValue) -> HaloPacket:
     """Copy the halos out of a block, so that only they travel to another worker."""
     fields = inputs.sort(values)
     with span("pack", "pack"):
@@ -153,7 +153,7 @@ def cut_halos(inputs: InputLayout, halos: Sequence[Halo], *values: TaskValue) ->
         ]
 
 
-def receive(packet: Packet) -> Packet:
+def receive(packet: HaloPacket) -> HaloPacket:
     """Pass a packet on, at the worker that needs it, so that it travels at once.
 
     Dask fetches a task's inputs only once all exist, and this task has only one.
@@ -166,7 +166,7 @@ def pick(field: int, chunks: tuple[Array, ...]) -> Array:
 
 
 def _run_work(
-    work: Work, kind: str, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box
+    work: BlockWork, kind: str, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box
 ) -> list[Array]:
     label = work.label
     with computing(kind, label, box.size * steps) if label else span("pack", "pad"):

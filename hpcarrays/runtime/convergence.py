@@ -27,7 +27,7 @@ _Lookahead = tuple[Callable[[], None], list[Piece]]
 
 
 class Convergence:
-    """The test of a tolerance, on one block. All blocks call each method."""
+    """Advances a block, and tests the grid for convergence. All blocks call each method."""
 
     def __init__(self, block: ResidentBlock, tolerance: float, finite: Sequence[Array]) -> None:
         """`finite` says which cells of each updated field were finite in the inputs."""

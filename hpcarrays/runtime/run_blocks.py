@@ -39,7 +39,7 @@ def run_blocks(
     boundary: OverlapBoundaryLike = "none",
     chunks: ChunksLike | None = None,
     **kwargs: object,
-) -> Any:
+) -> Any:  # Whatever the program returns, with its arrays made lazy, which no type can say.
     """Run `program(block, *args, **kwargs)` now, on every block of a grid.
 
     Parameters

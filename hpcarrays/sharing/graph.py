@@ -25,7 +25,7 @@ from hpcarrays.grid.partition import Index, Partition
 from hpcarrays.lazy.arrays import from_layer
 from hpcarrays.lazy.held_inputs import HeldInput
 from hpcarrays.lazy.homes import choose_homes
-from hpcarrays.lazy.tasks import Call, address_of
+from hpcarrays.lazy.tasks import PinnedCall, address_of
 from hpcarrays.sharing.inputs import KernelInput, Part, cut, join, slices_of
 from hpcarrays.sharing.kernels import Kernel, KernelArray
 from hpcarrays.workers import Workers
@@ -49,7 +49,7 @@ class InputChunks(NamedTuple):
             if box != whole:
                 key: Key = (f"cut-{name}", *box.start, *box.stop)
                 home = address_of(self.homes[index])
-                call = Call(cut, whole, box, worker=home, homed=[source.key], urgent=True)
+                call = PinnedCall(cut, whole, box, worker=home, homed=[source.key], urgent=True)
                 layer[key], source = Task(key, call, source), TaskRef(key)
             boxes.append(box)
             sources.append(source)
@@ -77,7 +77,7 @@ def build_graph(kernel: Kernel, inputs: Sequence[KernelInput], partition: Partit
     for index in partition:
         box, home = partition.box(index), address_of(homes[index])
         parts = (TaskRef(each.key(box, home)) for each in gatherers)
-        layer[name, *index] = Task((name, *index), Call(_run, run, box, worker=home), *parts)
+        layer[name, *index] = Task((name, *index), PinnedCall(_run, run, box, worker=home), *parts)
         if len(layer) > MAX_TASKS:
             raise BadValueError(
                 f"These chunks and patterns are past the limit of {MAX_TASKS:,} tasks in one "
@@ -133,5 +133,7 @@ class _PartTasks:
         else:
             boxes = _boxes_of(array, part)
             sources = [chunks.node(None, slices_of(each)) for each in boxes]
-        self._layer[key] = Task(key, Call(join, part, boxes, worker=home, homed=homed), *sources)
+        self._layer[key] = Task(
+            key, PinnedCall(join, part, boxes, worker=home, homed=homed), *sources
+        )
         return key

@@ -33,10 +33,10 @@ class KernelArray(Shaped, Protocol):
     def nbytes(self) -> int: ...
 
 
-class _Result(KernelArray, Protocol):
+class _Castable(KernelArray, Protocol):
     """A kernel's result, which may have to be cast."""
 
-    def astype(self, dtype: DType, /) -> _Result: ...
+    def astype(self, dtype: DType, /) -> _Castable: ...
 
 
 class _OnDevice(Protocol):
@@ -77,7 +77,7 @@ class Kernel:
         title = f"For the output's {shown(box)}, the kernel {funcname(function)} returned"
         if not hasattr(returned, "shape"):
             raise BadTypeError(f"{title} {type(returned).__name__}. It must return an array.")
-        result = cast("_Result", returned)
+        result = cast("_Castable", returned)
         if result.shape != box.shape:
             raise BadValueError(f"{title} the shape {result.shape}. It must return {box.shape}.")
         if not np.can_cast(result.dtype, self.dtype, "same_kind"):

@@ -52,7 +52,7 @@ class Snapshots:
 
 @dataclass(frozen=True)
 class SnapshotWriter(SnapshotStore):
-    """What the blocks need to append to a store, which has `count` snapshots up to step `last`."""
+    """Appends snapshots to a store, which has `count` snapshots up to step `last`."""
 
     every: int
     arrays: list[str]

@@ -25,7 +25,7 @@ from hpcarrays.grid.partition import Partition
 from hpcarrays.grid.placement import place
 from hpcarrays.lazy import pinning
 from hpcarrays.lazy.arrays import chunked, from_layer
-from hpcarrays.lazy.tasks import Call, receive
+from hpcarrays.lazy.tasks import PinnedCall, receive
 from hpcarrays.runtime.teams import relay, worker
 from hpcarrays.runtime.teams.team import Job, Placed, Summary
 from hpcarrays.runtime.teams.worker import Failure, Halted, Run
@@ -105,7 +105,7 @@ class ClusterTeam:
         name, homes = run.name, run.homes
         calls = {
             run.key(rank): (
-                Call(worker.run_block, run, rank, worker=homes[rank]),
+                PinnedCall(worker.run_block, run, rank, worker=homes[rank]),
                 *(p.part(i) for p in inputs),
             )
             for rank, i in enumerate(job.partition)
@@ -142,7 +142,9 @@ class ClusterTeam:
     def _take(self, run: Run, partition: Partition) -> tuple[list[Placed], Any]:
         def take(position: int | None, ranks: range) -> list[Future[Any]]:
             name = f"resident-result-{uuid.uuid4().hex}"
-            calls = (Call(worker.take, run.key(r), position, worker=run.homes[r]) for r in ranks)
+            calls = (
+                PinnedCall(worker.take, run.key(r), position, worker=run.homes[r]) for r in ranks
+            )
             return self._submit({(name, rank): (call,) for rank, call in enumerate(calls)})
 
         self._wait(first := take(None, range(1)), run.homes)
@@ -171,7 +173,9 @@ class ClusterTeam:
         layer = {}
         for index, home in at.items():
             key, source = (name, *index), (array.name, *index)
-            layer[key] = Task(key, Call(receive, worker=home, homed=[source]), TaskRef(source))
+            layer[key] = Task(
+                key, PinnedCall(receive, worker=home, homed=[source]), TaskRef(source)
+            )
         kept = self._client.persist(from_layer(layer, name, [array], partition.chunks, meta))
         return Placed(partition, homes, {f.key[1:]: f for f in futures_of(kept)}, meta)
 

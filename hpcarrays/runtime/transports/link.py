@@ -38,7 +38,7 @@ class Channel(Protocol):
 
 
 class Link(Protocol):
-    """One block's end of a run's connections."""
+    """One block's connections to the others of its run, on which it opens channels."""
 
     name: str
     rank: int
