@@ -54,7 +54,8 @@ def test_the_same_simulation_in_other_words(path):
         return 2 * now[0, 0] - then[0, 0] + factor * c[0, 0] * curve, now[0, 0]
 
     u = xr.DataArray(da.from_array(U.astype(">f4", order="F"), 11), dims=("y", "x"))
-    boundary = {"x": (ha.Fixed(1), "mirror"), "y": "periodic"}
+    # "fixed" is as wide as each field's own expression reads, and the second reads no neighbour.
+    boundary = [{"x": (ha.Fixed(width), "mirror"), "y": "periodic"} for width in (1, 0)]
     simulation = ha.Simulation(
         renamed, u, u, factor=np.float32(0.25), c=SPEED, boundary=boundary,
         checkpoint=ha.Checkpoint(str(path)),
