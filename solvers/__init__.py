@@ -1,1 +1,1 @@
-"""Ready solvers, written in the stencil language."""
+"""Ready solvers with their commands, built on the public names and `hpcarrays.extension`."""

@@ -220,4 +220,5 @@ class Solver:
 
 
 def settings_of(solver: Solver) -> WaveSettings:
+    """A solver's checked arguments, for the commands, which plan a survey themselves."""
     return solver._settings

@@ -27,10 +27,12 @@ def default_boundary(stencil: Stencil) -> Any:
 
 
 def default_dtype(stencil: Stencil) -> str:
+    """The type of a stencil's generated start."""
     return "uint8" if stencil is life else "float32"
 
 
 def generate(stencil: Stencil, chunks: Any, axes: Sequence[int], dtype: np.dtype[Any]) -> da.Array:
+    """A lazy start for a stencil that runs over `axes`."""
     pattern: _Pattern = _discs if dtype.kind == "f" else _soup
     if stencil in BENCHMARK_FRAMES:
         pattern = functools.partial(_frame, BENCHMARK_FRAMES[stencil])

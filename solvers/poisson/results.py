@@ -32,7 +32,7 @@ class ConvergenceError(HpcArraysError, RuntimeError):
 
 
 class Solution(NamedTuple):
-    """Of one slice. Only a singular problem has an `imbalance`."""
+    """The result of one slice. Only a singular problem has an `imbalance`."""
 
     u: xr.DataArray
     rule: StopRule
@@ -41,7 +41,7 @@ class Solution(NamedTuple):
 
 
 def as_result(batch: Batch, solutions: Sequence[Solution]) -> xr.Dataset:
-    """The slices' solutions, in the order of their places. It raises if any of them failed."""
+    """Join the slices' solutions, in the order of their places. It raises if any of them failed."""
     import xarray as xr
 
     histories = [each.outcome.residuals for each in solutions]

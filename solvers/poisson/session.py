@@ -1,4 +1,4 @@
-"""Running the block program again and again, on blocks that keep their set-up between runs."""
+"""The client's side of a solver: jobs on blocks that keep their set-up from one to the next."""
 
 from __future__ import annotations
 
@@ -31,6 +31,8 @@ _SMALLEST_BLOCK = 2**14  # nodes; a smaller one waits more than it computes
 
 
 class Session:
+    """A problem on its workers. It places the arrays and sets up again only if those change."""
+
     def __init__(self, problem: Problem, meta: Any, backend: Any, chunks: Any) -> None:
         self._problem, self._metas, self._backend = problem, [meta], backend
         check_backend(backend, self._metas, lambda: False)
@@ -46,7 +48,7 @@ class Session:
         watcher: Callable[[Any], None] = lambda _: None,
         **task: Any,
     ) -> tuple[Placed, Any]:
-        """`task` are the last fields of `PoissonProgram`."""
+        """Run a task on those arrays. Returns its array, and a solve's result and imbalance."""
         with self._lock:
             return Driver().run(functools.partial(self._attempt, arrays, watcher, task))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,14 +16,11 @@ from .inputs.boundaries import Condition, parse_boundary
 from .inputs.problem import Problem
 from .session import Session
 
-if TYPE_CHECKING:
-    pass
-
 _Pair = tuple[Condition, Condition]
 
 
 class SetUp(NamedTuple):
-    """It serves all slices that have these values of k and the mask."""
+    """A problem and its session, which serve all slices with these values of k and the mask."""
 
     medium: tuple[object, object]
     problem: Problem
@@ -55,7 +52,7 @@ class Slices:
         self._batched = bool(batch.dims)
 
     def set_up(self, batch: Batch, place: SliceIndex, last: SetUp) -> SetUp:
-        """That of the `last` slice, unless k or the mask is another."""
+        """The set-up for a slice: that of the `last` one, unless k or the mask differs."""
         if not self._batched:
             return last
         medium = self._medium_at(batch, place)
@@ -89,7 +86,7 @@ class Slices:
 
 
 def _conditions(batch: Batch, boundary: object) -> list[_Pair]:
-    """For each dimension that is solved over. Axis numbers count those of the batch too."""
+    """The conditions along each dimension that is solved over. Axis numbers count the batch's."""
     dims, pairs = batch.grid.dims, []
     for key in boundary if isinstance(boundary, Mapping) else ():
         if (dim := dims[find_axis(key, dims, "boundary")]) in batch.dims:
@@ -114,7 +111,7 @@ def _kept_condition(batch: Batch, rule: Condition, axis: int) -> Condition:
 
 
 def _kept(batch: Batch, value: object, name: str) -> object:
-    """A batch reads its arguments at each solve, so it keeps copies that the user can't change."""
+    """A named copy of an argument. A batch reads it at each solve, when the user's may differ."""
     import xarray as xr
 
     named = batch.named(value, name)
@@ -130,7 +127,7 @@ def _is_same(one: object, other: object) -> bool:
 
 
 def _slice_chunks(batch: Batch, chunks: object) -> object:
-    """`chunks` may be for a slice, or for all of the grid's dimensions."""
+    """A slice's chunks, from `chunks` for a slice or for all of the grid's dimensions."""
     dims = batch.grid.dims
     if isinstance(chunks, Mapping):
         sizes = {dims[find_axis(key, dims, "chunks")]: size for key, size in chunks.items()}

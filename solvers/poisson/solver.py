@@ -1,4 +1,4 @@
-"""`Solver` and `solve`."""
+"""`Solver` and `solve`: the calls that users make."""
 
 from __future__ import annotations
 
@@ -144,7 +144,10 @@ class Solver:
         return as_result(batch, solutions)
 
     def _batch_of(self, f: Any) -> Batch:
-        """A later f may have other slices than the first, or none. The result has its labels."""
+        """The slices to solve for this f.
+
+        A later f may have other slices than the first, or none. The result has its labels.
+        """
         own = self._batch
         if not is_labelled(f) or any(f.sizes.get(d) != own.grid.sizes[d] for d in self._dims):
             return own
@@ -267,7 +270,7 @@ def _to_gpu(array: Any) -> Any:
 
 @contextlib.contextmanager
 def _naming(batch: Batch, place: SliceIndex) -> Iterator[None]:
-    """A refusal says which slice it is about."""
+    """Make a refusal say which slice it is about."""
     try:
         yield
     except (BadValueError, NonFiniteError) as error:

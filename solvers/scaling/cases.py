@@ -1,4 +1,4 @@
-"""What is timed. Each case has an answer that is known at any size, and checked on the workers."""
+"""The cases that a study times. Each has an answer that is known at any size, and is checked."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ _Around = AbstractContextManager[Any] | None
 
 
 class CheckedRun(NamedTuple):
+    """One timed run of a case: its cell updates, and its error beside what is allowed."""
+
     seconds: float
     work: int
     error: float
@@ -34,12 +36,13 @@ class CheckedRun(NamedTuple):
 
 
 def usual_shape(case: str) -> tuple[int, ...]:
+    """A case's default shape."""
     ndim = len(STENCILS[case].reach) if case in STENCILS else {"poisson": 2, "wave": 3}[case]
     return (_USUAL_SIZES[ndim] // (1 + (case not in STENCILS)),) * ndim
 
 
 def check_size(case: str, shape: tuple[int, ...], steps: int | None) -> int | None:
-    """Returns the steps to take."""
+    """Refuse a shape or steps for which the answer is not known. Returns the steps to take."""
     if len(shape) not in (ndims := [len(usual_shape(case))] if case in STENCILS else [2, 3]):
         raise BadValueError(
             f"--shape has {len(shape)} sizes. {case} takes {' or '.join(map(str, ndims))}."
@@ -66,7 +69,9 @@ def check_size(case: str, shape: tuple[int, ...], steps: int | None) -> int | No
 def prepare(
     case: str, shape: tuple[int, ...], blocks: Partition, steps: Any
 ) -> Callable[..., CheckedRun]:
-    """`shape` is the study's, of which that of the `blocks` is a multiple.
+    """Set a case up on the workers, and give the function that makes one timed run.
+
+    `shape` is the study's, of which that of the `blocks` is a multiple.
 
     A run may be given a context manager, to put around just the part that is timed.
     """
@@ -83,7 +88,10 @@ def _periods(shape: tuple[int, ...]) -> list[int]:
 def _stencil(
     name: str, periods: list[int], blocks: Partition, steps: int
 ) -> Callable[..., CheckedRun]:
-    """On a periodic grid, a random tile that is repeated stays so. NumPy advances just the tile."""
+    """Set up a stencil's case.
+
+    On a periodic grid, a random tile that is repeated stays so. NumPy advances just the tile.
+    """
     stencil, noise = STENCILS[name], np.random.default_rng(0).random(periods)
     tile = (noise < 0.35 if name == "life" else noise).astype(default_dtype(stencil))
     small = iterate(stencil, tile, steps=steps, boundary="periodic", backend="numpy", chunks=-1)
@@ -111,7 +119,7 @@ def _repeated(tile: Any, blocks: Partition) -> Any:
 
 
 def _poisson(blocks: Partition) -> Callable[..., CheckedRun]:
-    """A product of parabolas, for which the differences are exact."""
+    """Set up a product of parabolas, for which the differences are exact."""
     import xarray as xr
 
     from .. import poisson
@@ -140,7 +148,7 @@ def _poisson(blocks: Partition) -> Callable[..., CheckedRun]:
 
 
 def _wave(blocks: Partition, steps: int) -> Callable[..., CheckedRun]:
-    """One shot in the middle of a uniform model, where the cuts meet, heard on every side."""
+    """Set up one shot in the middle of a uniform model, where the cuts meet, heard all round."""
     import xarray as xr
     from scipy.special import hankel2
 

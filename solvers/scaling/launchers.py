@@ -20,7 +20,7 @@ _LOOK_EVERY = 2.0  # seconds; later a twentieth of the wait so far, up to a minu
 
 
 def run_here(study: Study, points: Sequence[Point], repeats: int, seconds: int) -> None:
-    """One after the other, each within `seconds`."""
+    """Measure the points on this machine, one after the other, each within `seconds`."""
     for point in points:
         words = _command(study, point, repeats)
         if study.settings.launcher == "mpi":
@@ -39,6 +39,7 @@ def run_here(study: Study, points: Sequence[Point], repeats: int, seconds: int) 
 
 
 def job_for(study: Study, point: Point, repeats: int, request: slurm.Request) -> slurm.Job:
+    """The Slurm job that measures a point."""
     name, log = f"{study.settings.case}-{point.name}", str(study.log(point)).replace("%", "%%")
     return slurm.Job(request, _command(study, point, repeats), name, log, point.workers)
 
@@ -46,7 +47,7 @@ def job_for(study: Study, point: Point, repeats: int, request: slurm.Request) ->
 def run_in_slurm(
     study: Study, points: Sequence[Point], repeats: int, request: slurm.Request, wait: int
 ) -> list[Point]:
-    """Submit those that are not in the queue. Returns those that are, `wait` seconds later."""
+    """Submit the points that are not in the queue. Returns those in it `wait` seconds later."""
     queued, jobs, began = slurm.queued_jobs(), {}, time.monotonic()
     for point in points:
         note = study.log(point).with_suffix(".job")
@@ -62,7 +63,7 @@ def run_in_slurm(
 
 
 def last_words(study: Study, point: Point) -> str:
-    """Why a point has gaps."""
+    """Why a point has gaps: the last error in its log."""
     log = study.log(point)
     lines = log.read_text(errors="replace").splitlines() if log.exists() else []
     errors = [line for line in lines if "Error" in line] or lines or ["It left no output."]
@@ -75,7 +76,7 @@ def _command(study: Study, point: Point, repeats: int) -> list[str]:
 
 
 def _mpiexec() -> str:
-    """The one beside this Python goes with its mpi4py."""
+    """Find mpiexec, first beside this Python, where it goes with its mpi4py."""
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
     if not (found := shutil.which("mpiexec", path=path)):
         raise UnavailableError("There is no mpiexec here. Load an MPI, or pip install 'mpich<5'.")
@@ -83,7 +84,7 @@ def _mpiexec() -> str:
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
-    """With all that it started."""
+    """End a process, with all that it started."""
     for number in (signal.SIGTERM, signal.SIGKILL):
         if process.poll() is None:
             os.killpg(process.pid, number)

@@ -24,7 +24,10 @@ _TRIALS = 15
 
 
 class LinkSpeed(NamedTuple):
-    """Seconds, and the bytes that a worker receives in a second while it sends as many."""
+    """The latency of an exchange in seconds, and its bandwidth. One worker alone has neither.
+
+    The bandwidth is the bytes that a worker receives in a second while it sends as many.
+    """
 
     transport: str
     latency: float | None
@@ -32,6 +35,7 @@ class LinkSpeed(NamedTuple):
 
 
 def measure_link() -> LinkSpeed:
+    """Time small and large exchanges between the current workers."""
     partition = Partition(((1,) * len(Workers.current().memory),))
     job = Job(_exchanges, partition, "cpu", outline=Outline("measuring the link"))
     found: LinkSpeed = Driver().run(lambda team: team.run(job, []))[1]
@@ -39,7 +43,7 @@ def measure_link() -> LinkSpeed:
 
 
 def _exchanges(context: RankContext, chunks: object) -> Result:
-    """Around a ring, from host memory. The slowest worker counts."""
+    """The block program: exchanges around a ring, from host memory. The slowest worker counts."""
     link, seconds = context.link, []
     if link.size == 1:
         return Result([], LinkSpeed(link.name, None, None))

@@ -19,6 +19,7 @@ from .study import Measurement, Point, Study, blocks_for
 
 
 def measure(study: Study, point: Point, repeats: int) -> None:
+    """Start a point's workers, and add its missing repeats and trace to the study."""
     settings, began = study.settings, time.perf_counter()
     with connect(None, point.workers, settings.threads, settings.gpus) as client:
         start_up, threads = time.perf_counter() - began, max(client.nthreads().values())

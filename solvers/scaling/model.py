@@ -19,7 +19,10 @@ _DEPTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 
 @dataclass(frozen=True)
 class Machine:
-    """One worker's cells a second; and an exchange's seconds, and its bytes a second."""
+    """The speeds that the model takes: a worker's cells a second, and those of an exchange.
+
+    `latency` is in seconds, and `bandwidth` in bytes a second.
+    """
 
     rate: float
     latency: float
@@ -28,13 +31,15 @@ class Machine:
 
 @dataclass(frozen=True)
 class Model:
+    """The predicted time of a stencil with that reach, on that machine."""
+
     machine: Machine
     reach: Reach
     itemsize: int
     periodic: bool
 
     def best(self, blocks: Partition, steps: int) -> tuple[float, int]:
-        """The seconds of a run, and its steps between two exchanges."""
+        """The seconds of a run at the best number of steps between exchanges, and that number."""
         sides = zip(blocks.chunks, self._sides(blocks), strict=True)
         most = min([steps, *(max(sizes) // max(cut) for sizes, cut in sides if any(cut))])
         return min((self.seconds(blocks, steps, k), k) for k in _DEPTHS if k <= max(most, 1))
@@ -71,4 +76,5 @@ class Model:
 
 
 def powers_of_two(most: int) -> list[int]:
+    """1, 2, 4 and so on, up to `most`."""
     return [2**n for n in range(int(math.log2(most)) + 1)]

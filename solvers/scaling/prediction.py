@@ -1,4 +1,4 @@
-"""Doing what `hpcarrays predict` was asked to: the model's inputs, its table and its picture."""
+"""The work of `hpcarrays predict`: the model's inputs, its table and its picture."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ _UNITS = {"rate": (1e9, "GCell/s"), "latency": (1e-6, "µs"), "bandwidth": (1e9,
 
 
 class PredictedPoint(NamedTuple):
+    """A row of the table: the model's time for a point, beside any measured or published one."""
+
     mode: str
     workers: int
     model_seconds: float
@@ -40,6 +42,7 @@ class PredictedPoint(NamedTuple):
 
 
 def predict(what: str, flags: Mapping[str, Any]) -> None:
+    """Model the scaling of a catalog stencil, or of the study in a folder."""
     output, plot, overwrite = check_outputs(flags, [".csv"])
     study = None if what.lower() in STENCILS else Study(Path(what))
     if (case := study.settings.case if study else what.lower()) not in STENCILS:
@@ -96,7 +99,7 @@ def _size(case: str, study: Study | None, flags: Mapping[str, Any]) -> tuple[tup
 def _inputs(
     case: str, study: Study | None, flags: Mapping[str, Any]
 ) -> dict[str, tuple[float, str]]:
-    """Each with where it is from. A study's link is that between its most workers."""
+    """The machine's speeds, each with its source. A study's link is that of its most workers."""
     found = {name: (value, "assumed") for name, value in _ASSUMED.items()}
     if case in published.SHAPES and not study:
         work = math.prod(published.SHAPES[case]) * published.STEPS

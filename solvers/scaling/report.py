@@ -17,7 +17,10 @@ COLOURS = dict(zip(MODES, ("#1f6fb2", "#d9730d"), strict=True))
 
 
 class Row(NamedTuple):
-    """`seconds` is the median. Efficiency is against the fewest workers that were measured."""
+    """The summary of one point's repeats.
+
+    `seconds` is the median. Efficiency is against the fewest workers that were measured.
+    """
 
     mode: str
     workers: int
@@ -34,6 +37,7 @@ class Row(NamedTuple):
 
 
 def summarise(runs: Sequence[Measurement]) -> list[Row]:
+    """A row for each point that has measurements."""
     rows: list[Row] = []
     for (mode, workers), group in itertools.groupby(sorted(runs), lambda run: run[:2]):
         found = list(group)
@@ -53,10 +57,12 @@ def summarise(runs: Sequence[Measurement]) -> list[Row]:
 
 
 def efficiency(mode: str, fewest: int, their_seconds: float, workers: int, seconds: float) -> float:
+    """The parallel efficiency of a point, against the time on the `fewest` workers."""
     return their_seconds / seconds * (fewest / workers if mode == "strong" else 1)
 
 
 def report(study: Study) -> None:
+    """Print a study's table, and write its CSV files and its picture to its folder."""
     if not (runs := study.runs()):
         return
     rows = summarise(runs)
@@ -90,6 +96,7 @@ def report(study: Study) -> None:
 
 
 def print_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print columns that are aligned to the right."""
     lines = [titles, *rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
@@ -97,12 +104,13 @@ def print_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def write_csv(path: Path, rows: Sequence[Any], overwrite: bool = True) -> None:
+    """Write a table, whole or not at all."""
     with replacing(path, overwrite) as new, new.open("w", newline="") as file:
         csv.writer(file).writerows([rows[0]._fields, *rows])
 
 
 def new_figure(title: str, workers: Iterable[int], label: str) -> tuple[Any, Any, Any]:
-    """With axes for the time and for the efficiency."""
+    """A figure with axes for the time and for the efficiency."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import NullFormatter, NullLocator, PercentFormatter
 
@@ -125,7 +133,10 @@ def new_figure(title: str, workers: Iterable[int], label: str) -> tuple[Any, Any
 
 
 def save_figure(figure: Any, path: Path, overwrite: bool) -> None:
-    """The times get a few round labels, whether they span a tenth or many powers of ten."""
+    """Write a figure from `new_figure`.
+
+    The times get a few round labels, whether they span a tenth or many powers of ten.
+    """
     from matplotlib.ticker import LogLocator, MaxNLocator
 
     low, high = (time := figure.axes[0]).get_ylim()

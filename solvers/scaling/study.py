@@ -23,7 +23,10 @@ MODES = ("strong", "weak")
 
 @dataclass(frozen=True)
 class StudySettings:
-    """`shape` is the whole grid's in strong scaling, and each worker's in weak scaling."""
+    """All that a study's times depend on.
+
+    `shape` is the whole grid's in strong scaling, and each worker's in weak scaling.
+    """
 
     case: str
     shape: tuple[int, ...]
@@ -37,6 +40,8 @@ class StudySettings:
 
 
 class Point(NamedTuple):
+    """A place on a scaling curve: strong or weak, at a count of workers."""
+
     mode: str
     workers: int
 
@@ -80,7 +85,9 @@ def blocks_for(shape: tuple[int, ...], point: Point) -> Partition:
 
 
 class Study:
-    """With `settings`, the folder may be new. Otherwise it must hold a study, and just that one.
+    """The folder of a scaling study, which knows what it holds and what it lacks.
+
+    With `settings`, the folder may be new, and an old one must match them. Without, it must exist.
 
     If it is `traced`, each point gets one more run, whose trace is kept and whose time is not.
     """

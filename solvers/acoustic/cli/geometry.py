@@ -20,7 +20,10 @@ MOST_SHOTS = 100_000
 
 
 def make_shots(values: Mapping[str, Any], medium: Medium, settings: WaveSettings) -> list[Shot]:
-    """Each source point is a shot. A table of `shots` has its own receivers, or the common ones."""
+    """Make a shot for each source point in the flags or the job file.
+
+    A table of `shots` has its own receivers, or else the common ones.
+    """
     tables = values.get("shots", [{}])
     if not isinstance(tables, list):
         raise BadTypeError("In the job file, start each shot with [[shots]], in double brackets.")
@@ -44,7 +47,7 @@ def make_shots(values: Mapping[str, Any], medium: Medium, settings: WaveSettings
 
 
 def _middle(medium: Medium) -> dict[str, float]:
-    """Two nodes below the top."""
+    """The default source: in the middle, two nodes below the top."""
     nodes = {dim: min(2, n - 1) if dim == "z" else n // 2 for dim, n in medium.vp.sizes.items()}
     return {str(dim): float(medium.vp[dim][node]) for dim, node in nodes.items()}
 
@@ -54,7 +57,7 @@ def _count(points: Mapping[str, Any]) -> int:
 
 
 def _points(given: Any, what: str) -> dict[str, Any]:
-    """One group of points, or a list of groups."""
+    """Parse one group of points, or a list of groups, into an array for each axis."""
     groups = [_group(each, what) for each in (given if isinstance(given, list) else [given])]
     if len({frozenset(group) for group in groups}) != 1:
         raise BadValueError(f"Give each group of {what} the same axes, and at least one group.")
@@ -62,7 +65,10 @@ def _points(given: Any, what: str) -> dict[str, Any]:
 
 
 def _group(given: Any, what: str) -> dict[str, Any]:
-    """Ranges span a grid, whose first axis runs slowest. Lists pair point by point."""
+    """Parse one group of points.
+
+    Ranges span a grid, whose first axis runs slowest. Lists pair point by point.
+    """
     if isinstance(given, str):
         given = assignments(given, f"--{what}")
     if not isinstance(given, dict):

@@ -32,6 +32,7 @@ OF_THE_SOLVER = (
 
 
 def model_of(values: Mapping[str, Any]) -> Any:
+    """Open the model that the flags name, or make the layered example."""
     given = {key: values[key] for key in _OF_THE_FILE if key in values}
     if "model" not in values:
         if stray := values.keys() & {*given, "water"}:
@@ -55,14 +56,17 @@ def model_of(values: Mapping[str, Any]) -> Any:
 
 
 def _flags_for(message: str) -> list[str]:
-    """`open_model` names its own arguments, and --order and --dtype are the solver's here."""
+    """The flags for those of `open_model`'s arguments that a refusal names.
+
+    The names differ, since --order and --dtype are the solver's here.
+    """
     named = set(re.findall(r"\b(\w+?)s?=", message))
     keys = (key for key in _OF_THE_FILE if key.removeprefix("file_").removesuffix("s") in named)
     return [f"--{key.replace('_', '-')}" for key in keys]
 
 
 def wavelet_of(values: Mapping[str, Any], frequency: float) -> Wavelet:
-    """`frequency` is the default."""
+    """The wavelet that the flags describe. By default it is Ricker's, of `frequency` hertz."""
     if "wavelet" not in values:
         return Ricker(values.get("frequency", frequency), values.get("delay"))
     if values.keys() & {"frequency", "delay"}:
@@ -71,6 +75,7 @@ def wavelet_of(values: Mapping[str, Any], frequency: float) -> Wavelet:
 
 
 def described(plan: SurveyPlan, name: str) -> Iterator[str]:
+    """The lines that show the user a plan. `name` is the model's."""
     medium, grid = plan.medium, plan.grid
     axes = zip(medium.dims, grid.nodes, grid.spacing, strict=True)
     sizes = ", ".join(f"{dim} {nodes} × {h:g} m" for dim, nodes, h in axes)

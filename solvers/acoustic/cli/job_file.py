@@ -22,7 +22,10 @@ _LONGEST_TEXT = 2**26  # bytes
 
 
 def gather_values(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that are set. A flag goes before the job file, whose paths start at its folder."""
+    """Merge the flags that are set with the job file, if the model's path names one.
+
+    A flag overrides the file. The file's paths start at its own folder.
+    """
     typed = given(flags)
     path = typed.get("model")
     if not path or path.suffix.lower() != ".toml":
@@ -54,7 +57,10 @@ def gather_values(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def known_keys(table: Any, keys: Collection[str], where: str) -> dict[str, Any]:
-    """A table's keys may be in any case, and have - for _."""
+    """A job file's table with its keys in standard form, once each is found among `keys`.
+
+    Keys may be in any case, and have - for _.
+    """
     if not isinstance(table, dict):
         raise BadTypeError(f"{where} is {table!r}. Give a table with {', '.join(keys)}.")
     values = {}
@@ -82,6 +88,7 @@ def per_axis(value: Any, option: str) -> Any:
 
 
 def assignments(text: str, option: str) -> dict[str, str]:
+    """Split text such as x=30,z=10 into names and values."""
     parts = re.split(r"[,;\s]+(?=[^\s,;=]+\s*=)", text.strip(",; "))
     pairs = [parse_assignment(part, option) for part in parts]
     if len({name.lower() for name, _ in pairs}) < len(pairs):
@@ -90,12 +97,14 @@ def assignments(text: str, option: str) -> dict[str, str]:
 
 
 def number(text: str, option: str) -> int | float:
+    """Parse a number, or refuse it in the name of `option`."""
     if (value := parse_number(text)) is None:
         raise BadValueError(f"{option} has {text!r} where a number such as 12.5 belongs.")
     return value
 
 
 def parse_headers(headers: Any) -> Any:
+    """Turn a list of NAME=VALUE into the `headers` of a SEG-Y reader. A table stays as it is."""
     if not isinstance(headers, list):
         return headers
     pairs = (parse_assignment(str(text), "--header") for text in headers)

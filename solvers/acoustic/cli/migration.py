@@ -1,4 +1,4 @@
-"""Doing what `hpcarrays migrate` was asked to."""
+"""The work of `hpcarrays migrate`: reading a model and its data, and writing their image."""
 
 from __future__ import annotations
 
@@ -36,6 +36,7 @@ _EXAMPLE = {"smooth": 40.0, "subtract": True, "laplacian": True}
 
 
 def run_migration(values: Mapping[str, Any]) -> None:
+    """Migrate the data that the flags name, and report and write the image."""
     if "model" in values and "data" not in values:
         raise BadValueError("Name the gathers too, as in hpcarrays migrate vp.sgy shots.sgy.")
     began, values = time.perf_counter(), values if "model" in values else {**_EXAMPLE, **values}
@@ -79,7 +80,7 @@ def run_migration(values: Mapping[str, Any]) -> None:
 
 
 def _inputs(values: Mapping[str, Any]) -> tuple[Medium, xr.Dataset]:
-    """The model is in m/s, on the solver's axes."""
+    """The model, in m/s on the solver's axes, and its gathers. With no files, the example's."""
     vp = parse_medium(model_of(values)).vp
     if "model" in values:
         data = open_gathers(
@@ -99,7 +100,10 @@ def _inputs(values: Mapping[str, Any]) -> tuple[Medium, xr.Dataset]:
 
 
 def _settings(values: Mapping[str, Any], said: Mapping[str, Any], medium: Medium) -> WaveSettings:
-    """Gathers from this solver say how they were made. The same settings model them exactly."""
+    """The solver's settings: from the flags, and then from what the data `said` of themselves.
+
+    Gathers from this solver say how they were made, and the same settings model them exactly.
+    """
     if not values.keys() & {"wavelet", "frequency"}:
         if "frequency" not in said:
             raise BadValueError(
@@ -122,7 +126,7 @@ def _settings(values: Mapping[str, Any], said: Mapping[str, Any], medium: Medium
 
 
 def _smoothed(medium: Medium, metres: float) -> Medium:
-    """The mean of the slowness keeps the travel times."""
+    """Smooth a model's slowness, whose mean keeps the travel times."""
     vp, widths = medium.vp, np.divide(metres, medium.spacing)
     if (widths > vp.shape).all():
         raise BadValueError(f"--smooth is {metres:g} m, which is wider than the model.")

@@ -24,7 +24,10 @@ _MOST_CELLS = 1200
 
 
 def frames_for(plan: SurveyPlan, picture: Path, store: Path) -> SnapshotRequest:
-    """In three dimensions, the plane of x and z that is nearest to the source."""
+    """Ask for the snapshots that the picture of the first shot needs.
+
+    In three dimensions, the plane of x and z that is nearest to the source.
+    """
     window = Box.of_shape(plan.grid.nodes)
     if plan.grid.ndim == 3:
         row = round(plan.shot_plans[0].sources[:, 1].mean())
@@ -36,6 +39,7 @@ def frames_for(plan: SurveyPlan, picture: Path, store: Path) -> SnapshotRequest:
 def draw(
     plan: SurveyPlan, gathers: xr.Dataset, request: SnapshotRequest, path: Path, overwrite: bool
 ) -> None:
+    """Draw the first shot's wavefield over the model, beside its gather. A .gif is animated."""
     import xarray as xr
     from matplotlib.animation import PillowWriter
     from matplotlib.figure import Figure
@@ -90,7 +94,10 @@ def draw(
 
 
 def draw_image(plan: SurveyPlan, image: xr.DataArray, path: Path, overwrite: bool) -> None:
-    """In three dimensions, the plane of x and z through the middle of the sources."""
+    """Draw the model beside its image.
+
+    In three dimensions, the plane of x and z through the middle of the sources.
+    """
     from matplotlib.figure import Figure
 
     shown: dict[Any, Any] = {
@@ -121,7 +128,7 @@ def draw_image(plan: SurveyPlan, image: xr.DataArray, path: Path, overwrite: boo
 
 
 def _draw_gather(ax: Any, gather: xr.Dataset) -> None:
-    """Later samples are raised, as they have spread further."""
+    """Draw a gather, with later samples scaled up, as they have spread further."""
     gather = gather.isel(receiver=slice(None, None, -(-gather.sizes["receiver"] // _MOST_CELLS)))
     values = (gather["pressure"] * gather["time"]).to_numpy().T
     places, label = gather["receiver"], "receiver"
@@ -136,7 +143,7 @@ def _draw_gather(ax: Any, gather: xr.Dataset) -> None:
 
 
 def _coloured(values: Any) -> Any:
-    """Red and blue, and clear where nothing moves."""
+    """A wavefield's colours: red and blue, and clear where nothing moves."""
     from matplotlib import colormaps
 
     scaled = np.clip(values / (0.25 * np.abs(values).max() or 1), -1, 1)

@@ -1,4 +1,4 @@
-"""Doing what `hpcarrays wave` was asked to: the plan, the shots, and their files."""
+"""The work of `hpcarrays wave`: planning a survey, running it, and writing its files."""
 
 from __future__ import annotations
 
@@ -32,6 +32,7 @@ _TAIL = 1.15  # periods that are recorded after the echo
 
 
 def run_job(values: Mapping[str, Any]) -> None:
+    """Model the shots that the flags describe, and report and write their gathers."""
     began, get = time.perf_counter(), values.get
     inputs = [path for path in (get("model"), get("wavelet")) if path]
     drawn = (*PICTURE_SUFFIXES, pictures.ANIMATED)
@@ -80,7 +81,10 @@ def _solver(values: Mapping[str, Any], medium: Medium) -> Solver:
 
 @contextlib.contextmanager
 def _picture_frames(plan: SurveyPlan, plot: Path | None) -> Iterator[list[SnapshotRequest]]:
-    """The picture's frames are kept beside it for a while, where workers can reach them too."""
+    """Give the request for a picture's snapshots, and delete them afterwards.
+
+    They are kept beside the picture, where the workers can reach them too.
+    """
     if not plot:
         yield []
         return

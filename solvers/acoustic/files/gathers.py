@@ -162,7 +162,7 @@ def _labelled_gathers(file: Path, step: float | None, zarr_fill: str | None) -> 
 
 
 def in_layout(gathers: xr.Dataset | xr.DataArray, what: str) -> xr.Dataset:
-    """As the solver returns them, from gathers that were selected from, transposed or hand-made.
+    """Bring gathers to the solver's layout, after they were selected from, transposed or hand-made.
 
     Positions are left out if there are none. `what` names the gathers in messages.
     """

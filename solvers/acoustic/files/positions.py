@@ -20,7 +20,7 @@ _ROLES = ("source", "receiver")
 
 
 def with_depths(gathers: xr.Dataset, elevations: str | None) -> xr.Dataset:
-    """Elevations that may be heights or depths become z, if `elevations` is "up" or "down"."""
+    """Turn elevations into z, if `elevations` says whether they count "up" or "down"."""
     if elevations is None or "source_elevation" not in gathers.coords:
         return gathers
     for role in _ROLES:
@@ -42,7 +42,7 @@ def require_depths(gathers: xr.Dataset) -> None:
 
 
 def on_axes(gathers: xr.Dataset, axes: Collection[str]) -> xr.Dataset:
-    """With positions on `axes` alone. One of x and y is the distance along the survey's line."""
+    """Keep the positions on `axes` alone. A lone x or y is the distance along the survey's line."""
     unwanted = {*"xyz"} - {*axes}
     if len(across := {*"xy"} - unwanted) == 1 and _is_on_the_map(gathers, (axis := across.pop())):
         gathers = _along_own_line(gathers, axis)
@@ -51,7 +51,7 @@ def on_axes(gathers: xr.Dataset, axes: Collection[str]) -> xr.Dataset:
 
 
 def on_model_axes(gathers: xr.Dataset, vp: xr.DataArray) -> xr.Dataset:
-    """With the positions that are on the map moved to the axes of `vp`, which is in metres."""
+    """Move the positions that are on the map to the axes of `vp`, which is in metres."""
     axes = [axis for axis in "xy" if axis in vp.dims]
     turned = all(name in vp.coords and {*vp[name].dims} == {*axes} for name in MAP_COORDINATES)
     if len(axes) == 2:
@@ -80,7 +80,10 @@ def back_on_the_map(gathers: xr.Dataset) -> xr.Dataset:
 
 
 def _along_own_line(gathers: xr.Dataset, axis: str, least: float = 0.0) -> xr.Dataset:
-    """If the line is turned, the places on the map are kept, for a model that knows its own."""
+    """Give the positions as distances along the line that fits them.
+
+    If the line is turned, the places on the map are kept, for a model that knows its own.
+    """
     points = _points(gathers, ("x", "y"))
     live, tolerance = _live(gathers, points), max(_tolerance(gathers, points), least)
     if not len(live):
@@ -115,7 +118,10 @@ def _along_model_line(gathers: xr.Dataset, vp: xr.DataArray, axis: str) -> xr.Da
 
 
 def _on_turned_grid(gathers: xr.Dataset, vp: xr.DataArray) -> xr.Dataset:
-    """A 3-D grid's own axes start at a place on the map, so the numbers alone may fit either."""
+    """Move the positions to a turned 3-D model's axes, if they are on the map.
+
+    A 3-D grid's own axes start at a place on the map, so the numbers alone may fit either.
+    """
     points = _points(gathers, ("x", "y"))
     (x, y), _ = _from_map(points, vp, "x", "y")
     as_model = _inside(gathers, points[..., 0], vp, "x") & _inside(gathers, points[..., 1], vp, "y")
@@ -178,7 +184,10 @@ def _from_map(points: Doubles, vp: xr.DataArray, *axes: str) -> tuple[Doubles, D
 
 
 def _points(gathers: xr.Dataset, names: tuple[str, ...]) -> Doubles:
-    """By shot: its source, and then its receivers. The last axis is that of `names`."""
+    """The positions `names` in one array.
+
+    By shot: its source, and then its receivers. The last axis is that of `names`.
+    """
     tables = [np.column_stack([gathers[f"{role}_{name}"] for role in _ROLES]) for name in names]
     return np.stack(tables, axis=-1)
 
@@ -190,7 +199,7 @@ def _live(gathers: xr.Dataset, values: Doubles) -> Doubles:
 
 
 def _moved(gathers: xr.Dataset, places: dict[str, Doubles]) -> xr.Dataset:
-    """With `places`, which are laid out as by `_points`, for all its horizontal positions."""
+    """Replace all horizontal positions by `places`, which are laid out as by `_points`."""
     attrs = gathers[next(f"source_{a}" for a in "xy" if _has(gathers, a))].attrs
     coords: dict[str, tuple[object, ...]] = {}
     for name, table in places.items():

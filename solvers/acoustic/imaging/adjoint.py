@@ -38,7 +38,7 @@ _AT_ONCE = 2**18  # cells of the image that are converted
 
 
 class ObservedShot(NamedTuple):
-    """A shot, and which of its receivers have data."""
+    """A shot to be imaged, and which of its receivers have data."""
 
     number: int
     shot_plan: ShotPlan
@@ -47,7 +47,9 @@ class ObservedShot(NamedTuple):
 
 @dataclass(frozen=True)
 class AdjointProgram:
-    """Each block has a shot of its own, or all have the one. Its inputs are the model and the data.
+    """The block program that images shots. Its inputs are the model and the data.
+
+    Each block has a shot of its own, or all share one.
 
     It returns the derivative by ln v on its part of the model. Block 0 of a shot also returns the
     misfit, the signal that stopped it or 0, its seconds, and the forward steps that it took.
@@ -97,7 +99,9 @@ class AdjointProgram:
 
 
 class _AdjointShot:
-    """It takes one step more than the traces need, since uₙ meets the change that led to pₙ.
+    """One block's part of imaging a shot: the forward wave, and the adjoint back through it.
+
+    It takes one step more than the traces need, since uₙ meets the change that led to pₙ.
 
     Attributes
     ----------
@@ -128,6 +132,7 @@ class _AdjointShot:
         self._forward_steps = sum(m.last - m.first for m in self._actions if m.last)
 
     def run(self) -> tuple[float, int, float, int]:
+        """Follow the schedule. Returns the misfit, signal, seconds and forward steps."""
         began, block = time.perf_counter(), self._block
         loop = RunLoop(block.context, block.depth, lambda step: self._steps_shown())
         for kind, first, last in self._actions:
@@ -148,7 +153,7 @@ class _AdjointShot:
         return self._misfit, loop.signal, time.perf_counter() - began, self._forward_steps
 
     def _choose(self) -> checkpoint_schedule.Budget:
-        """All blocks choose alike, for the largest."""
+        """Choose how much of the forward wave to keep. All blocks choose as the largest must."""
         block, program = self._block, self._program
         state = sum(own.box.size for own in self._state()) * np.dtype(program.grid.dtype).itemsize
         mine = [block.staged.buffers[CHANGE].size, state]
@@ -177,7 +182,7 @@ class _AdjointShot:
         return [own for own in pieces if own.box.size]
 
     def _copy(self, number: int, saves: bool) -> None:
-        """Save the wave's state at the step `number`, or restore it."""
+        """Save the wave's state in the slot `number`, or restore it. Slot 0 is the wave at rest."""
         block, state = self._block, self._state()
         if not number:
             for name in state_of(block.scheme):
@@ -211,7 +216,7 @@ class _AdjointShot:
         return int(self._done / (self._forward_steps + self._steps) * self._time_axis.steps)
 
     def _adjoint_sources(self) -> Any:
-        """By the adjoint's step and the listener."""
+        """What the receivers emit in the adjoint run, by its step and the probe."""
         program, context, live = self._program, self._block.context, self._gather.live
         time_axis, records = self._time_axis, self._record.gather()[:-1, :-1]
         sources = np.zeros((self._steps, len(live) + 1), program.grid.dtype)
@@ -229,7 +234,10 @@ class _AdjointShot:
 
 
 def _on_model(image: Piece, grid: WaveGrid, folds: bool) -> Any:
-    """As float64. Folding is the transpose of extending the model into the layers."""
+    """A block's image on the model's nodes alone, as float64.
+
+    If it `folds`, the layers are added to the sides: the transpose of extending the model.
+    """
     inside, values = image.box & grid.model, np.asarray(image.data)
     if not folds:
         return values[inside.within(image.box)].astype(np.float64)

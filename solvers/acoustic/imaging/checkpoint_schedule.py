@@ -1,4 +1,4 @@
-"""Going through a run backwards in bounded memory: what to keep, and what to compute again.
+"""The schedule of an adjoint run in bounded memory: what to keep, and what to compute again.
 
 The steps are cut into segments, each as long as the changes that can be kept. Whole states are
 kept at the starts of some, chosen as in Griewank's binomial checkpointing.
@@ -20,30 +20,31 @@ _SEGMENT_COST = 3  # steps, for copying a state and for a short round
 
 
 class StorageSizes(NamedTuple):
-    """The bytes of one step's change, and of a state."""
+    """The bytes of one step's change in pressure, and of a whole state of the wave."""
 
     change: int
     state: int
 
 
 class Budget(NamedTuple):
-    """How many changes and states are kept at once."""
+    """How many changes and states an adjoint run keeps at once."""
 
     changes: int
     states: int
 
     def forward_steps(self, steps: int) -> int:
-        """At most."""
+        """The most forward steps that it takes to reverse a run of `steps`."""
         segments, held = -(-steps // self.changes), self.states + 1
         passes = _passes(segments, held)
         return steps + self.changes * (passes * segments - _reach(held + 1, passes - 1))
 
     def cost(self, steps: int) -> float:
+        """Those steps, and the overhead of the segments, in steps."""
         return self.forward_steps(steps) + _SEGMENT_COST * steps / self.changes
 
 
 class Action(NamedTuple):
-    """One of four kinds.
+    """One entry of a schedule, of one of four kinds.
 
     "save" and "restore" are of the state number `first`, where 0 is rest. "advance" goes from step
     `first` to `last`. "reverse" does so too, keeping the changes, and then comes back.
@@ -57,7 +58,7 @@ class Action(NamedTuple):
 def choose(
     steps: int, memory: float, sizes: StorageSizes, most_changes: float = math.inf
 ) -> Budget:
-    """There must be room for one change."""
+    """The cheapest budget that fits in `memory` bytes, which must hold at least one change."""
     options = [
         Budget(
             int(min((memory - states * sizes.state) // sizes.change, most_changes, steps)), states
@@ -69,7 +70,7 @@ def choose(
 
 
 def least_memory(steps: int, sizes: StorageSizes, sweeps: float = MOST_SWEEPS) -> int:
-    """With which the forward steps are taken no more than `sweeps` times."""
+    """The fewest bytes with which the forward steps are taken no more than `sweeps` times."""
 
     def does(changes: int) -> bool:
         return choose(steps, changes * sizes.change, sizes).forward_steps(steps) <= sweeps * steps
@@ -78,7 +79,10 @@ def least_memory(steps: int, sizes: StorageSizes, sweeps: float = MOST_SWEEPS) -
 
 
 def actions(steps: int, budget: Budget) -> Iterator[Action]:
-    """The last segment is the one that is computed only once, so it is a full one."""
+    """The schedule that reverses a run of `steps` within a budget.
+
+    The last segment is the one that is computed only once, so it is a full one.
+    """
     bounds, held, at = [0, *reversed(range(steps, 0, -budget.changes))], [0], 0
     for wanted in reversed(range(len(bounds) - 1)):
         while held[-1] > wanted:

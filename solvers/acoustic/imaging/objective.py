@@ -18,7 +18,7 @@ _FIRST_STEP = 0.02  # of the mean velocity
 
 
 class Objective:
-    """`Solver.objective` makes it. Called with x, it gives the misfit and its gradient.
+    """The misfit and its gradient as a function of a flat vector x. `Solver.objective` makes it.
 
         found = minimize(objective, objective.x0, jac=True, bounds=objective.bounds)
         vp = objective.model(found.x)
@@ -74,7 +74,7 @@ class Objective:
         return self._last[1] / self._first, self._last[2] * (self.unit / self._first)
 
     def model(self, x: Any) -> xr.DataArray:
-        """In m/s, with the start's labels."""
+        """The model that x stands for, in m/s, with the start's labels."""
         if np.shape(x) != self.x0.shape:
             raise BadValueError(f"x has the shape {np.shape(x)}, and x0 has {self.x0.shape}.")
         values = self._start.to_numpy().copy()

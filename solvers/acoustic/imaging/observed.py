@@ -29,7 +29,10 @@ _SAME_PLACE = 1e-2  # cells
 
 @dataclass(frozen=True)
 class Observed:
-    """`pressure` is by shot, receiver and time, and may be lazy."""
+    """Recorded gathers in the solver's layout, with the arrays that imaging reads.
+
+    `pressure` is by shot, receiver and time, and may be lazy. `live` is by shot and receiver.
+    """
 
     gathers: xr.Dataset
     pressure: Any
@@ -43,7 +46,7 @@ class Observed:
         return bool(said.get("correct_dispersion")) if said.keys() >= SETTINGS_SAID else None
 
     def shots(self, given: Any, medium: Medium) -> list[Shot]:
-        """Those that are `given`, if the data are theirs; or else the data's own."""
+        """The shots to image: those `given`, once they match the data; or else the data's own."""
         placed = replace(self, gathers=on_model_axes(self.gathers, medium.vp))
         if given is None:
             if (points := self.gathers.attrs.get("source_points", 1)) != 1:
@@ -64,7 +67,7 @@ class Observed:
         return shots
 
     def check_values(self) -> None:
-        """It reads all of them."""
+        """Refuse live traces that are not finite. This reads all the data."""
         bad = on_host(~np.isfinite(self.pressure).all(axis=2)) & self.live
         if bad.any():
             shot, receiver = np.argwhere(bad)[0]
@@ -74,7 +77,7 @@ class Observed:
             )
 
     def _own_shot(self, number: int, medium: Medium) -> Shot:
-        """A dead trace may have no place, so it is put at the source."""
+        """The shot at the data's positions. A dead trace may lack one, and is at the source."""
         source, receivers, live = {}, {}, self.live[number]
         for dim in medium.dims:
             if f"source_{dim}" not in self.gathers.coords:
@@ -118,6 +121,7 @@ class Observed:
 
 
 def parse_observed(data: Data) -> Observed:
+    """Open the user's data, and check their layout and their times."""
     is_file = isinstance(data, str | os.PathLike)
     gathers = open_gathers(data) if is_file else in_layout(data, "The data")  # type: ignore[arg-type]
     times = gathers["time"].to_numpy()

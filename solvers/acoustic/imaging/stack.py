@@ -55,7 +55,7 @@ _CLIENT_BYTES = 32  # for each node: the sum, a shot's image, the model, and the
 
 
 class ImagingCost(NamedTuple):
-    """Of the shots that were run now. `forward_steps` counts those that were taken again."""
+    """The work of the shots that this call imaged. `forward_steps` includes those taken again."""
 
     shots: int = 0
     forward_steps: int = 0
@@ -72,7 +72,9 @@ def stack(
     progress: bool | None,
     folds: bool = True,
 ) -> tuple[float, xr.DataArray, ImagingCost]:
-    """The misfit and its gradient if it `subtracts` the data; or else their image.
+    """Image the shots and sum them. Returns the misfit, the sum and the work that it took.
+
+    If it `subtracts` the data from the modelled traces, the sum is the misfit's gradient.
 
     If it `folds`, the nodes at the model's sides get the layers' share, as an exact adjoint needs.
     """
@@ -123,7 +125,10 @@ def _check(plan: SurveyPlan, observed: Observed) -> None:
 
 
 def _drop_layers(image: Reals, grid: WaveGrid) -> None:
-    """A sum can't be parted, so nodes with the layers' share take the next ones' values."""
+    """Take the layers' share out of a stored image.
+
+    A sum can't be parted, so the nodes at the sides take their neighbours' values.
+    """
     for axis, (start, stop) in enumerate(grid.model.spans):
         along = np.moveaxis(image, axis, 0)
         if start:
@@ -133,7 +138,10 @@ def _drop_layers(image: Reals, grid: WaveGrid) -> None:
 
 
 class _Stack:
-    """`image` is the derivative by ln v of the first `done` shots."""
+    """The running sum of the shots' images, on the client.
+
+    `image` is the derivative by ln v of the first `done` shots.
+    """
 
     def __init__(
         self,
@@ -150,7 +158,7 @@ class _Stack:
         self.cost = ImagingCost()
 
     def identity(self, plan: SurveyPlan) -> tuple[Identity, tuple[str, ...]]:
-        """It is part of the stored format."""
+        """What a checkpoint must match to belong to this sum. It is part of the stored format."""
         observed = self._observed
         survey = np.frombuffer(bytes.fromhex(SurveyCheckpoint(plan, None).digest()), np.uint8)
         arguments = {

@@ -1,4 +1,4 @@
-"""Removing time dispersion, outside the loop of steps (Stork 2013; Koene and others 2018).
+"""The removal of time dispersion, outside the loop of steps (Stork 2013; Koene and others 2018).
 
 In any medium, second-order steps make a wave of θ radians a step behave as a true one of
 ω = 2 sin(θ / 2). So the source is given at θ what the wavelet has at ω, and each trace is given at

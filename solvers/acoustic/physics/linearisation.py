@@ -30,7 +30,7 @@ _TURN, _SECOND_TURN = (PRESSURE, EARLIER), (_SECOND + PRESSURE, _SECOND + EARLIE
 
 
 def born_scheme(grid: WaveGrid, source: Points, receivers: Points, frequency: float) -> Scheme:
-    """A shot's wave, and beside it the second one, which `CONTRAST` scatters."""
+    """The scheme of a shot's wave, and of a second one that `CONTRAST` scatters from it."""
     fields = dict.fromkeys((COURANT, CONTRAST), grid.field(constant=True)) | {CHANGE: grid.field()}
     step = StepBuilder(grid.dtype)
     step.sample(_SECOND + PRESSURE, TRACES, receivers)
@@ -45,9 +45,9 @@ def born_scheme(grid: WaveGrid, source: Points, receivers: Points, frequency: fl
 
 
 def adjoint_scheme(grid: WaveGrid, source: Points, receivers: Points, frequency: float) -> Scheme:
-    """A shot's wave and its adjoint.
+    """The scheme of a shot's wave and its adjoint.
 
-    SnapshotWriter step n leaves hₙ in `CHANGE`. The adjoint's step from uₙ to uₙ₋₁ reads it.
+    Forward step n leaves hₙ in `CHANGE`. The adjoint's step from uₙ to uₙ₋₁ reads it.
     """
     fields = {COURANT: grid.field(constant=True), CHANGE: grid.field(), IMAGE: grid.field()}
     steps = {}
@@ -65,7 +65,7 @@ def adjoint_scheme(grid: WaveGrid, source: Points, receivers: Points, frequency:
 
 
 def contrast_of(medium: Medium, dvp: Any) -> Any:
-    """δv / v, on the solver's axes."""
+    """Check the user's change of the model, and give it as δv / v on the solver's axes."""
     ours = stated_units(medium.given.attrs) or "m/s"
     theirs = stated_units(getattr(dvp, "attrs", {})) or ours
     if parse_unit(theirs) != parse_unit(ours):

@@ -23,7 +23,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Medium:
-    """`given` is the user's own array. The slices `flips` reverse the axes that descend in it."""
+    """A checked velocity model, with the way back to the user's own axes and units.
+
+    `vp` is in m/s. `given` is the user's array, and `flips` reverse the axes that descend in it.
+    """
 
     vp: xr.DataArray
     spacing: tuple[float, ...]
@@ -42,7 +45,7 @@ class Medium:
         return [(float(self.vp[dim][0]), float(self.vp[dim][-1])) for dim in self.dims]
 
     def arranged(self, values: Any) -> Any:
-        """An array that is laid out as `given`, on the solver's axes."""
+        """Bring an array that is laid out as `given` to the solver's axes."""
         return values.transpose([self.given_dims.index(dim) for dim in self.dims])[self.flips]
 
     def labelled(self, values: Any, name: str) -> xr.DataArray:
@@ -57,7 +60,7 @@ class Medium:
         return velocity_power(self.given) * self.arranged(self.given.data).astype(np.float64)
 
     def like(self, values: Any, what: str) -> Any:
-        """An array for each node, laid out as `given`. A DataArray broadcasts by name."""
+        """Lay a value for each node out as `given`. A DataArray broadcasts by name."""
         import xarray as xr
 
         try:
@@ -82,6 +85,7 @@ def on_host(array: Any) -> Any:
 
 
 def parse_medium(model: Any) -> Medium:
+    """Check the user's model, and bring it to SI units and the solver's axes."""
     require_graphs()
     given = vp = in_si(model)
     if not 2 <= vp.ndim <= 3 or not set(vp.dims) <= set("xyz"):

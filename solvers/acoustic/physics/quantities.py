@@ -1,4 +1,4 @@
-"""Reading the numbers that users give."""
+"""Checks of the numbers that users give, and the types of the solver's arrays."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ Doubles = NDArray[np.float64]
 
 
 def real_number(value: Any, what: str, unit: str) -> float:
+    """A finite number as a float. `what` and `unit` are for the refusal of anything else."""
     if np.ndim(value) or np.asarray(value).dtype.kind not in "iuf":
         raise BadTypeError(f"{what} must be a number of {unit}, not {value!r}.")
     if not math.isfinite(number := float(value)):
@@ -24,12 +25,14 @@ def real_number(value: Any, what: str, unit: str) -> float:
 
 
 def positive_number(value: Any, what: str, unit: str) -> float:
+    """As `real_number`, but above zero."""
     if (number := real_number(value, what, unit)) <= 0:
         raise BadValueError(f"{what} must be more than 0 {unit}, not {number:g}.")
     return number
 
 
 def parse_memory(memory: Any) -> float | None:
+    """Bytes, from a number or from text such as "2GB". None stays None."""
     if memory is None:
         return None
     advice = "Give bytes, or text such as '2GB'."

@@ -40,7 +40,7 @@ _GRAZING_DECADES, _MOST_DECADES_A_CELL = 0.8, 1.5
 
 
 def longest_step(order: int, spacing: tuple[float, ...], velocity: float) -> float:
-    """The limit of stability."""
+    """The longest time step that is stable, in seconds."""
     weights = second_derivative(order)
     largest = 2 * (sum(weights) + sum(map(abs, weights)))
     return 2 / (velocity * math.sqrt(sum(largest / h**2 for h in spacing)))
@@ -67,7 +67,9 @@ def state_of(scheme: Scheme) -> list[str]:
 
 @dataclass(frozen=True)
 class WaveGrid:
-    """Axes are in the order z, y, x.
+    """The grid that waves are computed on: the model's nodes and the absorbing layers around them.
+
+    Axes are in the order z, y, x.
 
     `velocity` is the highest that the layers are made for. With `damps_grazing`, long ones are
     stronger.
@@ -95,7 +97,7 @@ class WaveGrid:
 
     @property
     def moving(self) -> Box:
-        """The pressure on a free surface stays zero."""
+        """The cells that are updated: all but a free surface, where the pressure stays zero."""
         return Box.of_shape(self.shape).with_span(0, (int(self.free_surface), self.shape[0]))
 
     @property
@@ -104,7 +106,7 @@ class WaveGrid:
 
     @property
     def source_scale(self) -> float:
-        """A point source is spread over a cell's volume."""
+        """The factor that spreads a point source over a cell's volume."""
         return float(min(self.spacing) ** 2 / math.prod(self.spacing))
 
     def courant(self, vp: Any) -> Any:
@@ -112,7 +114,10 @@ class WaveGrid:
         return np.square(np.multiply(vp, self.dt / min(self.spacing), dtype=np.float64))
 
     def points(self, places: Any) -> Points:
-        """`places` are in cells from the model's first node, by point and axis."""
+        """The interpolation weights of sources or receivers, mirrored in a free surface.
+
+        `places` are in cells from the model's first node, by point and axis.
+        """
         cells, weights = sinc_weights(places + self.model.start, TAPS // 2)
         taps = cells[..., None] + np.arange(TAPS) - TAPS_BEFORE
         if self.free_surface:
@@ -122,7 +127,7 @@ class WaveGrid:
         return Points(cells, weights * ((taps >= 0) & (taps < np.array(self.shape)[:, None])))
 
     def scheme(self, source: Points, receivers: Points, frequency: float) -> Scheme:
-        """`frequency` is the wavelet's strongest."""
+        """The scheme of one shot. `frequency` is the wavelet's strongest."""
         fields, step = {COURANT: self.field(constant=True)}, StepBuilder(self.dtype)
         step.sample(PRESSURE, TRACES, receivers)
         self.add_update(step, fields, frequency)
@@ -131,7 +136,7 @@ class WaveGrid:
         return Scheme(self.shape, tuple(range(self.ndim)), fields, steps)
 
     def field(self, constant: bool = False) -> GridField:
-        """One on the whole grid."""
+        """A field on the whole grid."""
         return GridField(Box.of_shape(self.shape), self.dtype, constant=constant)
 
     def add_update(
@@ -191,7 +196,7 @@ class WaveGrid:
                 step.apply(last, given, near)
 
     def _layers(self, axis: int) -> list[tuple[int, int]]:
-        """Two that are within each other's reach count as one."""
+        """The spans of an axis's layers. Two that are within each other's reach count as one."""
         (start, stop), size = self.model.spans[axis], self.shape[axis]
         if start and stop - start < self.order // 2:
             return [(0, size)]

@@ -19,7 +19,9 @@ from hpcarrays.extension.schemes import first_derivative, second_derivative, ste
 
 @functools.cache
 def interior(ndim: int, order: int, phase: str = "wave") -> Stencil:
-    """Its scalars are `weight_names`, and the `centre` that makes them sum to zero.
+    """The stencil of a time step without the layers.
+
+    Its scalars are `weight_names`, and the `centre` that makes them sum to zero.
 
     Its `phase` may be more than "wave". "recording" keeps the last step's `change`. "adjoint" adds
     the product of that and its own last change to `image`.
@@ -41,11 +43,13 @@ def interior(ndim: int, order: int, phase: str = "wave") -> Stencil:
 
 
 def weight_names(ndim: int, order: int) -> list[str]:
+    """The names of the Laplacian's weights, by axis and then by distance."""
     return [f"w{axis}_{k}" for axis in range(ndim) for k in range(1, order // 2 + 1)]
 
 
 @functools.cache
 def memory(ndim: int, order: int, axis: int) -> Stencil:
+    """The stencil that updates ψ, a layer's memory of the pressure's slope."""
     here = (0,) * ndim
 
     def cpml_memory(psi: Any, p: Any, a: Any, b: Any) -> Any:
@@ -56,7 +60,10 @@ def memory(ndim: int, order: int, axis: int) -> Stencil:
 
 @functools.cache
 def layer(ndim: int, order: int, axis: int) -> Stencil:
-    """`ratio` is the square of the spacing that `c` was made with, over that of this axis."""
+    """The stencil that updates ζ, and adds a layer's terms to the new pressure.
+
+    `ratio` is the square of the spacing that `c` was made with, over that of this axis.
+    """
     here, weights = (0,) * ndim, second_derivative(order)
 
     def cpml_layer(
@@ -91,7 +98,10 @@ def transposed_layer(ndim: int, order: int, axis: int) -> tuple[Stencil, Stencil
 
 @functools.cache
 def scatter(ndim: int) -> Stencil:
-    """All that a step adds to the pressure is in proportion to c, so `contrast` is δc / c."""
+    """The stencil that adds the Born source to the scattered wave.
+
+    All that a step adds to the pressure is in proportion to c, so `contrast` is δc / c.
+    """
     here = (0,) * ndim
 
     def born(scattered: Any, contrast: Any, new: Any, p: Any, change: Any) -> Any:
@@ -117,15 +127,17 @@ def surface(ndim: int, order: int) -> Stencil:
 
 
 def image_offsets(order: int) -> range:
+    """The offsets in depth at which a cell near a free surface reads a mirror image."""
     return range(2 - order // 2, order // 2 - 1)
 
 
 def image_names(order: int) -> list[str]:
+    """The names of the fields with the weight of each of `image_offsets`."""
     return [f"image_{i}" for i in range(len(image_offsets(order)))]
 
 
 def _pairs(field: Any, ndim: int, axis: int, weights: Sequence[Any], sign: int = 1) -> Any:
-    """The smallest terms come first."""
+    """The weighted sum of pairs of cells on both sides along an axis, smallest terms first."""
     combine = operator.add if sign > 0 else operator.sub
     return _total(
         weight * combine(field[_offset(ndim, axis, k)], field[_offset(ndim, axis, -k)])
@@ -134,7 +146,10 @@ def _pairs(field: Any, ndim: int, axis: int, weights: Sequence[Any], sign: int =
 
 
 def _slope(field: Any, ndim: int, axis: int, order: int) -> Any:
-    """Centred. A staggered one, applied twice, exceeds the second derivative, and blows up."""
+    """The first derivative along an axis.
+
+    It is centred. A staggered one, applied twice, exceeds the second derivative, and blows up.
+    """
     return _pairs(field, ndim, axis, first_derivative(order), -1)
 
 

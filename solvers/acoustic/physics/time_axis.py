@@ -22,7 +22,9 @@ _FEWEST_TRACES, _MOST_AT_ONCE = 8, 2**24  # An FFT takes several traces side by 
 
 @dataclass(frozen=True, eq=False)
 class TimeAxis:
-    """The receivers are read at each step, and those records become traces at the even `times`.
+    """A shot's steps in time, and the maps from its wavelet to them and from them to its traces.
+
+    The receivers are read at each step, and those records become traces at the even `times`.
 
     Attributes
     ----------
@@ -43,7 +45,7 @@ class TimeAxis:
 
     @functools.cached_property
     def steps(self) -> int:
-        """Up to the last sample, and those after it that it is made from."""
+        """The steps to take: up to the last sample, and those after it that it is made from."""
         places = self.times / self.dt
         last = self.lead + float(places[-1])
         if self.corrects:
@@ -63,7 +65,7 @@ class TimeAxis:
         return np.pad(emitted, (0, steps - len(emitted)))
 
     def traces(self, records: Reals, threads: int) -> Reals:
-        """By sample and receiver, from records by step and receiver."""
+        """Traces by sample and receiver, from records by step and receiver."""
         if not self.corrects:
             return resample(records, self.times / self.dt)
         correction = self._correction(records.dtype)

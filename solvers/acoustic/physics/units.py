@@ -88,7 +88,7 @@ def is_in_feet(units: str | None) -> bool:
 
 
 def velocity_power(vp: xr.DataArray) -> int:
-    """The model's values are in proportion to this power of the velocity."""
+    """The power of the velocity to which the model's values are in proportion."""
     text = stated_units(vp.attrs)
     return 1 if text is None else _velocity_unit(text).length
 
@@ -213,6 +213,7 @@ def _samples(vp: xr.DataArray) -> Iterator[Any]:
 
 
 def in_seconds(time: xr.DataArray, what: str) -> np.ndarray[Any, Any]:
+    """A coordinate of time, as float64 seconds. `what` names it in a refusal."""
     values, text = time.to_numpy(), stated_units(time.attrs)
     if values.dtype.kind == "m":
         return np.asarray(values / np.timedelta64(1, "s"))

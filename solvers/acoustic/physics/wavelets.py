@@ -52,7 +52,10 @@ class Ricker:
 
 @dataclass(frozen=True, eq=False)
 class Sampled:
-    """It is zero beyond its ends. `f` is that of a Ricker wavelet with the same highest."""
+    """A wavelet that the user gave as even samples. It is zero beyond its ends.
+
+    `f` is that of a Ricker wavelet with the same highest frequency.
+    """
 
     values: Any
     start: float
@@ -68,7 +71,7 @@ Wavelet = Ricker | Sampled
 
 
 def at_steps(wavelet: Wavelet, dt: float, steps: int, lead: int = 0) -> Reals:
-    """Its values at each step of a run that starts `lead` steps before time 0."""
+    """A wavelet's values at each step of a run that starts `lead` steps before time 0."""
     times = (np.arange(steps) - lead) * dt
     if isinstance(wavelet, Ricker):
         return np.asarray(wavelet(times))
@@ -89,7 +92,7 @@ def whole_times(wavelet: Wavelet, dt: float) -> tuple[float, float]:
 
 
 def loud_times(wavelet: Wavelet) -> tuple[float, float]:
-    """The first and the last at which it has a hundredth of its peak."""
+    """The first and the last time at which a wavelet has a hundredth of its peak."""
     if isinstance(wavelet, Ricker):
         assert wavelet.delay is not None
         half = _RICKER_IS_LOUD / wavelet.f
@@ -99,13 +102,16 @@ def loud_times(wavelet: Wavelet) -> tuple[float, float]:
 
 
 def aliases(wavelet: Wavelet, sample: float, dt: float) -> bool:
-    """Whether that `sample` is too long for frequencies that it has, and the steps too."""
+    """Whether traces at intervals of `sample` alias frequencies that the wavelet and `dt` carry."""
     # An interval that was worked out from the data's times may have been rounded up.
     return sample > (1 + 1e-6) * max(dt, 0.5 / (BANDWIDTH * wavelet.f))
 
 
 class Jump(NamedTuple):
-    """The wavelet "begins" or "ends" at a `time`, with that `share` of its peak."""
+    """A place where a wavelet was cut off.
+
+    It "begins" or "ends" at that `time`, with that `share` of its peak.
+    """
 
     verb: str
     time: float
@@ -126,7 +132,7 @@ def jumps(wavelet: Wavelet) -> list[Jump]:
 
 
 def main_frequency(wavelet: Wavelet) -> float:
-    """Its `f`, or what that would be without its jumps, which have all frequencies in them."""
+    """A wavelet's `f`, or what that would be without its jumps, which have all frequencies."""
     if not jumps(wavelet):
         return wavelet.f
     hertz, power = power_spectrum(wavelet)
@@ -144,6 +150,7 @@ def power_spectrum(wavelet: Wavelet) -> tuple[Reals, Reals]:
 
 
 def parse_wavelet(wavelet: Any) -> Wavelet:
+    """Check the user's wavelet, which is a `Ricker` or a DataArray over time."""
     return wavelet if isinstance(wavelet, Ricker | Sampled) else _parse_samples(wavelet)
 
 

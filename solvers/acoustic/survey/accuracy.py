@@ -13,14 +13,16 @@ from .plan import SurveyPlan
 
 
 class ErrorEstimate(NamedTuple):
-    """The relative L2 `error` of a trace, whose wave has travelled for so many `metres`."""
+    """The predicted relative L2 `error` of a trace whose wave has travelled so many `metres`."""
 
     error: float
     metres: float
 
 
 def predicted_error(plan: SurveyPlan) -> ErrorEstimate:
-    """For the worst wave: at the least velocity, along the coarsest axis, for the whole record.
+    """Estimate the error of a plan's worst trace.
+
+    That wave travels at the least velocity, along the coarsest axis, for the whole record.
 
     Without the correction, the error of the time step is part of it.
     """

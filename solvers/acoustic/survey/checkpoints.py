@@ -56,7 +56,7 @@ def last_saved_of(
 
 
 class SurveyCheckpoint:
-    """What makes each shot the same one, and how far the checkpoint has it."""
+    """The checkpoints of a survey's shots: each one's identity, its progress and its writer."""
 
     def __init__(self, plan: SurveyPlan, checkpoint: Checkpoint | None) -> None:
         self._plan, self._checkpoint = plan, checkpoint
@@ -69,19 +69,21 @@ class SurveyCheckpoint:
                 )
 
     def step(self, shot: int) -> int:
+        """The step that a shot would go on from."""
         last = self._checkpoint and last_saved_of(
             self._path(shot), self._plan, lambda plan: self._identity(shot, plan)
         )
         return last.step if last else 0
 
     def records(self, shot: int) -> Reals:
-        """Of a finished shot, by step and receiver."""
+        """A finished shot's records, by step and receiver."""
         last = last_saved(self._path(shot), *self._identity(shot, self._plan))
         assert last
         return np.asarray(read_table(self._path(shot), last, TRACES)[:, :-1])
 
     @contextlib.contextmanager
     def open(self, shot: int) -> Iterator[CheckpointWriter | None]:
+        """Claim a shot's checkpoint, and give its writer; or None if there is no checkpoint."""
         if not self._checkpoint:
             yield None
             return
@@ -90,7 +92,7 @@ class SurveyCheckpoint:
             yield saving
 
     def digest(self) -> str:
-        """Of the whole survey."""
+        """A hash of the identities of all the shots."""
         identities = [self._identity(shot, self._plan)[0] for shot in range(len(self._plan.shots))]
         return hashlib.sha256(json.dumps(identities).encode()).hexdigest()
 
@@ -103,7 +105,10 @@ class SurveyCheckpoint:
         return identify_array(self._plan.medium.vp.data)
 
     def _identity(self, shot: int, plan: SurveyPlan) -> tuple[Identity, tuple[str, ...]]:
-        """It is part of the stored format. Values that processors may round apart are left out."""
+        """What a checkpoint must match to belong to a shot, and the name of each entry.
+
+        It is part of the stored format. Values that processors may round apart are left out.
+        """
         grid = plan.grid
         sources, receivers, wavelet, _, time_axis = plan.shot_plans[shot]
         corrected = f" from {-time_axis.lead}, with correct_dispersion=True" * time_axis.corrects

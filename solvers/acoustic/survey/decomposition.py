@@ -1,4 +1,4 @@
-"""Deciding whether workers get whole shots, or blocks of one."""
+"""The division of a survey among workers: whole shots for each, or blocks of one shot."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def decompose(
     kept: int = 0,
     memory: float = math.inf,
 ) -> tuple[int, Partition]:
-    """How many of the shots that are `left` run next, side by side, and the model's blocks.
+    """Choose how many of the shots that are `left` run next, side by side, and the model's blocks.
 
     A shot needs `size` bytes. It does well to have `kept` more, out of a worker's `memory`.
     """
@@ -83,7 +83,7 @@ def spare_memory(workers: Workers, backend: str) -> float:
 
 
 def extended(grid: WaveGrid, blocks: Partition) -> Partition:
-    """The blocks at the model's sides take the layers there."""
+    """A partition of the model, extended so that the blocks at its sides take the layers there."""
     chunks = [list(sizes) for sizes in blocks.chunks]
     for sizes, (start, stop), size in zip(chunks, grid.model.spans, grid.shape, strict=True):
         sizes[0] += start
@@ -92,12 +92,12 @@ def extended(grid: WaveGrid, blocks: Partition) -> Partition:
 
 
 def side_by_side(count: int, blocks: Partition) -> Partition:
-    """Shots that run together are a batch, to which the model broadcasts."""
+    """The partition of `count` shots that run together: a batch, to which the model broadcasts."""
     return Partition(((1,) * count, *blocks.chunks))
 
 
 def shot_bytes(grid: WaveGrid) -> int:
-    """Roughly: three fields with their margins, the layers' fields, and the model."""
+    """About the memory of one shot: three fields with their margins, the layers', and the model."""
     cells, itemsize = math.prod(grid.shape), np.dtype(grid.dtype).itemsize
     fields = 3 * math.prod(size + grid.order for size in grid.shape)
     thick = [2 * grid.absorb + 2 * grid.order] * (grid.ndim - 1) + [2 * grid.absorb + 48]

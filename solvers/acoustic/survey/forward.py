@@ -35,6 +35,8 @@ _AT_ONCE = 2**18  # cells of the model that are converted
 
 
 class ShotTask(NamedTuple):
+    """A shot to run, with the stores that its blocks write to."""
+
     number: int
     shot_plan: ShotPlan
     saving: CheckpointWriter | None
@@ -43,7 +45,7 @@ class ShotTask(NamedTuple):
 
 @dataclass(frozen=True)
 class ForwardProgram:
-    """Each block has a shot of its own, or all have the one.
+    """The block program that models shots. Each block has a shot of its own, or all share one.
 
     Block 0 of a shot returns its traces by sample, or none if it was stopped, and the step, the
     signal and the seconds at which it ended. `partition` is of the grid with its layers. With a
@@ -77,7 +79,7 @@ class ForwardProgram:
 def fill(
     block: ResidentBlock, grid: WaveGrid, field: str, model: Any, convert: Callable[[Any], Any]
 ) -> None:
-    """From the block's part of a model, whose sides go on into the layers."""
+    """Fill a constant field from the block's part of a model, whose sides go on into the layers."""
     inside = block.box & grid.model
     shape = (*tile_shape(block.box.shape[:-1], _AT_ONCE // block.box.shape[-1]), grid.shape[-1])
     for tile in block.box.tiles(shape):
@@ -94,11 +96,15 @@ def fill(
 
 
 def probes_of(grid: WaveGrid, shot_plan: ShotPlan) -> Points:
-    """An overflow starts at a source, so the first is listened to as well, after the receivers."""
+    """The points at which a shot's pressure is sampled: its receivers, and then its first source.
+
+    An overflow starts at a source, and is found there early.
+    """
     return grid.points(np.concatenate([shot_plan.receivers, shot_plan.sources[:1]]))
 
 
 def emitted_by(grid: WaveGrid, shot_plan: ShotPlan, steps: int) -> Reals:
+    """The series that a shot injects, by step."""
     with np.errstate(over="ignore"):
         emitted = shot_plan.time_axis.emitted(shot_plan.wavelet, steps) * grid.source_scale
         return emitted.astype(grid.dtype)[:, None]
@@ -131,6 +137,8 @@ def record_round(
 
 
 class _ForwardShot:
+    """One block's part of a shot: its steps, its records, and its snapshots and checkpoints."""
+
     def __init__(
         self, program: ForwardProgram, task: ShotTask, context: RankContext, born: bool
     ) -> None:
@@ -148,6 +156,7 @@ class _ForwardShot:
         self._emitted = emitted_by(grid, shot_plan, self._steps)
 
     def run(self) -> tuple[int, int, float]:
+        """Run to the end, or to a signal. Returns the step, the signal or 0, and the seconds."""
         # Snapshots go first: a run that resumes from this step may not take it again. They count
         # their steps from time 0, and checkpoints from the run's start.
         hooks = [

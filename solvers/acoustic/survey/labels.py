@@ -1,4 +1,4 @@
-"""A survey's traces, with their times and places."""
+"""The Dataset of a survey's gathers: its traces, with their times and places."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 def as_gathers(plan: SurveyPlan, pressure: Any) -> xr.Dataset:
+    """Label traces that are by shot, receiver and time, and note the settings that made them."""
     import xarray as xr
 
     shots, receivers, _ = pressure.shape

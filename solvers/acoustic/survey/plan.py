@@ -24,7 +24,9 @@ from .shots import Shot
 
 
 class ShotPlan(NamedTuple):
-    """A shot, with its places in cells from the model's first node, by point and axis.
+    """A shot as the solver runs it, with its places in cells from the model's first node.
+
+    `sources` and `receivers` are by point and axis.
 
     `frequency` is the one that its layers are made for. Its `time_axis` owes nothing to the other
     shots, so neither do its traces, nor its checkpoint.
@@ -39,7 +41,10 @@ class ShotPlan(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SurveyPlan:
-    """`blocks` are those of the model that the user asked for."""
+    """A survey that is ready to run: its model, its grid, and the plan of each shot.
+
+    `blocks` are those of the model that the user asked for, if any.
+    """
 
     medium: Medium
     grid: WaveGrid
@@ -50,7 +55,7 @@ class SurveyPlan:
 
     @functools.cached_property
     def time_axis(self) -> TimeAxis:
-        """That of the shot with the most steps. All have the same times."""
+        """The time axis of the shot with the most steps. All have the same times."""
         return max(
             (shot_plan.time_axis for shot_plan in self.shot_plans), key=lambda each: each.steps
         )
@@ -97,6 +102,6 @@ class SurveyPlan:
         return check_backend(self.settings.backend, [getattr(vp, "_meta", vp)], workers.have_gpus)
 
     def title(self, work: str, shots: Sequence[int]) -> str:
-        """For the dashboard and traces, which count from 1."""
+        """The name of a run of some shots, for the dashboard and traces, which count from 1."""
         numbers = f"{shots[0] + 1:,}" + f" to {shots[-1] + 1:,}" * (len(shots) > 1)
         return f"{work}, shot {numbers} of {len(self.shots):,}"

@@ -1,4 +1,4 @@
-"""What a plan can run, but the user may not have meant."""
+"""Warnings about plans that can run, but that the user may not have meant."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ _LONGEST_LEAD = 10  # records; a wavelet that starts earlier still is likely in 
 
 
 def warnings_of(plan: SurveyPlan) -> list[str]:
+    """The text of each warning about a plan's grid and wavelets."""
     return [*_grid_warnings(plan), *_wavelet_warnings(plan)]
 
 
@@ -34,7 +35,7 @@ def _grid_warnings(plan: SurveyPlan) -> Iterator[str]:
 
 
 def _wavelet_warnings(plan: SurveyPlan) -> Iterator[str]:
-    """Those of the first wavelet that has any."""
+    """The warnings about the first wavelet that has any."""
     first_shots: dict[Wavelet, int] = {}
     for shot, shot_plan in enumerate(plan.shot_plans):
         first_shots.setdefault(shot_plan.wavelet, shot)

@@ -44,7 +44,10 @@ _USER = 3  # the depth in the stack of the call to `forward`, from `make_plan`
 def make_plan(
     settings: WaveSettings, medium: Medium, shots: Any, chunks: Any, times: Any = None
 ) -> SurveyPlan:
-    """`times` are those of recorded data, which are read a shot at a time."""
+    """Plan the user's shots in a medium, and warn of what looks unmeant.
+
+    `times` are those of recorded data, which are read a shot at a time.
+    """
     if times is not None:
         interval = float(times[-1] - times[0]) / (len(times) - 1)
         settings = dataclasses.replace(settings, duration=float(times[-1]), sample=interval)
@@ -90,7 +93,10 @@ def _plan(
 
 
 def check_size(settings: WaveSettings, medium: Medium, shots: int, receivers: int) -> None:
-    """It takes only counts, so that it can come before the places fill the memory."""
+    """Refuse gathers that would not fit in memory.
+
+    It takes only counts, so that it can come before the places fill the memory.
+    """
     from distributed.system import MEMORY_LIMIT
 
     dt = _choose_grid(settings, medium).dt
@@ -163,7 +169,7 @@ def _choose_grid(settings: WaveSettings, medium: Medium) -> WaveGrid:
 
 
 def _parse_blocks(chunks: Any, medium: Medium) -> Partition | None:
-    """A sequence is in the order of the user's axes."""
+    """The user's `chunks` on the solver's axes. A sequence is in the order of the user's."""
     if isinstance(chunks, tuple | list) and len(chunks) == len(medium.dims):
         chunks = dict(zip(medium.given_dims, chunks, strict=True))
     whole = np.broadcast_to(np.float32(0), medium.vp.shape)

@@ -1,4 +1,4 @@
-"""Running a survey's shots, some at a time, and going on after a failure."""
+"""The client's side of a survey: running its shots some at a time, and going on after a failure."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 
 
 class SurveyCost(NamedTuple):
-    """The steps that were taken, over all shots, and the seconds in which they were."""
+    """The work of one call: the steps that it took over all shots, and their seconds."""
 
     steps: int = 0
     seconds: float = 0.0
@@ -55,7 +55,10 @@ def run_survey(
     requests: Sequence[SnapshotRequest] = (),
     contrast: Any = None,
 ) -> tuple[xr.Dataset, SurveyCost]:
-    """With a `contrast`, δv / v on the solver's axes, the gathers are those that it scatters."""
+    """Model all of a plan's shots. Returns their gathers, and the work that it took.
+
+    With a `contrast`, δv / v on the solver's axes, the gathers are those that it scatters.
+    """
     check_stores(checkpoint, snapshots)
     survey = _Survey(plan, checkpoint, contrast)
     done = survey.steps_done()
@@ -91,6 +94,8 @@ def run_survey(
 
 
 class _Survey:
+    """The state of a survey on the client: the finished shots' traces, and which are left."""
+
     def __init__(self, plan: SurveyPlan, checkpoint: Checkpoint | None, contrast: Any) -> None:
         self._plan, self._checkpoint = plan, checkpoint
         self._models = [plan.medium.vp.data, *([] if contrast is None else [contrast])]

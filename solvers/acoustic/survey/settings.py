@@ -19,6 +19,8 @@ THICKEST_LAYER = 1000
 
 @dataclass(frozen=True)
 class WaveSettings:
+    """The arguments of `Solver`, checked."""
+
     wavelet: Wavelet | None
     duration: float
     sample: float | None
@@ -45,6 +47,7 @@ def parse_settings(
     backend: Any,
     correct_dispersion: bool,
 ) -> WaveSettings:
+    """Check the arguments of `Solver`, which describes them."""
     if whole_number(order, "order") not in ORDERS:
         raise BadValueError(f"order is {order}. Use an even number from 2 to 16.")
     if absorb is not None and whole_number(absorb, "absorb") > THICKEST_LAYER:

@@ -50,6 +50,7 @@ class Shot:
 
 
 def parse_shots(shots: Any) -> list[Shot]:
+    """A list of the user's shots, of which there may be a lone one."""
     listed = list(shots) if isinstance(shots, Iterable) else [shots]
     if not listed:
         raise BadValueError("There are no shots. Give a list of at least one Shot.")
@@ -60,7 +61,7 @@ def parse_shots(shots: Any) -> list[Shot]:
 
 
 def locate(points: Mapping[str, Any], medium: Medium, what: str, shot: int) -> Any:
-    """By point and axis, the cells from the model's first node."""
+    """Find points in the model, in cells from its first node, by point and axis."""
     if points.keys() != set(medium.dims):
         raise BadValueError(
             f"The {what} of shot {shot} is given in {', '.join(sorted(points))}, and the model has "
@@ -81,6 +82,7 @@ def locate(points: Mapping[str, Any], medium: Medium, what: str, shot: int) -> A
 
 
 def parse_points(points: Any, what: str) -> dict[str, Any]:
+    """Check the user's coordinates, and broadcast them to one flat array for each axis."""
     if not isinstance(points, Mapping):
         raise BadTypeError(
             f"{what} is {type(points).__name__}. Give a dict, as in {{'x': 500.0, 'z': 20.0}}."

@@ -28,7 +28,7 @@ from .plan import SurveyPlan
 
 
 class SnapshotRequest(NamedTuple):
-    """The pressure of the first `shots` on a box of the model's nodes, every so many steps."""
+    """The snapshots to take: of the first `shots`, on a box of nodes, every so many steps."""
 
     path: Path
     every: int
@@ -38,7 +38,7 @@ class SnapshotRequest(NamedTuple):
 
 @dataclass(frozen=True)
 class WavefieldStore(SnapshotStore):
-    """An open store. Here `window` is in cells of the grid with its layers."""
+    """An open store of snapshots. Its `window` is in cells of the grid with its layers."""
 
     every: int
     window: Box
@@ -46,7 +46,7 @@ class WavefieldStore(SnapshotStore):
     frames: int
 
     def write(self, writer: Writer, own: Piece, shot: int, step: int) -> None:
-        """All blocks call it, and it writes if there is a frame at this step."""
+        """Write a block's pressure, if there is a frame at this step. All blocks call it."""
         frame, rest = divmod(step, self.every)
         if rest or frame >= self.frames or shot >= self.shots:
             return
@@ -59,7 +59,10 @@ class WavefieldStore(SnapshotStore):
 def open_wavefields(
     request: SnapshotRequest, plan: SurveyPlan, survey: str
 ) -> Iterator[WavefieldStore]:
-    """`survey` is a digest of the shots and the model."""
+    """Claim the store for a request, and create it if it is new.
+
+    `survey` is a digest of the shots and the model, which an old store must match.
+    """
     path, every, window, shots = request
     frames = int(plan.times[-1] / plan.grid.dt + 1e-6) // every + 1
     record = {"survey": survey, "every": every}

@@ -44,7 +44,7 @@ _REFERRING = ("bounds", "climatology", "grid_mapping", "cell_measures", "formula
 
 @dataclass(frozen=True)
 class InputGrid:
-    """The stencil's first field, among the other variables of its file."""
+    """The grid that the command runs on: the stencil's first field, and the rest of its file."""
 
     dataset: xr.Dataset
     field: xr.DataArray
@@ -57,6 +57,7 @@ class InputGrid:
 
 
 def parse_dtype(text: str) -> np.dtype[Any]:
+    """The type that --dtype names."""
     if text.lower() not in FIELD_DTYPES:
         raise BadValueError(f"Unsupported --dtype {text!r}. Use {', '.join(sorted(FIELD_DTYPES))}.")
     return np.dtype(text.lower())
@@ -70,6 +71,7 @@ def read_grid(
     chunks: str | None,
     zarr_fill: str | None,
 ) -> InputGrid:
+    """Open the grid in a file, without reading its cells."""
     first = formula_of(stencil).fields[0]
     group, _, variable = (variable or "").rpartition("/")
     dataset = open_grid(path, variable or first, group, zarr_fill)
@@ -82,6 +84,7 @@ def read_grid(
 def generate_grid(
     stencil: Stencil, shape: str | None, dims: str | None, chunks: str | None, dtype: str | None
 ) -> InputGrid:
+    """Make a lazy grid with the start that suits the stencil."""
     ndim, name = len(stencil.reach), formula_of(stencil).fields[0]
     sizes = parse_sizes(shape, "--shape", ndim) if shape else starts.DEFAULT_SHAPES[ndim]
     kind = parse_dtype(dtype or starts.default_dtype(stencil))
@@ -103,7 +106,10 @@ def generate_grid(
 def gather_arguments(
     stencil: Stencil, grid: InputGrid, settings: Mapping[str, str], dtype: str | None
 ) -> list[Any]:
-    """Each argument is what --set says, or else the variable of its name, or else its default."""
+    """The values of all the stencil's arguments.
+
+    Each argument is what --set says, or else the variable of its name, or else its default.
+    """
     parameters = list(stencil.__signature__.parameters.values())[1:]
     names = [parameter.name for parameter in parameters]
     for name in settings.keys() - names:

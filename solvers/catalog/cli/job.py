@@ -1,4 +1,4 @@
-"""Doing what `hpcarrays stencil` was asked to: the run, its speed, and its files."""
+"""The work of `hpcarrays stencil`: the run, its speed, and its files."""
 
 from __future__ import annotations
 
@@ -40,6 +40,7 @@ from .lookup import load_stencil
 
 
 def run_job(flags: Mapping[str, Any]) -> None:
+    """Run the stencil that the flags name, and report and write its result."""
     output, plot, overwrite = check_outputs(flags)
     source, steps, tol = flags["source"], flags["steps"], flags["tol"]
     if (source and flags["shape"]) or (flags["variable"] and not source):
@@ -189,7 +190,7 @@ def _with_boundaries(
 
 
 class _NamedSimulation(Simulation):
-    """Its results and snapshots keep the names of the input's variables."""
+    """A simulation whose results and snapshots keep the names of the input's variables."""
 
     def _labelled(self, arrays: Sequence[Any]) -> xr.Dataset:
         given = cast("list[xr.DataArray]", self._given.given)
@@ -198,7 +199,10 @@ class _NamedSimulation(Simulation):
 
 @contextlib.contextmanager
 def _reading(source: Path | None) -> Iterator[None]:
-    """A damaged chunk shows only when it is read, as whatever its library raises."""
+    """Blame the input file for a library's error in the run.
+
+    A damaged chunk shows only when it is read, as whatever its library raises.
+    """
     try:
         yield
     except (OSError, RuntimeError, ValueError) as error:

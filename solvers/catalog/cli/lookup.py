@@ -17,7 +17,7 @@ from ..stencils import STENCILS
 
 
 def load_stencil(text: str) -> Stencil:
-    """`text` is a name in the catalog, `file.py`, or `file.py:function`."""
+    """Find the stencil that `text` names: one in the catalog, `file.py`, or `file.py:function`."""
     if (key := text.lower().replace("_", "-")) in STENCILS:
         return STENCILS[key]
     file, _, name = text.rpartition(":") if not text.lower().endswith(".py") else (text, "", "")

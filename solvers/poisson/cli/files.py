@@ -21,7 +21,9 @@ _BESIDE_F = ("k", "mask")
 
 
 class InputFiles:
-    """`f` has a coordinate along each of `dims`, which are solved over.
+    """The file of f, and the other variables and files that the flags name.
+
+    `f` has a coordinate along each of `dims`, which are solved over.
 
     `inputs` are the files read so far, each after its use.
     """
@@ -51,7 +53,7 @@ class InputFiles:
         return name in self._beside.data_vars and name != self.f.name
 
     def value(self, text: str, option: str, side: Hashable = None) -> Any:
-        """A number, a variable beside f, FILE or FILE:VARIABLE. It may be for a `side` only."""
+        """Read a number, a variable beside f, FILE or FILE:VARIABLE. It may be for one `side`."""
         if (number := parse_number(text)) is not None:
             return number
         if text.lower() in (str(name).lower() for name in self._beside.variables):
@@ -70,7 +72,10 @@ class InputFiles:
         return self._lined_up(array, option, side)
 
     def _lined_up(self, array: xr.DataArray, option: str, side: Hashable) -> xr.DataArray:
-        """An array whose file names no axes has those of f, of a slice or of a side, in order."""
+        """Put an array on f's dimensions.
+
+        An array whose file names no axes has those of f, of a slice or of a side, in order.
+        """
         if array.encoding.get("mapped") or not array.encoding.get("named", True):
             spaces = self.dims, self.f.dims
             choices = [*spaces, *(tuple(dim for dim in each if dim != side) for each in spaces)]

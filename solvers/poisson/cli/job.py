@@ -1,4 +1,4 @@
-"""Doing what `hpcarrays poisson` was asked to: the solve, its report, and its files."""
+"""The work of `hpcarrays poisson`: the solve, its report, and its files."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ _QUIET_SECONDS = 10
 
 
 def run_job(flags: Mapping[str, Any]) -> None:
+    """Solve the problem that the flags pose, and report and write its solution."""
     output, plot, overwrite = check_outputs(flags)
     if {"rtol", "step_tol"} <= flags.keys():
         raise BadValueError("--step-tol replaces the test of --rtol. Give one of them.")
@@ -61,7 +62,7 @@ def run_job(flags: Mapping[str, Any]) -> None:
 
 
 def _check_nothing_lost(job: PosedProblem, flags: Mapping[str, Any]) -> None:
-    """An earlier output may be the guess, and be replaced. No other input may."""
+    """Refuse an output that would replace an input, unless that is an earlier result as guess."""
     if "output" not in flags:
         return
     target = flags["output"].resolve()
@@ -123,7 +124,10 @@ def _solve(
 
 @contextlib.contextmanager
 def _residuals() -> Iterator[Callable[[int, float], None]]:
-    """A terminal's line is rewritten. A log gets one for each power of ten, or after a while."""
+    """Give a function that shows the residual as the solve goes.
+
+    A terminal's line is rewritten. A log gets one for each power of ten, or after a while.
+    """
     live, lowest, shown_at = sys.stderr.isatty(), math.inf, time.monotonic()
 
     def show(iteration: int, residual: float) -> None:
@@ -141,6 +145,6 @@ def _residuals() -> Iterator[Callable[[int, float], None]]:
 
 
 def _error(result: xr.Dataset, job: PosedProblem) -> xr.DataArray:
-    """A singular problem's solution is known up to a constant, which is left out."""
+    """u less the exact solution. A singular problem's free constant is left out."""
     error: xr.DataArray = (result["u"] - job.fields["exact"]).where(job.fields.get("mask", True))
     return error - error.mean(job.dims) if "imbalance" in result.attrs else error

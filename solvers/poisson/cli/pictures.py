@@ -17,7 +17,7 @@ _MOST_MARKED = 60
 
 
 def draw(result: xr.Dataset, dims: Sequence[Hashable], path: Path, overwrite: bool) -> None:
-    """Of a batch, the first slice. `dims` were solved over."""
+    """Draw a result, or the first slice of a batch. `dims` were solved over."""
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -36,7 +36,7 @@ def draw(result: xr.Dataset, dims: Sequence[Hashable], path: Path, overwrite: bo
 
 
 def _draw_field(ax: Any, field: xr.DataArray, title: str, signed: bool) -> None:
-    """Of a volume, the middle plane across its first axis."""
+    """Draw a field, or the middle plane across a volume's first axis."""
     if field.ndim == 3:
         dim = field.dims[0]
         title += f", {dim} = {float(field[dim][field.sizes[dim] // 2]):g}"

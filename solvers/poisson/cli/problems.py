@@ -40,6 +40,8 @@ _LEAST_ARRAYS = 6
 
 @dataclass(frozen=True)
 class PosedProblem:
+    """The arguments of the command's solve, with a line about each and the files that were read."""
+
     f: xr.DataArray
     dims: tuple[Hashable, ...]
     boundary: Any
@@ -50,6 +52,7 @@ class PosedProblem:
 
 
 def pose(flags: Mapping[str, Any]) -> PosedProblem:
+    """The problem in the file that the flags name, or else the reference case."""
     dtype = flags.get("dtype", "float64").lower()
     if dtype not in ("float32", "float64"):
         raise BadValueError(f"--dtype is {flags['dtype']!r}. Use float64 or float32.")
@@ -74,7 +77,7 @@ def _intervals(text: str | None, ndim: int | None) -> tuple[int, ...]:
 
 
 def _reference(intervals: Sequence[int], dtype: str) -> PosedProblem:
-    """u = ln(1 + p), where p is the product of the coordinates."""
+    """The case whose solution is ln(1 + p), where p is the product of the coordinates."""
     least = math.prod(n + 1 for n in intervals) * np.dtype(dtype).itemsize * _LEAST_ARRAYS
     if least > MEMORY_LIMIT:
         raise TooLargeError(

@@ -24,7 +24,9 @@ _ALIKE = 1.42  # Intervals within this factor of the shortest are merged with it
 
 @dataclass(frozen=True, eq=False)
 class NodeAxis:
-    """`intervals[i]` is from node i to the next. The last wraps around, or else is 0.
+    """The nodes along one axis of a level: their intervals, their widths and the axis's ends.
+
+    `intervals[i]` is from node i to the next. The last wraps around, or else is 0.
 
     `held` says whether the first and the last node have given values.
     """
@@ -84,7 +86,10 @@ class NodeAxis:
 
 @dataclass(frozen=True, eq=False)
 class Coarsening:
-    """The `coarse` axis has the nodes `kept` of the `fine` one. Between them, values are linear."""
+    """The step from one level's axis to the next level's, and the maps between the two.
+
+    The `coarse` axis has the nodes `kept` of the `fine` one. Between them, values are linear.
+    """
 
     fine: NodeAxis
     kept: Any
@@ -110,7 +115,7 @@ class Coarsening:
         )
 
     def up(self) -> AxisMap:
-        """Interpolation."""
+        """The interpolation from the coarse axis to the fine one."""
         nodes, count = np.arange(*self.fine.span), len(self.kept)
         periods, places = np.divmod(nodes, self.fine.size)
         before = np.searchsorted(self.kept, places, "right") - 1 + periods * count
@@ -119,11 +124,11 @@ class Coarsening:
         return AxisMap(int(nodes[0]), nodes, sources, np.stack([1 - ahead, ahead], 1))
 
     def down(self) -> AxisMap:
-        """Its transpose."""
+        """The restriction, which is the transpose of `up`."""
         return self._to_kept(self._shares)
 
     def faces_down(self) -> AxisMap:
-        """For conductances along this axis: a linear function keeps its energy."""
+        """The restriction of conductances along this axis: a linear function keeps its energy."""
         fine, kept = self.fine, self.kept
         after = np.append(np.diff(kept), fine.size - kept[-1]) > 1
         first = np.where(after, self._ahead[(kept + 1) % fine.size], 1)
@@ -156,7 +161,10 @@ class Coarsening:
 
 
 def coarsenings(axes: Sequence[NodeAxis], fewest: int) -> list[list[Coarsening]]:
-    """For each level, down to no more than `fewest` nodes. There is always one."""
+    """The coarsening of each axis for each level, down to no more than `fewest` nodes.
+
+    There is always at least one level.
+    """
     levels: list[list[Coarsening]] = []
     longest = 0.0
     while not levels or math.prod(axis.size for axis in axes) > fewest:
@@ -168,10 +176,12 @@ def coarsenings(axes: Sequence[NodeAxis], fewest: int) -> list[list[Coarsening]]
 
 
 def all_nodes(axes: Sequence[NodeAxis]) -> Box:
+    """The box of a level's nodes, with their periodic images."""
     return Box.of_spans(axis.span for axis in axes)
 
 
 def unknown_nodes(axes: Sequence[NodeAxis]) -> Box:
+    """The box of the nodes that no Dirichlet side holds."""
     return Box.of_spans(axis.unknown for axis in axes)
 
 

@@ -1,4 +1,4 @@
-"""Each level's fields, and the steps that it makes of the stencils."""
+"""The scheme of each multigrid level: its fields, and the steps that it makes of the stencils."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ _TOTALS |= {name: Total(name, largest=True) for name in ("top", "top_z")}
 
 @dataclass(frozen=True)
 class LevelLayout:
-    """One level. `coarsening` leads to the next, if there is multigrid."""
+    """The description of one level, from which its scheme is made.
+
+    `coarsening` leads to the next level, if there is multigrid.
+    """
 
     axes: Sequence[NodeAxis]
     form: MatrixForm
@@ -59,7 +62,7 @@ class LevelLayout:
         return Scheme(self.shape, tuple(range(ndim)), fields, steps, scalars, self.periodic, title)
 
     def finest_steps(self, jacobi: bool, singular: bool, per_k: float) -> dict[str, Step]:
-        """Those of conjugate gradients, with this level's part of the cycle in them."""
+        """The steps of conjugate gradients, with this level's part of the cycle in them."""
         form, begin = self.form, self._begin
         steps = {
             "residual": begin(form.residual(), form.norms()).build(),

@@ -43,7 +43,10 @@ def _stencil(*names: str, matrix: bool = True) -> Callable[[Any], Callable[..., 
 
 @dataclass(frozen=True)
 class MatrixForm:
-    """Whether k `varies`. A mask is the field `free` on the finest level, and `sink` below it."""
+    """The kind of matrix that a level has, with a method for each stencil that depends on it.
+
+    `varies` says whether k does. A mask is the field `free` on the finest level, and `sink` below.
+    """
 
     ndim: int
     varies: bool
@@ -140,7 +143,7 @@ class MatrixForm:
 
     @_stencil("T{0}", "x", "g{0}", "widths", "per_k", matrix=False)
     def conductance(self, f: Any, axis: int) -> Any:
-        """From k, which is in `x`. Beyond the last node, k is 0."""
+        """The conductances along an axis, from k, which is in `x`. Beyond the last node, k is 0."""
         a, b = (f["x"][offset] * f["per_k"] for offset in (self.here, self._next(axis, 1)))
         area = _product(f[f"w{other}"][self.here] for other in range(self.ndim) if other != axis)
         return a * (2 * b / (a + b)) * (area * f[f"g{axis}"][self.here])
@@ -160,7 +163,7 @@ class MatrixForm:
         return self._free(f, flux)
 
     def _flux(self, f: Any, field: str) -> Any:
-        """Differences come first, so that a constant gives exactly zero."""
+        """The net flux out of a node. Differences come first, so that a constant gives zero."""
         u = f[field]
         return self._faces(f, lambda conductance, offset: conductance * (u[self.here] - u[offset]))
 
@@ -196,7 +199,7 @@ def _product(factors: Iterable[Any]) -> Any:
 
 
 def chebyshev_weights(ndim: int, degree: int) -> list[float]:
-    """Jacobi steps with these weights damp best what the next level can't hold."""
+    """The weights of Jacobi steps that damp best what the next level can't hold."""
     low, high = {2: 0.4, 3: 0.28}[ndim], 2.0
     angles = (math.pi * (k + 0.5) / degree for k in range(degree))
     return [2 / (high + low + (high - low) * math.cos(angle)) for angle in angles]

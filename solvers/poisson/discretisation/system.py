@@ -19,12 +19,15 @@ _SINGLE_UNITS = 1e30
 
 
 def side_name(axis: int, end: int) -> str:
+    """The name of the array with the boundary values at one end, 0 or 1, of an axis."""
     return f"side {axis} {end}"
 
 
 @dataclass(frozen=True)
 class System:
-    """`length` and `k` are those units. Axes are in the order of the solver's memory.
+    """The linear system's shape and scales, which every block knows.
+
+    `length` and `k` are the units. Axes are in the order of the solver's memory.
 
     `contrast` is the largest k over the smallest.
     """

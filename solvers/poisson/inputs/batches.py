@@ -28,7 +28,7 @@ _TIME_UNITS = re.compile(
 
 
 def is_time(f: xr.DataArray, dim: Hashable) -> bool:
-    """By its coordinate's type, its CF attributes or its name, in that order."""
+    """Whether a dimension is time: by its coordinate's type, its CF attributes or its name."""
     import xarray as xr
 
     if isinstance(f.indexes.get(dim), xr.CFTimeIndex) or f[dim].dtype.kind in "mM":
@@ -45,7 +45,7 @@ def is_time(f: xr.DataArray, dim: Hashable) -> bool:
 
 
 def solved_dims(f: xr.DataArray, dims: Dims) -> tuple[Hashable, ...]:
-    """Those that `dims` names, or else all but time, in f's order."""
+    """The dimensions to solve over, in f's order: those that `dims` names, or all but time."""
     if dims is None:
         solved = tuple(dim for dim in f.dims if not is_time(f, dim))
     else:
@@ -91,7 +91,7 @@ class Batch:
         return ", ".join(f"{dim} = {label}" for dim, label in self.labels(place).items())
 
     def named(self, value: _Value, name: str) -> _Value | xr.DataArray:
-        """A plain array gets the names of the grid's axes, to which it broadcasts as in NumPy."""
+        """Give a plain array the names of the grid's axes, to which it broadcasts as in NumPy."""
         import xarray as xr
 
         if not self.dims or is_labelled(value) or not (array := as_array(value, name)).ndim:

@@ -15,14 +15,17 @@ from hpcarrays.extension.arguments import find_axis
 
 @dataclass(frozen=True, eq=False)
 class Dirichlet:
-    """u = g on a side. g is a number, a DataArray, or a function of coordinates by name."""
+    """The condition u = g on a side.
+
+    g is a number, a DataArray, or a function of coordinates by name.
+    """
 
     g: Any = 0.0
 
 
 @dataclass(frozen=True, eq=False)
 class Neumann:
-    """The outward derivative of u is g on a side, with g as in `Dirichlet`."""
+    """The condition that u's outward derivative is g on a side, with g as in `Dirichlet`."""
 
     g: Any = 0.0
 
@@ -41,7 +44,7 @@ def parse_boundary(boundary: Any, dims: Sequence[Hashable]) -> list[tuple[Condit
 
 
 def evaluate_on(function: Any, coordinates: Mapping[Any, Any], what: str) -> Any:
-    """Call it with those of the coordinates that it names. They broadcast against each other."""
+    """Call the user's function with the coordinates that it names, which broadcast together."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:

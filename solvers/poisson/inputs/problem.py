@@ -24,7 +24,7 @@ _MOST_CONTRAST = 1e100
 
 
 class Problem:
-    """All of one slice but the source and the guess.
+    """One slice's checked grid, boundary, coefficient and mask: all but its source and guess.
 
     Attributes
     ----------
@@ -81,13 +81,13 @@ class Problem:
         }
 
     def field(self, value: Any, name: str) -> Any:
-        """A source or a guess, which must be finite wherever the mask is true."""
+        """Check a source or a guess, which must be finite wherever the mask is true."""
         array = self._on_grid(value, name)
         self._check_finite(array, name, self.arrays.get("mask"))
         return array
 
     def labelled(self, array: Any) -> xr.DataArray:
-        """From the solver's order of axes."""
+        """An array in the solver's order of axes, with f's order and labels."""
         return self.grid.copy(deep=False, data=array.transpose(np.argsort(self.order).tolist()))
 
     def _on_grid(self, value: Any, name: str, grid: Any = None, kinds: str = "iuf") -> Any:
@@ -101,7 +101,7 @@ class Problem:
         return on_grid(array, grid.shape, name, "the grid there", False).transpose(self.order)
 
     def _read_mask(self, mask: Any) -> bool:
-        """Returns whether it holds any node."""
+        """Check the mask and keep it. Returns whether it holds any node."""
         if mask is None:
             return False
         array = self._on_grid(mask, "mask", kinds="biuf")
@@ -172,7 +172,7 @@ class Problem:
 
 
 def parse_grid(f: Any) -> xr.DataArray:
-    """f's labels, in the type of the result."""
+    """Check f, and give its labels on zeros of the result's type."""
     if not is_labelled(f):
         raise BadTypeError(
             f"f must be an xarray.DataArray, with the nodes as coordinates, not {type(f).__name__}."
@@ -183,14 +183,14 @@ def parse_grid(f: Any) -> xr.DataArray:
 
 
 def labels_of(f: xr.DataArray, dtype: np.dtype) -> xr.DataArray:
-    """Its dimensions and coordinates, with zeros that take no memory."""
+    """The dimensions and coordinates of f, with zeros that take no memory."""
     grid: xr.DataArray = f.copy(deep=False, data=np.broadcast_to(dtype.type(0), f.shape))
     grid.attrs, grid.encoding = {}, {}
     return grid
 
 
 def _intervals(nodes: Any) -> Any:
-    """Those that differ only by the nodes' rounding become equal."""
+    """The distances between nodes. Those that differ only by the nodes' rounding become equal."""
     intervals = np.abs(np.diff(nodes))
     rounding = min(4 * np.spacing(np.abs(nodes).max()), 1e-6 * intervals.min())
     return np.full_like(intervals, intervals.mean()) if np.ptp(intervals) <= rounding else intervals

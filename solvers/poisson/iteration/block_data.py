@@ -1,4 +1,4 @@
-"""Bringing a block's part of the user's data into its fields, and the results out."""
+"""The user's data on one block: loading them into its fields, and reading the results out."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ TOLERATED_IMBALANCE = 1e-3
 
 
 class BlockData:
-    """`chunks` are by name: "k", "mask", each `side_name`, and a call's "f", "guess", "vector"."""
+    """A block's chunks of the user's arrays, and the ways in which they enter its fields.
+
+    `chunks` are by name: "k", "mask", each `side_name`, and a call's "f", "guess" or "vector".
+    """
 
     def __init__(self, block: ResidentBlock, system: System, chunks: Mapping[str, Any]) -> None:
         self._block, self._system, self._box = block, system, block.box
@@ -36,7 +39,7 @@ class BlockData:
             block.run("faces")
 
     def load_source(self) -> None:
-        """A flux through a side counts as a source in the nodes there."""
+        """Write f to `b`. A flux through a side counts as a source in the nodes there."""
         self._block.write("b", self._box, self._masked("f", self._box))
         fluxes = [(side, self._flux(side, *where)) for side, where in self._sides(held=False)]
         for side, _ in fluxes:
@@ -82,23 +85,23 @@ class BlockData:
         return -float(negated), float(high)
 
     def load_held_values(self) -> None:
-        """`x` gets zeros, and each Dirichlet side's values."""
+        """Set `x` to zero, and to each Dirichlet side's values."""
         self._block.write("x", self._box, 0)
         self.load_sides(0)
 
     def load_sides(self, offset: float) -> None:
-        """The Dirichlet sides of `x`, less `offset`. An earlier axis has the corners."""
+        """Write the Dirichlet sides of `x`, less `offset`. An earlier axis has the corners."""
         for side, where in reversed(list(self._sides(held=True))):
             self._block.write("x", side, _less(self._masked(side_name(*where), side), offset))
 
     def load_unknowns(self, field: str, name: str, offset: float = 0.0) -> None:
-        """A field's unknown nodes get the chunk `name`, less `offset`."""
+        """Write the chunk `name`, less `offset`, to a field's unknown nodes."""
         if self._unknown.size:
             values = _less(self._masked(name, self._unknown), offset)
             self._block.write(field, self._unknown, values)
 
     def restore(self, offset: float) -> None:
-        """`x` gets its offset back, and is rounded to the result's type."""
+        """Add the offset back to `x`, and round it to the result's type."""
         block, system = self._block, self._system
         block.set(mean=-offset)
         block.run("centre x")
@@ -109,7 +112,7 @@ class BlockData:
 
     @contextlib.contextmanager
     def setting_aside(self, field: str) -> Iterator[None]:
-        """The field starts from zero, and afterwards has its old values added to it."""
+        """Start a field from zero, and afterwards add its old values to it."""
         values = self.read(field)
         self._block.write(field, self._box, 0)
         yield
@@ -137,7 +140,7 @@ class BlockData:
         return np.where(self._part("mask", box), part, 0) if self._system.masked else part
 
     def _sides(self, held: bool) -> Iterator[tuple[Box, tuple[int, int]]]:
-        """Those with data in this block, in the order of their chunks."""
+        """The Dirichlet or the Neumann sides in this block, each with its axis and its end."""
         for name in self._chunks:
             if name.startswith("side"):
                 axis, end = map(int, name.split()[1:])
@@ -154,7 +157,7 @@ class BlockData:
         return np.multiply(self._masked(side_name(axis, end), side), k, dtype=np.float64) / width
 
     def _integrals(self, *sums: Sequence[tuple[Box, np.ndarray]]) -> list[float]:
-        """Over all blocks, of functions that are each a sum of parts."""
+        """The integrals over all blocks of functions that are each a sum of parts."""
         mine = np.array([sum(self._integral(*part) for part in parts) for parts in sums])
         return list(map(float, self._block.context.collectives.all_reduce(mine, np.add)))
 

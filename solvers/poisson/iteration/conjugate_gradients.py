@@ -14,18 +14,20 @@ from ..multigrid.levels import Level
 
 
 class StepNorms(NamedTuple):
-    """The residual's norm, and the largest change in the last update."""
+    """The sizes after an iteration: the residual's norm, and the largest change in the update."""
 
     residual: float
     change: float
 
 
 class Method(Protocol):
+    """A form of conjugate gradients, as `Iteration` drives it."""
+
     correction: str
     """The field that has the preconditioned residual, after `start` and `look(False)`."""
 
     def start(self, scale: float) -> None:
-        """From the field `r`."""
+        """Begin with the residual in the field `r`."""
         ...
 
     def step(self) -> bool:
@@ -33,7 +35,7 @@ class Method(Protocol):
         ...
 
     def look(self, closely: bool) -> StepNorms:
-        """Unless `closely`, the next step is expected, and its sums travel with these."""
+        """Measure the last step. Unless `closely`, the next step's sums travel with these."""
         ...
 
     def correction_size(self, enough: float) -> float:
@@ -46,7 +48,7 @@ class Method(Protocol):
 
 
 class FusedCG:
-    """With no preconditioner or Jacobi's, an iteration is one pass over three vectors.
+    """Conjugate gradients with no preconditioner or Jacobi's, in one pass for each iteration.
 
     The next r·z is predicted from this iteration's products, which gives β at once, and is computed
     anew for the next step's length.
@@ -84,7 +86,9 @@ class FusedCG:
 
 
 class MultigridCG:
-    """p·Ap comes from z·Az, before p is made, as in Chronopoulos and Gear's form.
+    """Conjugate gradients with a V-cycle as the preconditioner.
+
+    p·Ap comes from z·Az, before p is made, as in Chronopoulos and Gear's form.
 
     Near the end, a second all-reduce looks at the residual early, and so saves the last cycle.
     """

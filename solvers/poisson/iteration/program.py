@@ -24,7 +24,10 @@ Task = Literal["solve", "apply", "precondition", "rhs"]
 
 @dataclass(frozen=True)
 class PoissonProgram:
-    """Its results are the task's array and, the first time, the `Kept` that later runs get."""
+    """The block program for one `task`. `names` are those of its inputs.
+
+    Its results are the task's array and, the first time, the `Kept` that later runs get.
+    """
 
     system: System
     backend: str

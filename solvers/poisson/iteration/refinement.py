@@ -1,4 +1,4 @@
-"""Iterating until the residual and the error are small, or until it is clear that they won't be.
+"""Iterative refinement, until the residual and the error are small or it is clear they won't be.
 
 A descent is one run of conjugate gradients, from a true residual. Its recursive residual drifts
 from the true one by rounding. Where that could matter, further descents refine the solution.
@@ -30,7 +30,10 @@ Failure = Literal["", "maxiter", "residual", "error"]
 
 
 class IterationResult(NamedTuple):
-    """`error` is the estimate of the largest error, over the range of u."""
+    """How a solve ended: its residuals, its error, and any failure.
+
+    `error` is the estimate of the largest error, over the range of u.
+    """
 
     residuals: list[float]
     error: float
@@ -72,7 +75,7 @@ class Iteration:
         self._is_aside = False
 
     def solve(self, rule: StopRule, guessed: bool) -> IterationResult:
-        """From the source in `b`. It leaves u in `x`."""
+        """Solve for the source in `b`, and leave u in `x`."""
         data, system = self._data, self._system
         data.load_held_values()
         self._norm = first = varying = self._true_residual()
@@ -129,7 +132,7 @@ class Iteration:
         return 0.0, ""
 
     def _descend_again(self, rule: StopRule, aim: float) -> Descent:
-        """Its updates are added up apart from u, beside which each would be rounded away."""
+        """Descend to a correction, which is summed apart from u lest its updates round away."""
         # Most of this residual is u's own rounding, so the default doesn't chase it far.
         aim = aim / 2 if rule.strict else max(aim / 2, self._history[-1] / 100)
         with self._data.setting_aside("x"):
@@ -169,7 +172,10 @@ class Iteration:
         return Descent(self._error(rule.error * self._range), path, len(history) - first, settled)
 
     def _shows_no_error(self, rule: StopRule) -> bool:
-        """Measuring u takes a pass, which waits until the most that u can have grown would do."""
+        """Whether the estimate of the error is within the rule.
+
+        Measuring u takes a pass, which waits until the most that u can have grown would do.
+        """
         for _ in range(2):
             allowed = rule.error * (self._range + self._unmeasured)
             if self._error(allowed) > allowed:

@@ -51,7 +51,7 @@ class StopRule(NamedTuple):
 def parse_stop_rule(
     system: System, rtol: float | None, step_tol: float | None, maxiter: int | None
 ) -> StopRule:
-    """From the user's arguments, of which any may be left out."""
+    """Make the stop rule from the user's arguments, of which any may be left out."""
     for name, value in (("rtol", rtol), ("step_tol", step_tol)):
         if value is None:
             continue
@@ -68,7 +68,7 @@ def parse_stop_rule(
 
 
 def _usual_maxiter(system: System) -> int:
-    """Each power of ten in k's contrast takes more iterations, where k is rough."""
+    """The default limit. Each power of ten in k's contrast takes more iterations, if k is rough."""
     even = 500 if system.preconditioner == "multigrid" else 2000 + 100 * sum(system.shape)
     return round(even * (1 + min(math.log10(system.contrast), 12) ** 2 / 4))
 
@@ -90,7 +90,7 @@ def rounding(system: System, steps: int) -> float:
 
 
 def _lowest_eigenvalue(system: System) -> float:
-    """About that of −∇² under the system's boundaries, apart from a singular problem's zero."""
+    """About the lowest eigenvalue of −∇² under the system's boundaries, apart from a zero."""
     if held := sum(_half_wave(axis) * (sum(axis.held) / 2) ** 2 for axis in system.axes):
         return held
     free = min(map(_half_wave, system.axes))

@@ -18,6 +18,8 @@ MOST_NODES = 99
 
 
 class CoarsestLevel:
+    """The level at the bottom of the V-cycle, which is solved directly on the host."""
+
     def __init__(self, layout: LevelLayout, space: Space, alignment: int) -> None:
         self._layout, self._space = layout, space
         self.box = box = Box.of_shape(layout.shape)
@@ -29,7 +31,7 @@ class CoarsestLevel:
             }
 
     def descend_to(self, coarsenings: object) -> None:
-        """As a level does, once its matrix is written."""
+        """Factor the matrix, once it is written. There is no level below to make."""
         layout, nodes = self._layout, np.arange(self.box.size).reshape(self.box.shape)
         faces = np.zeros((nodes.size,) * 2)
         for axis in range(len(layout.axes)):
@@ -44,6 +46,7 @@ class CoarsestLevel:
         self._root = _inverse_root(faces[:, is_unknown], sinks)
 
     def cycle(self) -> None:
+        """Solve for `z` from `r`."""
         if (box := self._unknown).size:
             # einsum, because BLAS would wake threads that then spin beside the kernels'.
             half = np.einsum("ij,j->i", self._root, self._read("r", box).ravel())

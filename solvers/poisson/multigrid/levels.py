@@ -30,7 +30,10 @@ _GATHERED = 2**16  # nodes; with fewer, exchanges cost more than sharing the wor
 
 
 class Level:
-    """Once its matrix's own cells are written, `descend_to` makes the levels below it."""
+    """One block's part of a multigrid level, which holds the levels below it.
+
+    Once its matrix's own cells are written, `descend_to` makes those.
+    """
 
     def __init__(
         self,
@@ -47,7 +50,7 @@ class Level:
         self._moves: dict[str, Redistribution] = {}
 
     def descend_to(self, coarsenings: Sequence[Sequence[Coarsening]]) -> None:
-        """`coarsenings` are those of the levels below."""
+        """Make the levels below, whose `coarsenings` are given, and their matrices."""
         block, layout = self.block, self._layout
         block.share(*layout.coefficients)
         if not layout.coarsening:
@@ -95,11 +98,12 @@ class Level:
             self._below.leave()
 
     def cycle(self) -> None:
-        """From `r` to `z`."""
+        """Run a V-cycle from this level, which turns `r` into `z`."""
         self.block.run("down")
         self.finish_cycle()
 
     def finish_cycle(self) -> Totals:
+        """Run the rest of a V-cycle after the step "down", and give the totals of "up"."""
         self._move("r")
         if self._below:
             self._below.cycle()
