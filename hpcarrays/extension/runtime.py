@@ -11,6 +11,7 @@ sample, a `Redistribution` moves cells between two partitions, and `Kept` carrie
 over to the next job. All blocks must make the same calls in the same order.
 """
 
+from hpcarrays.arrays import HostArray
 from hpcarrays.backends.pieces import Copies, Piece, host_chunk
 from hpcarrays.backends.space import Message, Space
 from hpcarrays.backends.staged.storage import Buffer
@@ -36,6 +37,7 @@ __all__ = [
     "Copies",
     "Driver",
     "Hook",
+    "HostArray",
     "Job",
     "Kept",
     "Message",

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from numpy.typing import ArrayLike, DTypeLike
 
 from hpcarrays import Checkpoint, Snapshots
 
@@ -12,7 +14,7 @@ from .imaging.observed import Data, parse_observed
 from .imaging.stack import stack
 from .physics.linearisation import contrast_of
 from .physics.medium import parse_medium
-from .physics.wavelets import Ricker
+from .physics.wavelets import Ricker, Wavelet
 from .survey.planner import make_plan
 from .survey.run import run_survey
 from .survey.settings import WaveSettings, parse_settings
@@ -60,7 +62,7 @@ class Solver:
 
     def __init__(
         self,
-        wavelet: Ricker | xr.DataArray | None = Ricker(10.0),  # noqa: B008
+        wavelet: Wavelet | xr.DataArray | None = Ricker(10.0),  # noqa: B008
         duration: float = 1.0,
         sample: float | None = None,
         dt: float | None = None,
@@ -68,7 +70,7 @@ class Solver:
         absorb: int | None = None,
         free_surface: bool = False,
         max_velocity: float | None = None,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
         backend: str = "auto",
         correct_dispersion: bool = True,
     ) -> None:
@@ -93,7 +95,7 @@ class Solver:
         *,
         checkpoint: Checkpoint | None = None,
         snapshots: Snapshots | None = None,
-        chunks: Any = None,
+        chunks: object = None,
         progress: bool | None = None,
     ) -> xr.Dataset:
         """Run the shots now, through a model over two or three of x, y and z.
@@ -131,7 +133,7 @@ class Solver:
         dvp: xr.DataArray,
         shots: Shot | Iterable[Shot],
         *,
-        chunks: Any = None,
+        chunks: object = None,
         progress: bool | None = None,
     ) -> xr.Dataset:
         """The derivative of `forward` along `dvp`, which is on the nodes and in the units of `vp`.
@@ -150,7 +152,7 @@ class Solver:
         memory: int | str | None = None,
         *,
         checkpoint: Checkpoint | None = None,
-        chunks: Any = None,
+        chunks: object = None,
         progress: bool | None = None,
     ) -> tuple[float, xr.DataArray]:
         """Half the sum of (`forward` − `data`)² over live samples, and its gradient by `vp`.
@@ -184,7 +186,7 @@ class Solver:
         memory: int | str | None = None,
         *,
         checkpoint: Checkpoint | None = None,
-        chunks: Any = None,
+        chunks: object = None,
         progress: bool | None = None,
     ) -> xr.DataArray:
         """Reverse-time migration: the exact adjoint of `born`. The arguments are `gradient`'s."""
@@ -201,8 +203,8 @@ class Solver:
         data: Data,
         memory: int | str | None = None,
         *,
-        mask: Any = None,
-        chunks: Any = None,
+        mask: ArrayLike | None = None,
+        chunks: object = None,
     ) -> Objective:
         """The misfit as a function for `scipy.optimize.minimize`, starting from `vp`.
 

@@ -2,7 +2,7 @@
 
 import functools
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -62,6 +62,6 @@ def stencil(
 ) -> None:
     """Run a stencil for some steps, on a file or on a generated grid."""
     flags = dict(locals())
-    from .cli.job import run_job
+    from .cli.job import Flags, run_job
 
-    run_job(flags)
+    run_job(cast(Flags, flags))

@@ -1,7 +1,7 @@
 """`hpcarrays poisson`: its flags. `cli/job.py` does the work."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -95,5 +95,6 @@ def poisson(
     """Solve −∇·(k∇u) = f by conjugate gradients, with multigrid."""
     flags = given(locals())
     from .cli.job import run_job
+    from .cli.problems import Flags
 
-    run_job(flags)
+    run_job(cast(Flags, flags))

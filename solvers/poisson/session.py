@@ -6,13 +6,13 @@ import functools
 import math
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 
 from hpcarrays.extension.arguments import check_backend, parse_blocks
 from hpcarrays.extension.runtime import (
     Driver,
+    HostArray,
     Job,
     Outline,
     Partition,
@@ -24,8 +24,12 @@ from hpcarrays.extension.runtime import (
     smallest_device,
 )
 
-from .inputs.problem import Problem
-from .iteration.program import PoissonProgram
+from .inputs.problem import Problem, Values
+from .iteration.program import PoissonProgram, Solved, Task
+from .iteration.stop_rule import StopRule
+
+Watcher = Callable[[tuple[int, float]], None]
+"""Hears the iteration and the residual now and then."""
 
 _SMALLEST_BLOCK = 2**14  # nodes; a smaller one waits more than it computes
 
@@ -33,7 +37,7 @@ _SMALLEST_BLOCK = 2**14  # nodes; a smaller one waits more than it computes
 class Session:
     """A problem on its workers. It places the arrays and sets up again only if those change."""
 
-    def __init__(self, problem: Problem, meta: Any, backend: Any, chunks: Any) -> None:
+    def __init__(self, problem: Problem, meta: HostArray, backend: str, chunks: object) -> None:
         self._problem, self._metas, self._backend = problem, [meta], backend
         check_backend(backend, self._metas, lambda: False)
         blocks = parse_blocks(chunks, problem.grid.data, problem.grid.dims)
@@ -44,17 +48,26 @@ class Session:
 
     def run(
         self,
-        arrays: Mapping[str, Any],
-        watcher: Callable[[Any], None] = lambda _: None,
-        **task: Any,
-    ) -> tuple[Placed, Any]:
-        """Run a task on those arrays. Returns its array, and a solve's result and imbalance."""
+        task: Task,
+        arrays: Mapping[str, Values],
+        rule: StopRule | None = None,
+        balance: bool = False,
+        watcher: Watcher = lambda _: None,
+    ) -> tuple[Placed, Solved | None]:
+        """Run a task on those arrays. Returns its array and, for a solve, how that ended."""
+        attempt = functools.partial(self._attempt, task, arrays, rule, balance, watcher)
         with self._lock:
-            return Driver().run(functools.partial(self._attempt, arrays, watcher, task))
+            return Driver().run(attempt)
 
     def _attempt(
-        self, arrays: Mapping[str, Any], watcher: Callable[[Any], None], task: Any, team: Team
-    ) -> tuple[Placed, Any]:
+        self,
+        task: Task,
+        arrays: Mapping[str, Values],
+        rule: StopRule | None,
+        balance: bool,
+        watcher: Watcher,
+        team: Team,
+    ) -> tuple[Placed, Solved | None]:
         problem, workers = self._problem, team.workers
         backend = check_backend(self._backend, self._metas, workers.have_gpus)
         where = workers.cluster, tuple(workers.memory), backend
@@ -65,11 +78,11 @@ class Session:
             self._placed, self._where = dict(zip(problem.arrays, placed, strict=True)), where
         inputs = [*self._placed.values(), *team.place(list(arrays.values()), self._partition)]
         program = PoissonProgram(
-            problem.system, backend, self._partition, (*self._placed, *arrays), **task
+            problem.system, backend, self._partition, (*self._placed, *arrays), task, rule, balance
         )
-        rule, cells = program.rule, math.prod(problem.system.shape)
+        cells = math.prod(problem.system.shape)
         tolerance = rule.rtol if rule and rule.step_tol is None else None
-        outline = Outline(f"Poisson, {program.task}", cells, tolerance=tolerance)
+        outline = Outline(f"Poisson, {task}", cells, tolerance=tolerance)
         job = Job(program, self._partition, backend, watcher=watcher, outline=outline)
         (result, *kept), value = team.run(job, inputs)
         if kept:

@@ -10,10 +10,11 @@ import numpy as np
 
 from hpcarrays.errors import BadValueError
 from hpcarrays.extension.arguments import find_axis
+from hpcarrays.extension.runtime import HostArray
 
 from .inputs.batches import Batch, SliceIndex
 from .inputs.boundaries import Condition, parse_boundary
-from .inputs.problem import Problem
+from .inputs.problem import Problem, Values
 from .session import Session
 
 _Pair = tuple[Condition, Condition]
@@ -37,7 +38,7 @@ class Slices:
         coefficient: object,
         mask: object,
         preconditioner: str | None,
-        meta: np.ndarray,
+        meta: HostArray,
         backend: str,
         chunks: object,
     ) -> None:
@@ -59,7 +60,7 @@ class Slices:
         same = all(map(_is_same, medium, last.medium))
         return last if same else self._set_up(batch, place, medium)
 
-    def sides(self, batch: Batch, place: SliceIndex, problem: Problem) -> dict[str, np.ndarray]:
+    def sides(self, batch: Batch, place: SliceIndex, problem: Problem) -> dict[str, Values]:
         """A slice's boundary values, if they may not be those of the set-up."""
         if not self._batched:
             return {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import dask.array as da
 import numpy as np
@@ -17,10 +17,12 @@ from hpcarrays.extension.schemes import Box
 
 from .inputs.batches import Batch, Dims, SliceIndex, is_time, solved_dims
 from .inputs.boundaries import Dirichlet
-from .inputs.problem import Problem, labels_of, parse_grid
+from .inputs.problem import Problem, Values, labels_of, parse_grid
+from .iteration.block_data import Reals
 from .iteration.program import Task
 from .iteration.stop_rule import StopRule, parse_stop_rule
 from .results import Solution, as_result
+from .session import Watcher
 from .slices import SetUp, Slices
 
 if TYPE_CHECKING:
@@ -29,7 +31,6 @@ if TYPE_CHECKING:
 
 _ZERO = Dirichlet(0.0)
 _Progress = bool | Callable[[int, float], None] | None
-_Watcher = Callable[[tuple[int, float]], None]
 
 
 class Solver:
@@ -67,14 +68,14 @@ class Solver:
     def __init__(
         self,
         f: xr.DataArray,
-        boundary: Any = _ZERO,
-        coefficient: Any = None,
-        mask: Any = None,
+        boundary: object = _ZERO,
+        coefficient: object = None,
+        mask: object = None,
         preconditioner: str | None = "multigrid",
         *,
         dims: Dims = None,
         backend: str = "auto",
-        chunks: Any = None,
+        chunks: object = None,
     ) -> None:
         require_graphs()
         grid = parse_grid(f)
@@ -88,7 +89,7 @@ class Solver:
     def solve(
         self,
         f: xr.DataArray,
-        guess: Any = None,
+        guess: object = None,
         rtol: float | None = None,
         step_tol: float | None = None,
         maxiter: int | None = None,
@@ -143,7 +144,7 @@ class Solver:
                     )
         return as_result(batch, solutions)
 
-    def _batch_of(self, f: Any) -> Batch:
+    def _batch_of(self, f: xr.DataArray) -> Batch:
         """The slices to solve for this f.
 
         A later f may have other slices than the first, or none. The result has its labels.
@@ -166,13 +167,13 @@ class Solver:
     def _solve_slice(
         self,
         set_up: SetUp,
-        arrays: dict[str, Any],
+        arrays: dict[str, Values],
         rule: StopRule,
         balance: bool,
-        watcher: _Watcher,
+        watcher: Watcher,
     ) -> Solution:
-        task = {"task": "solve", "rule": rule, "balance": balance}
-        placed, (outcome, imbalance) = set_up.session.run(arrays, watcher, **task)
+        placed, solved = set_up.session.run("solve", arrays, rule, balance, watcher)
+        assert solved
         u = placed.lazy() if placed.homes or isinstance(arrays["f"], da.Array) else _whole(placed)
         if not isinstance(self._meta, np.ndarray):
             u = (
@@ -180,7 +181,7 @@ class Solver:
                 if isinstance(u, da.Array)
                 else _to_gpu(u)
             )
-        return Solution(set_up.problem.labelled(u), rule, outcome, imbalance)
+        return Solution(set_up.problem.labelled(u), rule, *solved)
 
     @property
     def operator(self) -> LinearOperator:
@@ -192,10 +193,10 @@ class Solver:
         """The approximate inverse of `operator`. It is symmetric and positive."""
         return self._as_operator("precondition")
 
-    def rhs(self, f: xr.DataArray) -> Any:
+    def rhs(self, f: xr.DataArray) -> Reals:
         """b, such that `operator` times the ravelled solution is b."""
         _, problem, session = self._only_set_up()
-        placed, _ = session.run({"f": problem.field(f, "f")}, task="rhs")
+        placed, _ = session.run("rhs", {"f": problem.field(f, "f")})
         return _ravelled(problem, placed)
 
     def _as_operator(self, task: Task) -> LinearOperator:
@@ -204,11 +205,11 @@ class Solver:
         _, problem, session = self._only_set_up()
         grid = problem.grid
 
-        def times(vector: Any) -> Any:
+        def times(vector: Reals) -> Reals:
             array = problem.field(np.reshape(vector, grid.shape), "The vector")
             # A power of two changes no digit, and keeps float32 in its range.
             scale = 2.0 ** math.frexp(float(np.abs(array).max()))[1]
-            placed, _ = session.run({"vector": array / scale}, task=task)
+            placed, _ = session.run(task, {"vector": array / scale})
             return _ravelled(problem, placed, scale)
 
         return LinearOperator((grid.size,) * 2, times, times, dtype=grid.dtype)
@@ -224,19 +225,19 @@ class Solver:
 
 def solve(
     f: xr.DataArray,
-    boundary: Any = _ZERO,
-    coefficient: Any = None,
-    mask: Any = None,
+    boundary: object = _ZERO,
+    coefficient: object = None,
+    mask: object = None,
     preconditioner: str | None = "multigrid",
     *,
-    guess: Any = None,
+    guess: object = None,
     rtol: float | None = None,
     step_tol: float | None = None,
     maxiter: int | None = None,
     balance: bool = False,
     dims: Dims = None,
     backend: str = "auto",
-    chunks: Any = None,
+    chunks: object = None,
     progress: _Progress = None,
 ) -> xr.Dataset:
     """Make a `Solver`, and solve once."""
@@ -246,13 +247,13 @@ def solve(
     return solver.solve(f, guess, rtol, step_tol, maxiter, balance, progress=progress)
 
 
-def _ravelled(problem: Problem, placed: Placed, scale: float = 1.0) -> Any:
+def _ravelled(problem: Problem, placed: Placed, scale: float = 1.0) -> Reals:
     values = problem.labelled(_whole(placed) * scale).to_numpy()
     return values.astype(problem.grid.dtype).ravel()
 
 
-def _whole(placed: Placed) -> Any:
-    parts = placed.fetch()
+def _whole(placed: Placed) -> Reals:
+    parts: list[Reals] = placed.fetch()
     if len(parts) == 1:
         return parts[0]
     partition = placed.partition
@@ -262,10 +263,11 @@ def _whole(placed: Placed) -> Any:
     return whole
 
 
-def _to_gpu(array: Any) -> Any:
+def _to_gpu(array: Reals) -> Reals:
     import cupy
 
-    return cupy.asarray(array)
+    on_gpu: Reals = cupy.asarray(array)
+    return on_gpu
 
 
 @contextlib.contextmanager
@@ -282,7 +284,7 @@ def _naming(batch: Batch, place: SliceIndex) -> Iterator[None]:
 @contextlib.contextmanager
 def _watching(
     progress: _Progress, rule: StopRule, slices: int
-) -> Iterator[Callable[[int], _Watcher]]:
+) -> Iterator[Callable[[int], Watcher]]:
     """Gives the watcher for a slice's number. The bar counts the decades of all the residuals."""
     if not (callable(progress) or isinstance(progress, bool | None)):
         raise BadTypeError(f"progress must be True, False, None or a function, not {progress!r}.")

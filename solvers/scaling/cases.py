@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import dask.array as da
 import numpy as np
 
 from hpcarrays import Simulation, iterate
 from hpcarrays.errors import BadValueError
-from hpcarrays.extension.runtime import Partition
+from hpcarrays.extension.runtime import HostArray, Partition
 
 from ..catalog import STENCILS
-from ..catalog.starts import default_dtype
+from ..catalog.starts import BlockInfo, default_dtype
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 _USUAL_SIZES = {1: 2**24, 2: 4096, 3: 256}
 _LONGEST_PERIODS = {1: 2**16, 2: 256, 3: 48}
 _SHORTEST_PERIOD = 4
 _SPACING, _VELOCITY, _DT, _OFFSET = 10.0, 2000.0, 0.001, 8  # m, m/s, s and cells
 _FEWEST_WAVE_STEPS = 300
-_Around = AbstractContextManager[Any] | None
+_Around = AbstractContextManager[object] | None
 
 
 class CheckedRun(NamedTuple):
@@ -67,7 +72,7 @@ def check_size(case: str, shape: tuple[int, ...], steps: int | None) -> int | No
 
 
 def prepare(
-    case: str, shape: tuple[int, ...], blocks: Partition, steps: Any
+    case: str, shape: tuple[int, ...], blocks: Partition, steps: int | None
 ) -> Callable[..., CheckedRun]:
     """Set a case up on the workers, and give the function that makes one timed run.
 
@@ -75,9 +80,12 @@ def prepare(
 
     A run may be given a context manager, to put around just the part that is timed.
     """
-    if case in STENCILS:
-        return _stencil(case, _periods(shape), blocks, steps)
-    return _poisson(blocks) if case == "poisson" else _wave(blocks, steps)
+    if case == "poisson":
+        return _poisson(blocks)
+    assert steps is not None
+    return (
+        _wave(blocks, steps) if case == "wave" else _stencil(case, _periods(shape), blocks, steps)
+    )
 
 
 def _periods(shape: tuple[int, ...]) -> list[int]:
@@ -100,7 +108,7 @@ def _stencil(
     def run(around: _Around = None) -> CheckedRun:
         simulation = Simulation(stencil, start, boundary="periodic", chunks=blocks.chunks)
         simulation.run_to(0, progress=False)  # The blocks are on their workers from here on.
-        seconds, result = _timed(around, simulation.run_to, steps)
+        seconds, result = _timed(around, lambda: simulation.run_to(steps, progress=False))
         (found,) = (array.data.astype(np.float32) for array in result.values())
         error = float(abs(found - wanted).max())
         return CheckedRun(
@@ -110,12 +118,14 @@ def _stencil(
     return run
 
 
-def _repeated(tile: Any, blocks: Partition) -> Any:
-    def block(block_info: Any = None) -> Any:
+def _repeated(tile: HostArray, blocks: Partition) -> da.Array:
+    def block(block_info: BlockInfo) -> HostArray:
         spans = zip(block_info[None]["array-location"], tile.shape, strict=True)
-        return tile[np.ix_(*(np.arange(*span) % period for span, period in spans))]
+        cells: HostArray = tile[np.ix_(*(np.arange(*span) % period for span, period in spans))]
+        return cells
 
-    return da.map_blocks(block, chunks=blocks.chunks, meta=np.empty(0, tile.dtype))
+    repeated: da.Array = da.map_blocks(block, chunks=blocks.chunks, meta=np.empty(0, tile.dtype))
+    return repeated
 
 
 def _poisson(blocks: Partition) -> Callable[..., CheckedRun]:
@@ -131,16 +141,19 @@ def _poisson(blocks: Partition) -> Callable[..., CheckedRun]:
             xr.DataArray(4 * at * (1 - at), {dim: np.arange(size)}).chunk({dim: sizes})
         )
         curvatures.append(8 / (size - 1) ** 2)
-    exact: Any = math.prod(parabolas)
-    terms = (c * math.prod(parabolas[:i] + parabolas[i + 1 :]) for i, c in enumerate(curvatures))
-    source: Any = sum(terms)
+    exact = functools.reduce(operator.mul, parabolas)
+    others = (parabolas[:i] + parabolas[i + 1 :] for i in range(len(dims)))
+    terms = (
+        c * functools.reduce(operator.mul, rest) for c, rest in zip(curvatures, others, strict=True)
+    )
+    source: xr.DataArray = functools.reduce(operator.add, terms)
     f = source.transpose(*dims).persist()
     solver = poisson.Solver(f, chunks=blocks.chunks)
     # Rounding leaves a residual that grows with the square of the size.
     rtol = max(1e-8, 1e-15 * max(blocks.shape) ** 2)
 
     def run(around: _Around = None) -> CheckedRun:
-        seconds, result = _timed(around, solver.solve, f, rtol=rtol)
+        seconds, result = _timed(around, lambda: solver.solve(f, rtol=rtol, progress=False))
         error = float(abs(result["u"] - exact).max().compute())
         return CheckedRun(seconds, f.size * result.attrs["iterations"], error, 10 * rtol)
 
@@ -163,7 +176,8 @@ def _wave(blocks: Partition, steps: int) -> Callable[..., CheckedRun]:
     vp = xr.DataArray(da.full(shape, _VELOCITY, dtype=np.float32, chunks=blocks.chunks), axes)
     middle, around = np.array(shape) // 2, np.kron(np.eye(len(shape)), [-_OFFSET, _OFFSET])
     places = (middle * _SPACING, (middle[:, None] + around) * _SPACING)
-    shot = acoustic.Shot(*(dict(zip(dims, each, strict=True)) for each in places))
+    source, receivers = (dict(zip(dims, each, strict=True)) for each in places)
+    shot = acoustic.Shot(source, receivers)
     # The correction would add steps to those that are counted.
     solver = acoustic.Solver(wavelet, (steps - 1) * _DT, dt=_DT, correct_dispersion=False)
 
@@ -178,17 +192,17 @@ def _wave(blocks: Partition, steps: int) -> Callable[..., CheckedRun]:
     cells = math.prod(size + 2 * 12 for size in shape)
 
     def run(around: _Around = None) -> CheckedRun:
-        seconds, result = _timed(around, solver.forward, vp, shot, chunks=blocks.chunks)
+        seconds, result = _timed(
+            around, lambda: solver.forward(vp, shot, chunks=blocks.chunks, progress=False)
+        )
         error = np.linalg.norm(result["pressure"][0] - exact, axis=1).max() / np.linalg.norm(exact)
         return CheckedRun(seconds, cells * steps, float(error), 0.01)
 
     return run
 
 
-def _timed(
-    around: _Around, call: Callable[..., Any], *args: Any, **kwargs: Any
-) -> tuple[float, Any]:
+def _timed(around: _Around, call: Callable[[], xr.Dataset]) -> tuple[float, xr.Dataset]:
     with around or nullcontext():
         began = time.perf_counter()
-        result = call(*args, **kwargs, progress=False)
+        result = call()
         return time.perf_counter() - began, result

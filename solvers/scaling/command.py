@@ -1,7 +1,7 @@
 """The flags of `hpcarrays scale` and `predict`. `job.py` and `prediction.py` do the work."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -62,7 +62,7 @@ def predict(
     flags = dict(locals())
     from . import prediction
 
-    prediction.predict(what, flags)
+    prediction.predict(what, cast(prediction.Flags, flags))
 
 
 def _one_of(text: str, words: tuple[str, ...], what: str) -> str:

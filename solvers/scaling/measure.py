@@ -8,7 +8,6 @@ from __future__ import annotations
 import sys
 import time
 from pathlib import Path
-from typing import Any
 
 from hpcarrays import connect, trace
 from hpcarrays.errors import BadValueError, HpcArraysError
@@ -27,13 +26,23 @@ def measure(study: Study, point: Point, repeats: int) -> None:
         run = prepare(settings.case, settings.shape, blocks, settings.steps)
         began = time.perf_counter()
         _checked(run())
-        shared: dict[str, Any] = {"start_up": start_up, "warm_up": time.perf_counter() - began}
-        shared |= {"shape": list(blocks.shape), "threads": threads, **link._asdict()}
+        warm_up, shape = time.perf_counter() - began, list(blocks.shape)
         for repeat in study.gaps(point, repeats):
             seconds, work, error, _ = _checked(run())
-            study.add(
-                Measurement(*point, repeat, seconds=seconds, work=work, error=error, **shared)
+            measurement = Measurement(
+                mode=point.mode,
+                workers=point.workers,
+                repeat=repeat,
+                shape=shape,
+                seconds=seconds,
+                work=work,
+                error=error,
+                start_up=start_up,
+                warm_up=warm_up,
+                threads=threads,
+                **link._asdict(),
             )
+            study.add(measurement)
         if path := study.missing_trace(point):
             run(trace(path))
 

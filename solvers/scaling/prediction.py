@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from dask.utils import parse_bytes, parse_timedelta
@@ -28,6 +28,20 @@ _ASSUMED = {"latency": 1e-4, "bandwidth": 5e9}
 _UNITS = {"rate": (1e9, "GCell/s"), "latency": (1e-6, "µs"), "bandwidth": (1e9, "GB/s")}
 
 
+class Flags(TypedDict):
+    """The command's flags, as `command.py` describes them."""
+
+    workers: int
+    shape: str | None
+    steps: int | None
+    rate: str | None
+    latency: str | None
+    bandwidth: str | None
+    output: Path | None
+    plot: Path | None
+    overwrite: bool
+
+
 class PredictedPoint(NamedTuple):
     """A row of the table: the model's time for a point, beside any measured or published one."""
 
@@ -40,8 +54,13 @@ class PredictedPoint(NamedTuple):
     published_celerity_seconds: float | None
     published_controller_hitmap_seconds: float | None
 
+    @property
+    def times(self) -> tuple[float | None, ...]:
+        """The model's seconds, the measured ones, and those of each published tool."""
+        return self.model_seconds, *self[5:]
 
-def predict(what: str, flags: Mapping[str, Any]) -> None:
+
+def predict(what: str, flags: Flags) -> None:
     """Model the scaling of a catalog stencil, or of the study in a folder."""
     output, plot, overwrite = check_outputs(flags, [".csv"])
     study = None if what.lower() in STENCILS else Study(Path(what))
@@ -79,12 +98,12 @@ def predict(what: str, flags: Mapping[str, Any]) -> None:
     print(title, *notes, sep="\n")
     _print(rows)
     if output:
-        write_csv(output, rows, overwrite)
+        write_csv(output, PredictedPoint._fields, rows, overwrite)
     if plot:
         _draw(rows, f"{title}\n{'; '.join(notes)}", plot, overwrite)
 
 
-def _size(case: str, study: Study | None, flags: Mapping[str, Any]) -> tuple[tuple[int, ...], int]:
+def _size(case: str, study: Study | None, flags: Flags) -> tuple[tuple[int, ...], int]:
     ndim, usual = (
         len(STENCILS[case].reach),
         study.settings.shape if study else published.SHAPES.get(case),
@@ -96,9 +115,7 @@ def _size(case: str, study: Study | None, flags: Mapping[str, Any]) -> tuple[tup
     return shape, whole_number(steps if flags["steps"] is None else flags["steps"], "--steps", 1)
 
 
-def _inputs(
-    case: str, study: Study | None, flags: Mapping[str, Any]
-) -> dict[str, tuple[float, str]]:
+def _inputs(case: str, study: Study | None, flags: Flags) -> dict[str, tuple[float, str]]:
     """The machine's speeds, each with its source. A study's link is that of its most workers."""
     found = {name: (value, "assumed") for name, value in _ASSUMED.items()}
     if case in published.SHAPES and not study:
@@ -111,12 +128,17 @@ def _inputs(
         for name in _ASSUMED:
             values = (getattr(run, name) for run in runs if run.workers == most)
             found[name] = statistics.median(values), "measured"
-    for name, parse, example in (
-        ("rate", lambda text: float(text) * 1e9, "85.7"),
-        ("latency", lambda text: parse_timedelta(text.replace("µ", "u")), "20us"),
-        ("bandwidth", lambda text: parse_bytes(text.removesuffix("/s")), "12GB/s"),
+    for name, text, parse, example in (
+        ("rate", flags["rate"], lambda text: float(text) * 1e9, "85.7"),
+        ("latency", flags["latency"], lambda text: parse_timedelta(text.replace("µ", "u")), "20us"),
+        (
+            "bandwidth",
+            flags["bandwidth"],
+            lambda text: parse_bytes(text.removesuffix("/s")),
+            "12GB/s",
+        ),
     ):
-        if (text := flags[name]) is not None:
+        if text is not None:
             try:
                 value = float(parse(text.strip()))
             except (ValueError, KeyError, IndexError, OverflowError):
@@ -137,7 +159,7 @@ def _inputs(
 
 def _print(rows: Sequence[PredictedPoint]) -> None:
     titles = ["measured, s", *(f"{tool} on V100s, s" for tool in published.TOOLS)]
-    used = [i for i in range(len(titles)) if any(row[5 + i] for row in rows)]
+    used = [i for i in range(len(titles)) if any(row.times[1 + i] for row in rows)]
     print_table(
         [
             "mode",
@@ -151,7 +173,7 @@ def _print(rows: Sequence[PredictedPoint]) -> None:
             [
                 *(row.mode, f"{row.workers:,}", f"{row.model_seconds:.3g}"),
                 *(f"{row.model_efficiency:.0%}", str(row.model_steps_per_exchange)),
-                *(f"{row[5 + i]:.3g}" if row[5 + i] else "" for i in used),
+                *(f"{row.times[1 + i]:.3g}" if row.times[1 + i] else "" for i in used),
             ]
             for row in rows
         ),
@@ -161,10 +183,10 @@ def _print(rows: Sequence[PredictedPoint]) -> None:
 def _draw(rows: Sequence[PredictedPoint], title: str, path: Path, overwrite: bool) -> None:
     figure, time, share = new_figure(title, (row.workers for row in rows), "workers or GPUs")
     for mode, group in itertools.groupby(rows, lambda row: row.mode):
-        own: list[Any] = list(group)
+        own = list(group)
         names = ["model", "measured", *(f"{tool}, published" for tool in published.TOOLS)]
-        for column, name, style in zip((2, 5, 6, 7), names, ("--", "o", "x", "s"), strict=True):
-            if points := [(row.workers, row[column]) for row in own if row[column]]:
+        for column, name, style in zip(range(4), names, ("--", "o", "x", "s"), strict=True):
+            if points := [(row.workers, t) for row in own if (t := row.times[column])]:
                 workers, seconds = zip(*points, strict=True)
                 shares = [efficiency(mode, *points[0], *point) for point in points]
                 time.plot(workers, seconds, style, color=COLOURS[mode], label=f"{mode}: {name}")

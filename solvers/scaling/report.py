@@ -7,11 +7,17 @@ import itertools
 import statistics
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from hpcarrays.extension.files import replacing
 
 from .study import MODES, Measurement, Study
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 COLOURS = dict(zip(MODES, ("#1f6fb2", "#d9730d"), strict=True))
 
@@ -66,8 +72,9 @@ def report(study: Study) -> None:
     if not (runs := study.runs()):
         return
     rows = summarise(runs)
-    write_csv(study.folder / "runs.csv", [run._replace(shape=_shape(run)) for run in runs])  # type: ignore[arg-type]
-    write_csv(study.folder / "summary.csv", rows)
+    table = ([*(run._asdict() | {"shape": _shape(run)}).values()] for run in runs)
+    write_csv(study.folder / "runs.csv", Measurement._fields, table)
+    write_csv(study.folder / "summary.csv", Row._fields, rows)
     _draw(study, rows)
     print_table(
         [
@@ -103,13 +110,15 @@ def print_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         print("  ".join(map(str.rjust, line, widths)).rstrip())
 
 
-def write_csv(path: Path, rows: Sequence[Any], overwrite: bool = True) -> None:
+def write_csv(
+    path: Path, titles: Sequence[str], rows: Iterable[Sequence[object]], overwrite: bool = True
+) -> None:
     """Write a table, whole or not at all."""
     with replacing(path, overwrite) as new, new.open("w", newline="") as file:
-        csv.writer(file).writerows([rows[0]._fields, *rows])
+        csv.writer(file).writerows([titles, *rows])
 
 
-def new_figure(title: str, workers: Iterable[int], label: str) -> tuple[Any, Any, Any]:
+def new_figure(title: str, workers: Iterable[int], label: str) -> tuple[Figure, Axes, Axes]:
     """A figure with axes for the time and for the efficiency."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import NullFormatter, NullLocator, PercentFormatter
@@ -132,7 +141,7 @@ def new_figure(title: str, workers: Iterable[int], label: str) -> tuple[Any, Any
     return figure, time, share
 
 
-def save_figure(figure: Any, path: Path, overwrite: bool) -> None:
+def save_figure(figure: Figure, path: Path, overwrite: bool) -> None:
     """Write a figure from `new_figure`.
 
     The times get a few round labels, whether they span a tenth or many powers of ten.
@@ -152,18 +161,15 @@ def _draw(study: Study, rows: Sequence[Row]) -> None:
     title = f"{settings.case}, {'×'.join(map(str, settings.shape))}: medians, and their ranges"
     figure, time, share = new_figure(title, (row.workers for row in rows), "workers")
     for mode, group in itertools.groupby(rows, lambda row: row.mode):
-        own, style = list(group), {"color": COLOURS[mode], "marker": "o", "label": mode}
-        workers, spread = [r.workers for r in own], {"color": COLOURS[mode], "alpha": 0.2}
-        time.plot(workers, [r.seconds for r in own], **style)
-        time.fill_between(workers, [r.fastest for r in own], [r.slowest for r in own], **spread)
-        ideal = [r.seconds * r.efficiency for r in own]
-        time.plot(workers, ideal, ":", color=COLOURS[mode], label=f"{mode}, ideal")
-        share.plot(workers, [r.efficiency for r in own], **style)
-        ends = (
-            [t / getattr(r, end) for t, r in zip(ideal, own, strict=True)]
-            for end in ("fastest", "slowest")
-        )
-        share.fill_between(workers, *ends, **spread)
+        own, colour = list(group), COLOURS[mode]
+        workers, ideal = [r.workers for r in own], [r.seconds * r.efficiency for r in own]
+        fastest, slowest = [r.fastest for r in own], [r.slowest for r in own]
+        time.plot(workers, [r.seconds for r in own], color=colour, marker="o", label=mode)
+        time.fill_between(workers, fastest, slowest, color=colour, alpha=0.2)
+        time.plot(workers, ideal, ":", color=colour, label=f"{mode}, ideal")
+        share.plot(workers, [r.efficiency for r in own], color=colour, marker="o", label=mode)
+        best, worst = np.divide(ideal, fastest), np.divide(ideal, slowest)
+        share.fill_between(workers, best, worst, color=colour, alpha=0.2)
     time.legend()
     save_figure(figure, study.folder / "scaling.png", True)
 

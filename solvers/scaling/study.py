@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -171,6 +172,6 @@ def _read(path: Path) -> dict[str, Any]:
         raise StorageError(f"{path} cannot be read: {error}. Delete it, or mend it.") from None
 
 
-def _write(path: Path, values: dict[str, Any]) -> None:
+def _write(path: Path, values: Mapping[str, object]) -> None:
     with replacing(path, True) as new:
         new.write_text(json.dumps(values, indent=1) + "\n")

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from hpcarrays.errors import BadTypeError, BadValueError
 
 from ..physics.medium import Medium
+from ..physics.quantities import Doubles
 from ..survey.planner import check_size
 from ..survey.settings import WaveSettings
 from ..survey.shots import MOST_POINTS, Shot, parse_points
@@ -19,7 +19,7 @@ from .job_file import assignments, known_keys, number
 MOST_SHOTS = 100_000
 
 
-def make_shots(values: Mapping[str, Any], medium: Medium, settings: WaveSettings) -> list[Shot]:
+def make_shots(values: Mapping[str, object], medium: Medium, settings: WaveSettings) -> list[Shot]:
     """Make a shot for each source point in the flags or the job file.
 
     A table of `shots` has its own receivers, or else the common ones.
@@ -52,11 +52,11 @@ def _middle(medium: Medium) -> dict[str, float]:
     return {str(dim): float(medium.vp[dim][node]) for dim, node in nodes.items()}
 
 
-def _count(points: Mapping[str, Any]) -> int:
+def _count(points: Mapping[str, Doubles]) -> int:
     return len(next(iter(points.values())))
 
 
-def _points(given: Any, what: str) -> dict[str, Any]:
+def _points(given: object, what: str) -> dict[str, Doubles]:
     """Parse one group of points, or a list of groups, into an array for each axis."""
     groups = [_group(each, what) for each in (given if isinstance(given, list) else [given])]
     if len({frozenset(group) for group in groups}) != 1:
@@ -64,7 +64,7 @@ def _points(given: Any, what: str) -> dict[str, Any]:
     return {dim: np.concatenate([group[dim] for group in groups]) for dim in groups[0]}
 
 
-def _group(given: Any, what: str) -> dict[str, Any]:
+def _group(given: object, what: str) -> dict[str, Doubles]:
     """Parse one group of points.
 
     Ranges span a grid, whose first axis runs slowest. Lists pair point by point.
@@ -74,18 +74,18 @@ def _group(given: Any, what: str) -> dict[str, Any]:
     if not isinstance(given, dict):
         raise BadTypeError(f"{what} is {given!r}. Give its axes, as in {{ x = 500, z = 20 }}.")
     axes = {dim: _along(v, what) if isinstance(v, str) else v for dim, v in given.items()}
-    ranges = [dim for dim, values in axes.items() if isinstance(values, np.ndarray)]
-    if (count := math.prod(len(axes[dim]) for dim in ranges)) > MOST_POINTS:
+    ranges = {dim: values for dim, values in axes.items() if isinstance(values, np.ndarray)}
+    if (count := math.prod(map(len, ranges.values()))) > MOST_POINTS:
         raise BadValueError(
             f"The ranges of --{what} span a grid of {count:,} points, past the limit of "
             f"{MOST_POINTS:,}. Give longer steps."
         )
-    for position, dim in enumerate(ranges):
-        axes[dim] = axes[dim].reshape(-1, *[1] * (len(ranges) - position))
+    for position, (dim, values) in enumerate(ranges.items()):
+        axes[dim] = values.reshape(-1, *[1] * (len(ranges) - position))
     return parse_points(axes, what)
 
 
-def _along(text: str, what: str) -> Any:
+def _along(text: str, what: str) -> float | Doubles:
     """A number, or FIRST:LAST:STEP, which includes the last."""
     numbers = [float(number(part, f"--{what}")) for part in text.split(":")]
     if len(numbers) == 1:

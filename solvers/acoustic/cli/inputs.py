@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 from dask.utils import format_bytes
 
@@ -19,21 +19,21 @@ from ..survey.accuracy import predicted_error
 from ..survey.decomposition import shot_bytes
 from ..survey.plan import SurveyPlan
 from .example_model import layered_model
+from .flags import FileOptions, Flags, SolverOptions
 from .job_file import parse_headers, per_axis, read_wavelet
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 _OF_THE_FILE = (
     *("units", "spacing", "shape", "origin", "dims", "variable", "byteorder", "offset"),
     *("file_format", "file_dtype", "file_order", "header", "zarr_fill"),
 )
-OF_THE_SOLVER = (
-    *("duration", "sample", "dt", "order", "absorb", "free_surface", "max_velocity"),
-    *("dtype", "backend", "correct_dispersion"),
-)
 
 
-def model_of(values: Mapping[str, Any]) -> Any:
+def model_of(values: Flags) -> xr.DataArray:
     """Open the model that the flags name, or make the layered example."""
-    given = {key: values[key] for key in _OF_THE_FILE if key in values}
+    given = {key: value for key, value in values.items() if key in _OF_THE_FILE}
     if "model" not in values:
         if stray := values.keys() & {*given, "water"}:
             raise BadValueError(
@@ -45,7 +45,7 @@ def model_of(values: Mapping[str, Any]) -> Any:
     options = {key.removeprefix("file_"): value for key, value in given.items()}
     options["headers"] = parse_headers(options.pop("header", None))
     try:
-        vp = open_model(values["model"], **options)
+        vp = open_model(values["model"], **cast(FileOptions, options))
     except HpcArraysError as error:
         if flags := _flags_for(str(error)):
             error.args = (f"{error} On the command line, use {' or '.join(flags)}.",)
@@ -65,7 +65,13 @@ def _flags_for(message: str) -> list[str]:
     return [f"--{key.replace('_', '-')}" for key in keys]
 
 
-def wavelet_of(values: Mapping[str, Any], frequency: float) -> Wavelet:
+def solver_options(values: Mapping[str, object]) -> SolverOptions:
+    """Pick out the values that are arguments of `Solver`."""
+    names = SolverOptions.__optional_keys__
+    return cast(SolverOptions, {key: value for key, value in values.items() if key in names})
+
+
+def wavelet_of(values: Flags, frequency: float) -> Wavelet:
     """The wavelet that the flags describe. By default it is Ricker's, of `frequency` hertz."""
     if "wavelet" not in values:
         return Ricker(values.get("frequency", frequency), values.get("delay"))

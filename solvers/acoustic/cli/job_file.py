@@ -8,7 +8,7 @@ import tomllib
 import warnings
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -16,20 +16,25 @@ from hpcarrays.errors import BadTypeError, BadValueError, MissingFileError, Stor
 from hpcarrays.extension.commands import given, parse_assignment, parse_number
 from hpcarrays.extension.files import open_grid
 
+from .flags import Flags
+
+if TYPE_CHECKING:
+    import xarray as xr
+
 _PATHS = ("model", "wavelet", "output", "plot", "checkpoint", "snapshots")
 _SWITCHES = ("free_surface", "correct_dispersion", "overwrite", "dry_run")
 _LONGEST_TEXT = 2**26  # bytes
 
 
-def gather_values(flags: Mapping[str, Any]) -> dict[str, Any]:
+def gather_values(flags: Mapping[str, object]) -> Flags:
     """Merge the flags that are set with the job file, if the model's path names one.
 
     A flag overrides the file. The file's paths start at its own folder.
     """
     typed = given(flags)
     path = typed.get("model")
-    if not path or path.suffix.lower() != ".toml":
-        return typed
+    if not isinstance(path, Path) or path.suffix.lower() != ".toml":
+        return cast(Flags, typed)
     try:
         table = tomllib.loads(_read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -43,7 +48,7 @@ def gather_values(flags: Mapping[str, Any]) -> dict[str, Any]:
             wanted = "a path in quotes" if key in _PATHS else "true or false"
             raise BadTypeError(f"In {path}, {key} is {values[key]!r}. Give {wanted}.")
         if key in _PATHS:
-            values[key] = path.parent / Path(values[key]).expanduser()
+            values[key] = path.parent / Path(str(values[key])).expanduser()
     del typed["model"]
     if "source" in typed:
         values.pop("shots", None)
@@ -53,10 +58,10 @@ def gather_values(flags: Mapping[str, Any]) -> dict[str, Any]:
     for flag, key in (("frequency", "wavelet"), ("wavelet", "frequency"), ("wavelet", "delay")):
         if flag in typed:
             values.pop(key, None)
-    return values | typed
+    return cast(Flags, values | typed)
 
 
-def known_keys(table: Any, keys: Collection[str], where: str) -> dict[str, Any]:
+def known_keys(table: object, keys: Collection[str], where: str) -> dict[str, object]:
     """A job file's table with its keys in standard form, once each is found among `keys`.
 
     Keys may be in any case, and have - for _.
@@ -75,7 +80,7 @@ def known_keys(table: Any, keys: Collection[str], where: str) -> dict[str, Any]:
     return values
 
 
-def per_axis(value: Any, option: str) -> Any:
+def per_axis(value: object, option: str) -> object:
     """Text such as 10, 41x21x21 or x=30,z=10 as a number, a list or a dict."""
     if not isinstance(value, str):
         return value
@@ -103,17 +108,17 @@ def number(text: str, option: str) -> int | float:
     return value
 
 
-def parse_headers(headers: Any) -> Any:
+def parse_headers(headers: object) -> Mapping[str, object] | None:
     """Turn a list of NAME=VALUE into the `headers` of a SEG-Y reader. A table stays as it is."""
     if not isinstance(headers, list):
-        return headers
+        return cast("Mapping[str, object] | None", headers)  # The reader checks it.
     pairs = (parse_assignment(str(text), "--header") for text in headers)
     return {
         name: text if parse_number(text) is None else parse_number(text) for name, text in pairs
     }
 
 
-def read_wavelet(path: Path) -> Any:
+def read_wavelet(path: Path) -> xr.DataArray:
     """The one variable of a NetCDF file or Zarr store, or text with seconds and values."""
     import xarray as xr
 
@@ -122,7 +127,7 @@ def read_wavelet(path: Path) -> Any:
         if len(variables) != 1:
             raise BadValueError(f"{path} has {len(variables)} variables. Keep only the wavelet.")
         return variables[0].load()
-    rows: list[list[Any]] = []
+    rows: list[list[float | None]] = []
     for line, text in enumerate(_read_text(path).splitlines(), 1):
         words = re.findall(r"[^,;|\s\"']+", text.partition("#")[0])
         row = [parse_number(word) for word in words]

@@ -6,10 +6,11 @@ import dataclasses
 import math
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import cast
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from hpcarrays.errors import BadValueError
@@ -28,26 +29,30 @@ from ..solver import Solver, settings_of
 from ..survey.planner import make_plan
 from ..survey.settings import WaveSettings
 from ..survey.shots import Shot
-from .inputs import OF_THE_SOLVER, described, model_of, wavelet_of
+from .flags import Flags
+from .inputs import described, model_of, solver_options, wavelet_of
 from .job_file import parse_headers, per_axis
 from .pictures import draw_image
 
 _EXAMPLE = {"smooth": 40.0, "subtract": True, "laplacian": True}
 
 
-def run_migration(values: Mapping[str, Any]) -> None:
+def run_migration(flags: Mapping[str, object]) -> None:
     """Migrate the data that the flags name, and report and write the image."""
-    if "model" in values and "data" not in values:
+    if "model" in flags and "data" not in flags:
         raise BadValueError("Name the gathers too, as in hpcarrays migrate vp.sgy shots.sgy.")
-    began, values = time.perf_counter(), values if "model" in values else {**_EXAMPLE, **values}
-    inputs = [values[key] for key in ("model", "data", "wavelet") if key in values]
+    began = time.perf_counter()
+    values = cast(Flags, flags if "model" in flags else {**_EXAMPLE, **flags})
+    inputs = [
+        path for path in (values.get("model"), values.get("data"), values.get("wavelet")) if path
+    ]
     output, plot, overwrite = check_outputs(values, inputs=inputs)
     kept = parse_stores((values.get("checkpoint"), None), (None, None), 1, [*inputs, output, plot])
     memory = parse_memory(values.get("memory"))
 
     medium, data = _inputs(values)
     observed = parse_observed(data)
-    settings = _settings(values, data.attrs, medium)
+    settings = _settings(values, data, medium)
     if "smooth" in values:
         medium = _smoothed(medium, positive_number(values["smooth"], "--smooth", "metres"))
     chunks = per_axis(values.get("chunks"), "--chunks")
@@ -79,7 +84,7 @@ def run_migration(values: Mapping[str, Any]) -> None:
     print_written(output, plot, values.get("checkpoint"))
 
 
-def _inputs(values: Mapping[str, Any]) -> tuple[Medium, xr.Dataset]:
+def _inputs(values: Flags) -> tuple[Medium, xr.Dataset]:
     """The model, in m/s on the solver's axes, and its gathers. With no files, the example's."""
     vp = parse_medium(model_of(values)).vp
     if "model" in values:
@@ -93,30 +98,31 @@ def _inputs(values: Mapping[str, Any]) -> tuple[Medium, xr.Dataset]:
         )
         return parse_medium(vp), data
     vp = vp.sel(y=400, drop=True)
-    line = {"x": vp["x"].to_numpy(), "z": 20.0}
+    line: dict[str, ArrayLike] = {"x": vp["x"].to_numpy(), "z": 20.0}
     shots = [Shot({"x": x, "z": 20.0}, line) for x in np.linspace(100, 1500, 15)]
     solver = Solver(Ricker(15.0), 1.3, 0.004, backend=values.get("backend", "auto"))
     return parse_medium(vp), solver.forward(vp, shots, progress=False)
 
 
-def _settings(values: Mapping[str, Any], said: Mapping[str, Any], medium: Medium) -> WaveSettings:
-    """The solver's settings: from the flags, and then from what the data `said` of themselves.
+def _settings(values: Flags, data: xr.Dataset, medium: Medium) -> WaveSettings:
+    """The solver's settings: from the flags, and then from the data's attributes.
 
     Gathers from this solver say how they were made, and the same settings model them exactly.
     """
+    said = data.attrs
     if not values.keys() & {"wavelet", "frequency"}:
         if "frequency" not in said:
             raise BadValueError(
                 "The data do not name their wavelet. Give --frequency or --wavelet."
             )
         values = {"frequency": said["frequency"], "delay": said.get("delay"), **values}
-    options = {key: values[key] for key in OF_THE_SOLVER if key in values}
-    wavelet: Any = wavelet_of(values, 0)
+    options = solver_options(values)
+    wavelet = wavelet_of(values, 0)
     if not said.keys() >= SETTINGS_SAID:
         return settings_of(Solver(wavelet, **options))
     theirs = {key: said[key] for key in ("dt", "order", "absorb", "max_velocity")}
     theirs |= {key: bool(said.get(key)) for key in ("free_surface", "correct_dispersion")}
-    settings = settings_of(Solver(wavelet, **theirs | options))
+    settings = settings_of(Solver(wavelet, **solver_options({**theirs, **options})))
     if "max_velocity" not in options and medium.fastest > said["max_velocity"]:
         settings = dataclasses.replace(settings, max_velocity=medium.fastest)
     limit = longest_step(settings.order, medium.spacing, settings.max_velocity or medium.fastest)

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hpcarrays.extension.files import replacing
 from hpcarrays.extension.schemes import Box
 
+from ..physics.quantities import Reals
 from ..survey.plan import SurveyPlan
 from ..survey.snapshots import SnapshotRequest
 
 if TYPE_CHECKING:
     import xarray as xr
+    from matplotlib.axes import Axes
 
 ANIMATED = ".gif"
 
@@ -100,7 +103,7 @@ def draw_image(plan: SurveyPlan, image: xr.DataArray, path: Path, overwrite: boo
     """
     from matplotlib.figure import Figure
 
-    shown: dict[Any, Any] = {
+    shown: dict[Hashable, slice | int] = {
         dim: slice(None, None, -(-size // _MOST_CELLS)) for dim, size in image.sizes.items()
     }
     if image.ndim == 3:
@@ -127,7 +130,7 @@ def draw_image(plan: SurveyPlan, image: xr.DataArray, path: Path, overwrite: boo
         figure.savefig(new, dpi=100)
 
 
-def _draw_gather(ax: Any, gather: xr.Dataset) -> None:
+def _draw_gather(ax: Axes, gather: xr.Dataset) -> None:
     """Draw a gather, with later samples scaled up, as they have spread further."""
     gather = gather.isel(receiver=slice(None, None, -(-gather.sizes["receiver"] // _MOST_CELLS)))
     values = (gather["pressure"] * gather["time"]).to_numpy().T
@@ -142,17 +145,17 @@ def _draw_gather(ax: Any, gather: xr.Dataset) -> None:
     ax.set(title="gather, scaled by time", xlabel=label, ylabel="time (s)")
 
 
-def _coloured(values: Any) -> Any:
+def _coloured(values: Reals) -> Reals:
     """A wavefield's colours: red and blue, and clear where nothing moves."""
     from matplotlib import colormaps
 
     scaled = np.clip(values / (0.25 * np.abs(values).max() or 1), -1, 1)
-    colours = colormaps["seismic"](0.5 + 0.3 * np.sign(scaled))
+    colours: Reals = colormaps["seismic"](0.5 + 0.3 * np.sign(scaled))
     colours[..., 3] = np.abs(scaled) ** 0.8
     return colours
 
 
-def _extent(across: Any, down: Any) -> tuple[float, float, float, float]:
+def _extent(across: xr.DataArray, down: xr.DataArray) -> tuple[float, float, float, float]:
     ends = []
     for axis in (across, down[::-1]):
         first, last = float(axis[0]), float(axis[-1])

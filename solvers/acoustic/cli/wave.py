@@ -6,9 +6,8 @@ import contextlib
 import math
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from hpcarrays.extension.commands import check_outputs, print_written
 from hpcarrays.extension.files import PICTURE_SUFFIXES
@@ -23,32 +22,36 @@ from ..survey.planner import make_plan
 from ..survey.run import run_survey
 from ..survey.snapshots import SnapshotRequest
 from . import pictures
+from .flags import Flags, SolverOptions
 from .geometry import make_shots
-from .inputs import OF_THE_SOLVER, described, model_of, wavelet_of
+from .inputs import described, model_of, solver_options, wavelet_of
 from .job_file import per_axis
 
 _CELLS_PER_WAVELENGTH = 5
 _TAIL = 1.15  # periods that are recorded after the echo
 
 
-def run_job(values: Mapping[str, Any]) -> None:
+def run_job(values: Flags) -> None:
     """Model the shots that the flags describe, and report and write their gathers."""
-    began, get = time.perf_counter(), values.get
-    inputs = [path for path in (get("model"), get("wavelet")) if path]
+    began = time.perf_counter()
+    inputs = [path for path in (values.get("model"), values.get("wavelet")) if path]
     drawn = (*PICTURE_SUFFIXES, pictures.ANIMATED)
     output, plot, overwrite = check_outputs(values, GATHER_SUFFIXES, drawn, inputs)
     medium = parse_medium(model_of(values))
     settings = settings_of(_solver(values, medium))
-    chunks = per_axis(get("chunks"), "--chunks")
+    chunks = per_axis(values.get("chunks"), "--chunks")
     plan = make_plan(settings, medium, make_shots(values, medium, settings), chunks)
     if output:
         check_writable(output, plan.sample, plan.samples, plan.shots)
-    kept = (get("checkpoint"), get("checkpoint_every")), (get("snapshots"), get("snapshot_every"))
+    kept = (
+        (values.get("checkpoint"), values.get("checkpoint_every")),
+        (values.get("snapshots"), values.get("snapshot_every")),
+    )
     # The correction's own steps lie outside the record, and have no snapshots.
     steps = round(plan.times[-1] / plan.grid.dt) if settings.correct_dispersion else plan.steps
     stores = parse_stores(*kept, steps, [*inputs, output, plot])
-    print(*described(plan, str(get("model", "layered"))), sep="\n", flush=True)
-    if get("dry_run"):
+    print(*described(plan, str(values.get("model", "layered"))), sep="\n", flush=True)
+    if values.get("dry_run"):
         return
 
     with _picture_frames(plan, plot) as requests:
@@ -59,24 +62,24 @@ def run_job(values: Mapping[str, Any]) -> None:
         if plot:
             pictures.draw(plan, gathers, requests[0], plot, overwrite)
     if earlier := len(plan.shots) * plan.steps - cost.steps:
-        print(f"{earlier:,} steps came from {get('checkpoint')}")
+        print(f"{earlier:,} steps came from {values['checkpoint']}")
     if cost.steps:
         rate = cost.steps * math.prod(plan.grid.shape) / cost.seconds / 1e9
         print(
             f"{rate:.3g} GCell/s over {cost.seconds:.3g} s of computing, {cost.backend} back "
             f"end; {time.perf_counter() - began:.3g} s in all"
         )
-    print_written(output, plot, get("snapshots"), get("checkpoint"))
+    print_written(output, plot, values.get("snapshots"), values.get("checkpoint"))
 
 
-def _solver(values: Mapping[str, Any], medium: Medium) -> Solver:
+def _solver(values: Flags, medium: Medium) -> Solver:
     carried = medium.slowest / (BANDWIDTH * _CELLS_PER_WAVELENGTH * max(medium.spacing))
-    wavelet: Any = wavelet_of(values, float(f"{carried:.2g}"))
+    wavelet = wavelet_of(values, float(f"{carried:.2g}"))
     deep, *wide = (high - low for low, high in medium.extent)
     echo = math.hypot(2 * deep, max(wide) / 2) / ((medium.slowest + medium.fastest) / 2)
-    options = {key: values[key] for key in OF_THE_SOLVER if key in values}
     duration = echo + max(loud_times(wavelet)[1], 0) + _TAIL / wavelet.f
-    return Solver(wavelet, **{"duration": float(f"{duration:.2g}"), **options})
+    options: SolverOptions = {"duration": float(f"{duration:.2g}"), **solver_options(values)}
+    return Solver(wavelet, **options)
 
 
 @contextlib.contextmanager

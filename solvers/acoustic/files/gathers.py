@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from hpcarrays.extension.files import (
     write_dataset,
 )
 
+from ..physics.medium import with_dims
 from ..physics.units import in_metres, in_seconds, on_metre_axes
 from .positions import back_on_the_map, on_axes, on_model_axes, require_depths, with_depths
 
@@ -97,7 +98,7 @@ def open_gathers(
     dims: str | Sequence[str] | None = None,
     model: xr.DataArray | None = None,
     elevations: str | None = None,
-    headers: Mapping[str, Any] | None = None,
+    headers: Mapping[str, object] | None = None,
     byteorder: str | None = None,
     format: str | None = None,
     zarr_fill: str | None = None,
@@ -175,7 +176,7 @@ def in_layout(gathers: xr.Dataset | xr.DataArray, what: str) -> xr.Dataset:
         raise BadValueError(
             f"{what}: there is no variable 'pressure' among {list(ds.data_vars)}. Rename one."
         )
-    pressure: Any = ds["pressure"].variable
+    pressure = ds["pressure"].variable
     if "time" not in pressure.dims or not {*pressure.dims} <= {*_DIMS} or not pressure.size:
         raise BadValueError(
             f"{what}: pressure has the sizes {dict(pressure.sizes)}. Give it traces over {_DIMS}."
@@ -185,14 +186,14 @@ def in_layout(gathers: xr.Dataset | xr.DataArray, what: str) -> xr.Dataset:
     if "time" not in ds.coords:
         raise BadValueError(f"{what}: time has no coordinate. Assign one, or read with sample=.")
     sizes = {dim: pressure.sizes.get(dim, 1) for dim in _DIMS}
-    pressure = pressure.set_dims(sizes)
+    pressure = with_dims(pressure, sizes)
     if pressure.dtype not in (np.float32, np.float64):
         pressure = pressure.astype(np.float32 if pressure.dtype.itemsize < 4 else np.float64)
 
-    def spread(name: str, variable: Any, dims: tuple[str, ...]) -> Any:
+    def spread(name: str, variable: xr.Variable, dims: tuple[str, ...]) -> xr.Variable:
         if not {*variable.dims} <= {*dims}:
             raise BadValueError(f"{what}: {name} is over {variable.dims}. Give it over {dims}.")
-        return variable.compute().set_dims({dim: sizes[dim] for dim in dims}).copy()
+        return with_dims(variable.compute(), {dim: sizes[dim] for dim in dims}).copy()
 
     coords = {dim: xr.Variable(dim, np.arange(sizes[dim])) for dim in _DIMS[:2]}
     attrs = {**ds["time"].attrs, "units": "s"}
@@ -218,7 +219,7 @@ def in_layout(gathers: xr.Dataset | xr.DataArray, what: str) -> xr.Dataset:
     return xr.Dataset({"pressure": pressure, **data}, {**coords, **labels}, dict(ds.attrs))
 
 
-def _seconds(sample: Any) -> float:
+def _seconds(sample: object) -> float:
     if not isinstance(sample, Real) or isinstance(sample, bool) or not 0 < float(sample) < 1e100:
         raise BadValueError(f"sample={sample!r} must be a number of seconds above zero.")
     return float(sample)

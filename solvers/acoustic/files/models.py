@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -53,7 +53,7 @@ def open_model(
     byteorder: str | None = None,
     order: str | None = None,
     offset: int | None = None,
-    headers: Mapping[str, Any] | None = None,
+    headers: Mapping[str, object] | None = None,
     format: str | None = None,
     zarr_fill: str | None = None,
 ) -> xr.DataArray:
@@ -120,7 +120,7 @@ def open_model(
     return vp
 
 
-def _check_used(options: Mapping[str, Any], kind: str, path: Path) -> None:
+def _check_used(options: Mapping[str, object], kind: str, path: Path) -> None:
     for name, value in options.items():
         if value is not None and kind not in _USED_BY[name]:
             instead = "Leave it out"

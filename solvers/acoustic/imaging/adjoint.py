@@ -7,7 +7,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from dask.utils import format_bytes
@@ -29,6 +29,7 @@ from hpcarrays.extension.runtime import (
 from hpcarrays.extension.schemes import Box, tile_shape
 
 from ..physics.linearisation import ADJOINT, RECORDING, RESIDUAL, adjoint_scheme
+from ..physics.quantities import Doubles, Mask, Reals
 from ..physics.scheme import CHANGE, COURANT, IMAGE, SOURCE, WAVE, WaveGrid, state_of
 from ..survey.forward import emitted_by, fill, probes_of, record_round, traces_of
 from ..survey.plan import ShotPlan
@@ -42,7 +43,7 @@ class ObservedShot(NamedTuple):
 
     number: int
     shot_plan: ShotPlan
-    live: Any
+    live: Mask
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class AdjointProgram:
     memory: float
     sharing: int
 
-    def __call__(self, context: RankContext, chunks: Sequence[Any]) -> Result:
+    def __call__(self, context: RankContext, chunks: Sequence[Reals]) -> Result:
         gather = self.gathers[context.link.rank % len(self.gathers)]
         context = alone(context) if len(self.gathers) > 1 else context
         grid, shot_plan, vp = self.grid, gather.shot_plan, chunks[0][0]
@@ -115,14 +116,14 @@ class _AdjointShot:
         gather: ObservedShot,
         block: ResidentBlock,
         record: Record,
-        data: Any,
+        data: Reals,
     ) -> None:
         self._program, self._gather, self._block = program, gather, block
         self._time_axis = gather.shot_plan.time_axis
         self._record, self._data, self._steps = record, data, self._time_axis.steps + 1
         self._emitted = emitted_by(program.grid, gather.shot_plan, self._steps)
         self._done = 0
-        self._residual: Any = None
+        self._residual: Reals | None = None
         self._misfit, self.scale = 0.0, 1.0
         self._kept: dict[int, list[Piece]] = {}
         self._budget = self._choose()
@@ -148,7 +149,7 @@ class _AdjointShot:
                 if self._residual is None:
                     self._residual = self._adjoint_sources()
                 # The adjoint counts its steps from the end.
-                come_back = functools.partial(self._come_back, first)
+                come_back = functools.partial(self._come_back, self._residual, first)
                 loop.run(come_back, self._steps - last, self._steps - first)
         return self._misfit, loop.signal, time.perf_counter() - began, self._forward_steps
 
@@ -204,10 +205,10 @@ class _AdjointShot:
             shot = self._gather.number
             record_round(self._block, self._record, step, count, shot, self._time_axis)
 
-    def _come_back(self, first: int, step: int, count: int) -> None:
+    def _come_back(self, residual: Reals, first: int, step: int, count: int) -> None:
         """Take a round of the adjoint, which reads the ring buffer backwards."""
         slots = self._steps - 1 - first - np.arange(step, step + count)
-        self._block.feed(count, {RESIDUAL: self._residual[step : step + count]}, slots)
+        self._block.feed(count, {RESIDUAL: residual[step : step + count]}, slots)
         self._block.run(ADJOINT, count)
         self._done += count
 
@@ -215,7 +216,7 @@ class _AdjointShot:
         """The share of all the work that is done, in steps of one pass."""
         return int(self._done / (self._forward_steps + self._steps) * self._time_axis.steps)
 
-    def _adjoint_sources(self) -> Any:
+    def _adjoint_sources(self) -> Reals:
         """What the receivers emit in the adjoint run, by its step and the probe."""
         program, context, live = self._program, self._block.context, self._gather.live
         time_axis, records = self._time_axis, self._record.gather()[:-1, :-1]
@@ -230,10 +231,10 @@ class _AdjointShot:
             residual /= self.scale
             sources[:-1, :-1] = time_axis.transposed(residual, context.threads)[::-1]
         self.scale = float(broadcast(context, np.array([self.scale]))[0])
-        return broadcast(context, sources)
+        return np.asarray(broadcast(context, sources))
 
 
-def _on_model(image: Piece, grid: WaveGrid, folds: bool) -> Any:
+def _on_model(image: Piece, grid: WaveGrid, folds: bool) -> Doubles:
     """A block's image on the model's nodes alone, as float64.
 
     If it `folds`, the layers are added to the sides: the transpose of extending the model.

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hpcarrays.errors import BadTypeError, BadValueError
 
 from ..physics.medium import on_host, parse_medium
+from ..physics.quantities import Doubles
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -39,7 +41,7 @@ class Objective:
         self,
         gradient: Callable[[xr.DataArray], tuple[float, xr.DataArray]],
         vp: xr.DataArray,
-        mask: Any,
+        mask: ArrayLike | None,
         max_velocity: float | None,
     ) -> None:
         from scipy.optimize import Bounds
@@ -64,16 +66,16 @@ class Objective:
         unit = np.sqrt(_FIRST_STEP * start.mean() * self._first / steepest) if steepest else 1.0
         # A power of two, so that x0 is exactly the start.
         self.unit = float(2 ** np.floor(np.log2(unit)))
-        self.x0: Any = start / self.unit
-        self.bounds: Any = Bounds(medium.slowest / 2 / self.unit, max_velocity / self.unit)
+        self.x0: Doubles = start / self.unit
+        self.bounds: Bounds = Bounds(medium.slowest / 2 / self.unit, max_velocity / self.unit)
         self._last = self.x0.copy(), misfit, slope
 
-    def __call__(self, x: Any) -> tuple[float, Any]:
+    def __call__(self, x: ArrayLike) -> tuple[float, Doubles]:
         if not np.array_equal(x, self._last[0]):
             self._last = np.array(x), *self._evaluate(self.model(x))
         return self._last[1] / self._first, self._last[2] * (self.unit / self._first)
 
-    def model(self, x: Any) -> xr.DataArray:
+    def model(self, x: ArrayLike) -> xr.DataArray:
         """The model that x stands for, in m/s, with the start's labels."""
         if np.shape(x) != self.x0.shape:
             raise BadValueError(f"x has the shape {np.shape(x)}, and x0 has {self.x0.shape}.")
@@ -81,6 +83,6 @@ class Objective:
         values[self._free] = np.multiply(x, self.unit)
         return self._start.copy(data=values)
 
-    def _evaluate(self, model: xr.DataArray) -> tuple[float, Any]:
+    def _evaluate(self, model: xr.DataArray) -> tuple[float, Doubles]:
         misfit, gradient = self._gradient(model)
         return misfit, gradient.to_numpy()[self._free].astype(np.float64)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from hpcarrays.errors import BadValueError
 from ..files.gathers import in_layout, open_gathers
 from ..files.positions import on_model_axes, require_depths
 from ..physics.medium import Medium, on_host
-from ..physics.quantities import even_step
+from ..physics.quantities import Doubles, LazyReals, Mask, even_step
 from ..survey.shots import Shot, locate, parse_shots
 
 if TYPE_CHECKING:
@@ -35,9 +36,9 @@ class Observed:
     """
 
     gathers: xr.Dataset
-    pressure: Any
-    live: Any
-    times: Any
+    pressure: LazyReals
+    live: Mask
+    times: Doubles
 
     @property
     def correct_dispersion(self) -> bool | None:
@@ -45,7 +46,7 @@ class Observed:
         said = self.gathers.attrs
         return bool(said.get("correct_dispersion")) if said.keys() >= SETTINGS_SAID else None
 
-    def shots(self, given: Any, medium: Medium) -> list[Shot]:
+    def shots(self, given: Shot | Iterable[Shot] | None, medium: Medium) -> list[Shot]:
         """The shots to image: those `given`, once they match the data; or else the data's own."""
         placed = replace(self, gathers=on_model_axes(self.gathers, medium.vp))
         if given is None:
@@ -116,14 +117,16 @@ class Observed:
                         f"at {theirs[at]:.10g}. Give the shots that made the data, or None."
                     )
 
-    def _places(self, what: str, dim: str, number: int) -> Any:
-        return self.gathers.variables[f"{what}_{dim}"].to_numpy()[number]
+    def _places(self, what: str, dim: str, number: int) -> Doubles:
+        places: Doubles = self.gathers.variables[f"{what}_{dim}"].to_numpy()[number]
+        return places
 
 
 def parse_observed(data: Data) -> Observed:
     """Open the user's data, and check their layout and their times."""
-    is_file = isinstance(data, str | os.PathLike)
-    gathers = open_gathers(data) if is_file else in_layout(data, "The data")  # type: ignore[arg-type]
+    gathers = (
+        open_gathers(data) if isinstance(data, str | os.PathLike) else in_layout(data, "The data")
+    )
     times = gathers["time"].to_numpy()
     if even_step(times, "The data's time") < 0 or times[-1] <= 0:
         raise BadValueError(
@@ -133,6 +136,6 @@ def parse_observed(data: Data) -> Observed:
     return Observed(gathers, gathers["pressure"].data, gathers["live"].to_numpy(), times)
 
 
-def _needed(live: Any) -> int:
+def _needed(live: Mask) -> int:
     """The traces up to the last live one, and at least one."""
     return int(np.flatnonzero(live).max(initial=0)) + 1

@@ -6,8 +6,9 @@ import contextlib
 import functools
 import math
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from dask.utils import format_bytes
@@ -19,6 +20,7 @@ from hpcarrays.extension.runtime import (
     Job,
     Outline,
     Partition,
+    Placed,
     Progress,
     Space,
     Team,
@@ -67,7 +69,7 @@ def stack(
     plan: SurveyPlan,
     observed: Observed,
     subtracts: bool,
-    memory: Any,
+    memory: float | str | None,
     checkpoint: Checkpoint | None,
     progress: bool | None,
     folds: bool = True,
@@ -235,7 +237,7 @@ class _Stack:
         team: Team,
         program: AdjointProgram,
         batch: Partition,
-        inputs: Any,
+        inputs: Sequence[Placed],
         driver: Driver,
     ) -> None:
         plan, count, before = self._plan, len(program.gathers), self.done

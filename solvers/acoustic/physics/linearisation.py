@@ -9,9 +9,8 @@ receivers as sources. Summed by parts, the derivative by c is  Σ hₙ (uₙ −
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.extension.arguments import parse_unit, stated_units
@@ -19,6 +18,7 @@ from hpcarrays.extension.schemes import Points, Scheme, StepBuilder
 
 from . import stencils
 from .medium import Medium, on_host
+from .quantities import LazyReals
 from .scheme import CHANGE, COURANT, EARLIER, IMAGE, PRESSURE, SOURCE, TRACES, WAVE, WaveGrid
 
 CONTRAST, RESIDUAL = "contrast", "residual"
@@ -64,7 +64,7 @@ def adjoint_scheme(grid: WaveGrid, source: Points, receivers: Points, frequency:
     return Scheme(grid.shape, tuple(range(grid.ndim)), fields, steps)
 
 
-def contrast_of(medium: Medium, dvp: Any) -> Any:
+def contrast_of(medium: Medium, dvp: ArrayLike) -> LazyReals:
     """Check the user's change of the model, and give it as δv / v on the solver's axes."""
     ours = stated_units(medium.given.attrs) or "m/s"
     theirs = stated_units(getattr(dvp, "attrs", {})) or ours

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import dask.array as da
 import numpy as np
 from dask.base import compute
+from numpy.typing import ArrayLike, NDArray
 
 from hpcarrays.errors import BadValueError
-from hpcarrays.extension.arguments import is_labelled, require_graphs
+from hpcarrays.extension.arguments import require_graphs
 from hpcarrays.extension.runtime import host_chunk
 
-from .quantities import even_step
+from .quantities import LazyReals, Reals, even_step
 from .units import in_si, velocity_power
 
 if TYPE_CHECKING:
     import xarray as xr
+
+_Dim = TypeVar("_Dim", bound=Hashable)
+_Scalar = TypeVar("_Scalar", bound=np.generic)
 
 
 @dataclass(frozen=True)
@@ -44,47 +49,54 @@ class Medium:
     def extent(self) -> list[tuple[float, float]]:
         return [(float(self.vp[dim][0]), float(self.vp[dim][-1])) for dim in self.dims]
 
-    def arranged(self, values: Any) -> Any:
+    def arranged(self, values: LazyReals) -> LazyReals:
         """Bring an array that is laid out as `given` to the solver's axes."""
         return values.transpose([self.given_dims.index(dim) for dim in self.dims])[self.flips]
 
-    def labelled(self, values: Any, name: str) -> xr.DataArray:
+    def labelled(self, values: Reals, name: str) -> xr.DataArray:
         """The reverse of `arranged`, with the user's labels."""
         import xarray as xr
 
         values = values[self.flips].transpose([self.dims.index(dim) for dim in self.given_dims])
         return xr.DataArray(np.ascontiguousarray(values), self.given.coords, self.given.dims, name)
 
-    def per_log_velocity(self) -> Any:
+    def per_log_velocity(self) -> LazyReals:
         """The derivative of the user's values, in their own units, by ln v."""
         return velocity_power(self.given) * self.arranged(self.given.data).astype(np.float64)
 
-    def like(self, values: Any, what: str) -> Any:
+    def like(self, values: ArrayLike, what: str) -> LazyReals:
         """Lay a value for each node out as `given`. A DataArray broadcasts by name."""
         import xarray as xr
 
         try:
-            if is_labelled(values):
-                values = xr.align(values, self.given, join="exact", copy=False)[0]
-                return values.variable.set_dims(dict(self.given.sizes)).data
-            values = values if hasattr(values, "shape") else np.asarray(values)
-            if values.shape != self.given.shape:
-                raise ValueError(f"it has the shape {values.shape}")
+            if isinstance(values, xr.DataArray):
+                aligned = xr.align(values, self.given, join="exact", copy=False)[0]
+                values = with_dims(aligned.variable, dict(self.given.sizes)).data
+            array = cast("LazyReals", values) if hasattr(values, "shape") else np.asarray(values)
+            if array.shape != self.given.shape:
+                raise ValueError(f"it has the shape {array.shape}")
         except ValueError as error:
             raise BadValueError(
                 f"{what} is not on the nodes of the model, {dict(self.given.sizes)}: {error}. "
                 "Bring it there, as with interp_like."
             ) from None
-        return values
+        return array
 
 
-def on_host(array: Any) -> Any:
+def on_host(array: NDArray[_Scalar] | _Scalar | da.Array) -> NDArray[_Scalar]:
     """A NumPy, CuPy or Dask array as NumPy's."""
-    (array,) = compute(array)
-    return host_chunk(array)
+    (computed,) = compute(array)
+    host: NDArray[_Scalar] = np.asanyarray(host_chunk(computed))
+    return host
 
 
-def parse_medium(model: Any) -> Medium:
+def with_dims(variable: xr.Variable, sizes: Mapping[_Dim, int]) -> xr.Variable:
+    """Broadcast a variable by name to those dimensions, in their order."""
+    spread: xr.Variable = variable.set_dims(sizes)  # type: ignore[no-untyped-call]
+    return spread
+
+
+def parse_medium(model: xr.DataArray) -> Medium:
     """Check the user's model, and bring it to SI units and the solver's axes."""
     require_graphs()
     given = vp = in_si(model)

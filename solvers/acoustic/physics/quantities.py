@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import numpy as np
 from dask.utils import parse_bytes
@@ -11,27 +11,34 @@ from numpy.typing import NDArray
 
 from hpcarrays.errors import BadTypeError, BadValueError
 
+if TYPE_CHECKING:
+    import dask.array as da
+
 Reals = NDArray[np.floating]
 Doubles = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+LazyReals: TypeAlias = "Reals | da.Array"
+"""Values that may not have been computed yet. CuPy's arrays pass for NumPy's."""
 
 
-def real_number(value: Any, what: str, unit: str) -> float:
+def real_number(value: object, what: str, unit: str) -> float:
     """A finite number as a float. `what` and `unit` are for the refusal of anything else."""
-    if np.ndim(value) or np.asarray(value).dtype.kind not in "iuf":
+    array = np.asarray(value)
+    if array.ndim or array.dtype.kind not in "iuf":
         raise BadTypeError(f"{what} must be a number of {unit}, not {value!r}.")
-    if not math.isfinite(number := float(value)):
+    if not math.isfinite(number := float(cast(float, value))):
         raise BadValueError(f"{what} must be a finite number of {unit}, not {number}.")
     return number
 
 
-def positive_number(value: Any, what: str, unit: str) -> float:
+def positive_number(value: object, what: str, unit: str) -> float:
     """As `real_number`, but above zero."""
     if (number := real_number(value, what, unit)) <= 0:
         raise BadValueError(f"{what} must be more than 0 {unit}, not {number:g}.")
     return number
 
 
-def parse_memory(memory: Any) -> float | None:
+def parse_memory(memory: object) -> float | None:
     """Bytes, from a number or from text such as "2GB". None stays None."""
     if memory is None:
         return None
@@ -48,7 +55,7 @@ def parse_memory(memory: Any) -> float | None:
     raise BadValueError(f"memory is {memory!r}. {advice}")
 
 
-def even_step(values: Any, what: str) -> float:
+def even_step(values: Reals, what: str) -> float:
     """The step of an even axis. It is rounded, so that the axis's origin can't change it."""
     if len(values) < 2 or not np.isfinite(values).all() or values[0] == values[-1]:
         raise BadValueError(f"{what} needs two or more different, finite values.")

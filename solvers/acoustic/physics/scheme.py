@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from hpcarrays.extension.schemes import (
 )
 
 from . import stencils
+from .quantities import Doubles, Reals
 from .sinc import sinc_weights
 
 PRESSURE, EARLIER = "p", "old"
@@ -109,11 +109,11 @@ class WaveGrid:
         """The factor that spreads a point source over a cell's volume."""
         return float(min(self.spacing) ** 2 / math.prod(self.spacing))
 
-    def courant(self, vp: Any) -> Any:
+    def courant(self, vp: Reals) -> Doubles:
         """The field `COURANT`: the square of the cells that a wave travels in a step."""
         return np.square(np.multiply(vp, self.dt / min(self.spacing), dtype=np.float64))
 
-    def points(self, places: Any) -> Points:
+    def points(self, places: Doubles) -> Points:
         """The interpolation weights of sources or receivers, mirrored in a free surface.
 
         `places` are in cells from the model's first node, by point and axis.
@@ -202,7 +202,7 @@ class WaveGrid:
             return [(0, size)]
         return [span for span in ((0, start), (stop, size)) if span[0] < span[1]]
 
-    def _layer_profile(self, axis: int, frequency: float) -> tuple[Any, Any]:
+    def _layer_profile(self, axis: int, frequency: float) -> tuple[Doubles, Doubles]:
         """The a and b of Pasalic and McGarry (2010), for each cell along the axis."""
         (start, stop), cells = self.model.spans[axis], np.arange(self.shape[axis])
         thick = max(self.absorb, 1)
@@ -216,6 +216,6 @@ class WaveGrid:
         decay = np.exp(-(sigma + alpha) * self.dt)
         return decay, sigma * (decay - 1) / (sigma + alpha)
 
-    def _along(self, axis: int, box: Box, values: Any) -> GridField:
+    def _along(self, axis: int, box: Box, values: Reals) -> GridField:
         shape = [-1 if each == axis else 1 for each in range(self.ndim)]
         return GridField.of_values(box, self.dtype, values.reshape(shape))

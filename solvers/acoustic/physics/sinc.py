@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
-from .quantities import Reals
+from .quantities import Doubles, Reals
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _KAISER = {4: 6.31, 8: 10.0}
 """By half-width. The first is from Hicks (2002), for four or more cells in a wavelength."""
@@ -16,7 +20,7 @@ _ON_A_NODE = 1e-9
 RESAMPLING_REACH = 8
 
 
-def sinc_weights(places: Any, half: int) -> tuple[Any, Any]:
+def sinc_weights(places: Reals, half: int) -> tuple[NDArray[np.int64], Doubles]:
     """The node at or before each place, and the weights from `half` − 1 before it to `half` after.
 
     >>> sinc_weights(np.array([2.0]), 4)
@@ -44,7 +48,7 @@ def spread(values: Reals, places: Reals, size: int) -> Reals:
     return shared
 
 
-def _interpolation(places: Any, size: int, dtype: Any) -> Any:
+def _interpolation(places: Reals, size: int, dtype: DTypeLike) -> csr_array:
     from scipy.sparse import csr_array
 
     near = np.flatnonzero((places > -RESAMPLING_REACH) & (places < size + RESAMPLING_REACH))

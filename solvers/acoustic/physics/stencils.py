@@ -10,11 +10,10 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
 from hpcarrays import Stencil
-from hpcarrays.extension.schemes import first_derivative, second_derivative, stencil_over
+from hpcarrays.extension.schemes import Symbol, first_derivative, second_derivative, stencil_over
 
 
 @functools.cache
@@ -28,7 +27,7 @@ def interior(ndim: int, order: int, phase: str = "wave") -> Stencil:
     """
     here, half, names = (0,) * ndim, order // 2, weight_names(ndim, order)
 
-    def wave(given: Any) -> Any:
+    def wave(given: Mapping[str, Symbol]) -> object:
         p, old, weights = given["p"], given["old"][here], [given[name] for name in names]
         along = [_pairs(p, ndim, axis, weights[axis * half :][:half]) for axis in range(ndim)]
         laplacian = _total(along[1:]) + (along[0] + given["centre"] * p[here])
@@ -52,7 +51,7 @@ def memory(ndim: int, order: int, axis: int) -> Stencil:
     """The stencil that updates ψ, a layer's memory of the pressure's slope."""
     here = (0,) * ndim
 
-    def cpml_memory(psi: Any, p: Any, a: Any, b: Any) -> Any:
+    def cpml_memory(psi: Symbol, p: Symbol, a: Symbol, b: Symbol) -> object:
         return a[here] * psi[here] + b[here] * _slope(p, ndim, axis, order)
 
     return Stencil(cpml_memory)
@@ -67,8 +66,15 @@ def layer(ndim: int, order: int, axis: int) -> Stencil:
     here, weights = (0,) * ndim, second_derivative(order)
 
     def cpml_layer(
-        new: Any, zeta: Any, psi: Any, p: Any, c: Any, a: Any, b: Any, ratio: Any
-    ) -> Any:
+        new: Symbol,
+        zeta: Symbol,
+        psi: Symbol,
+        p: Symbol,
+        c: Symbol,
+        a: Symbol,
+        b: Symbol,
+        ratio: Symbol,
+    ) -> object:
         slope = _slope(psi, ndim, axis, order)
         curvature = _pairs(p, ndim, axis, weights) - 2 * sum(weights) * p[here]
         zeta = a[here] * zeta[here] + b[here] * (curvature + slope)
@@ -82,14 +88,14 @@ def transposed_layer(ndim: int, order: int, axis: int) -> tuple[Stencil, Stencil
     """The transpose of `layer` and `memory`, for the adjoint field times c: ζ, ψ, and their sum."""
     here, weights = (0,) * ndim, second_derivative(order)
 
-    def adjoint_zeta(zeta: Any, p: Any, a: Any, b: Any) -> Any:
+    def adjoint_zeta(zeta: Symbol, p: Symbol, a: Symbol, b: Symbol) -> object:
         return a[here] * zeta[here] + b[here] * p[here]
 
-    def adjoint_psi(psi: Any, zeta: Any, p: Any, a: Any, b: Any) -> Any:
+    def adjoint_psi(psi: Symbol, zeta: Symbol, p: Symbol, a: Symbol, b: Symbol) -> object:
         slope = _slope(p, ndim, axis, order) + _slope(zeta, ndim, axis, order)
         return a[here] * psi[here] + b[here] * slope
 
-    def adjoint_layer(new: Any, zeta: Any, psi: Any, c: Any, ratio: Any) -> Any:
+    def adjoint_layer(new: Symbol, zeta: Symbol, psi: Symbol, c: Symbol, ratio: Symbol) -> object:
         curvature = _pairs(zeta, ndim, axis, weights) - 2 * sum(weights) * zeta[here]
         return new[here] + ratio * c[here] * (curvature + _slope(psi, ndim, axis, order))
 
@@ -104,7 +110,7 @@ def scatter(ndim: int) -> Stencil:
     """
     here = (0,) * ndim
 
-    def born(scattered: Any, contrast: Any, new: Any, p: Any, change: Any) -> Any:
+    def born(scattered: Symbol, contrast: Symbol, new: Symbol, p: Symbol, change: Symbol) -> object:
         return scattered[here] + contrast[here] * ((new[here] - p[here]) - change[here])
 
     return Stencil(born)
@@ -118,7 +124,7 @@ def surface(ndim: int, order: int) -> Stencil:
     """
     here, offsets = (0,) * ndim, image_offsets(order)
 
-    def free_surface(given: Any) -> Any:
+    def free_surface(given: Mapping[str, Symbol]) -> object:
         weights = zip(image_names(order), offsets, strict=True)
         images = (given[name][here] * given["p"][_offset(ndim, 0, k)] for name, k in weights)
         return given["new"][here] + given["c"][here] * _total(images)
@@ -136,7 +142,9 @@ def image_names(order: int) -> list[str]:
     return [f"image_{i}" for i in range(len(image_offsets(order)))]
 
 
-def _pairs(field: Any, ndim: int, axis: int, weights: Sequence[Any], sign: int = 1) -> Any:
+def _pairs(
+    field: Symbol, ndim: int, axis: int, weights: Sequence[Symbol | float], sign: int = 1
+) -> Symbol:
     """The weighted sum of pairs of cells on both sides along an axis, smallest terms first."""
     combine = operator.add if sign > 0 else operator.sub
     return _total(
@@ -145,7 +153,7 @@ def _pairs(field: Any, ndim: int, axis: int, weights: Sequence[Any], sign: int =
     )
 
 
-def _slope(field: Any, ndim: int, axis: int, order: int) -> Any:
+def _slope(field: Symbol, ndim: int, axis: int, order: int) -> Symbol:
     """The first derivative along an axis.
 
     It is centred. A staggered one, applied twice, exceeds the second derivative, and blows up.
@@ -157,5 +165,5 @@ def _offset(ndim: int, axis: int, cells: int) -> tuple[int, ...]:
     return tuple(cells * (each == axis) for each in range(ndim))
 
 
-def _total(terms: Iterable[Any]) -> Any:
+def _total(terms: Iterable[Symbol]) -> Symbol:
     return functools.reduce(operator.add, terms)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from hpcarrays.extension.arguments import (
     tidied,
     widened,
 )
+
+from .quantities import Doubles, Reals
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -151,7 +153,7 @@ def _converted(vp: xr.DataArray, unit: Unit) -> xr.DataArray:
     return result
 
 
-def _velocities(block: Any, scale: float, power: int, dtype: np.dtype[Any]) -> Any:
+def _velocities(block: Reals, scale: float, power: int, dtype: np.dtype[np.floating]) -> Reals:
     if power == 1:
         return block.astype(dtype, copy=False) * scale
     wide = block.astype(np.float64)
@@ -192,7 +194,7 @@ def _check_plausible(vp: xr.DataArray) -> None:
         )
 
 
-def _samples(vp: xr.DataArray) -> Iterator[Any]:
+def _samples(vp: xr.DataArray) -> Iterator[Reals]:
     """Values from all over the model, at little cost, and then all of them, part by part."""
     if not vp.size:
         return
@@ -212,7 +214,7 @@ def _samples(vp: xr.DataArray) -> Iterator[Any]:
         yield vp.variable[box].to_numpy()
 
 
-def in_seconds(time: xr.DataArray, what: str) -> np.ndarray[Any, Any]:
+def in_seconds(time: xr.DataArray, what: str) -> Doubles:
     """A coordinate of time, as float64 seconds. `what` names it in a refusal."""
     values, text = time.to_numpy(), stated_units(time.attrs)
     if values.dtype.kind == "m":

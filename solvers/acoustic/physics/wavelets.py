@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.extension.arguments import is_labelled
 
-from .quantities import Reals, even_step, positive_number, real_number
+from .quantities import Doubles, Reals, even_step, positive_number, real_number
 from .sinc import RESAMPLING_REACH, resample, spread
 from .units import in_seconds
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 BANDWIDTH = 2.5
 """A wavelet's highest frequency over its strongest. Ricker's has 3.3% of its amplitude there."""
@@ -44,10 +48,11 @@ class Ricker:
         delay = 1.5 / self.f if self.delay is None else real_number(self.delay, "delay", "seconds")
         object.__setattr__(self, "delay", delay)
 
-    def __call__(self, time: Any) -> Any:
+    def __call__(self, time: ArrayLike) -> Reals:
         """Its values at times in seconds."""
         a = (np.pi * self.f * (np.asanyarray(time) - self.delay)) ** 2
-        return (1 - 2 * a) * np.exp(-a)
+        values: Reals = (1 - 2 * a) * np.exp(-a)
+        return values
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +62,7 @@ class Sampled:
     `f` is that of a Ricker wavelet with the same highest frequency.
     """
 
-    values: Any
+    values: Doubles
     start: float
     step: float
     f: float
@@ -149,7 +154,7 @@ def power_spectrum(wavelet: Wavelet) -> tuple[Reals, Reals]:
     return np.arange(len(spectrum)) / (size * wavelet.step), spectrum**2
 
 
-def parse_wavelet(wavelet: Any) -> Wavelet:
+def parse_wavelet(wavelet: Wavelet | xr.DataArray) -> Wavelet:
     """Check the user's wavelet, which is a `Ricker` or a DataArray over time."""
     return wavelet if isinstance(wavelet, Ricker | Sampled) else _parse_samples(wavelet)
 
@@ -165,7 +170,7 @@ def _spectrum(values: Reals) -> tuple[Reals, int]:
     return np.abs(np.fft.rfft(values / np.abs(values).max(), size)), size
 
 
-def _parse_samples(wavelet: Any) -> Sampled:
+def _parse_samples(wavelet: xr.DataArray) -> Sampled:
     if not is_labelled(wavelet) or wavelet.dims != ("time",) or "time" not in wavelet.coords:
         raise BadTypeError(
             f"The wavelet is {type(wavelet).__name__}{getattr(wavelet, 'dims', '')}. Give "

@@ -7,9 +7,8 @@ import functools
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -101,7 +100,7 @@ class SurveyCheckpoint:
         return Path(self._checkpoint.path, f"shot-{shot}")
 
     @functools.cached_property
-    def _model(self) -> dict[str, Any]:
+    def _model(self) -> Mapping[str, object]:
         return identify_array(self._plan.medium.vp.data)
 
     def _identity(self, shot: int, plan: SurveyPlan) -> tuple[Identity, tuple[str, ...]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -58,7 +58,7 @@ class ForwardProgram:
     depth: int | None
     tasks: Sequence[ShotTask]
 
-    def __call__(self, context: RankContext, chunks: Sequence[Any]) -> Result:
+    def __call__(self, context: RankContext, chunks: Sequence[Reals]) -> Result:
         task = self.tasks[context.link.rank % len(self.tasks)]
         context = alone(context) if len(self.tasks) > 1 else context
         for store in (task.saving, *task.wavefields):
@@ -77,7 +77,11 @@ class ForwardProgram:
 
 
 def fill(
-    block: ResidentBlock, grid: WaveGrid, field: str, model: Any, convert: Callable[[Any], Any]
+    block: ResidentBlock,
+    grid: WaveGrid,
+    field: str,
+    model: Reals,
+    convert: Callable[[Reals], Reals],
 ) -> None:
     """Fill a constant field from the block's part of a model, whose sides go on into the layers."""
     inside = block.box & grid.model

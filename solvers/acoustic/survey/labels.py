@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..physics.quantities import Doubles, Reals
 from ..physics.wavelets import Ricker
 from .plan import SurveyPlan
 
@@ -14,13 +15,13 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-def as_gathers(plan: SurveyPlan, pressure: Any) -> xr.Dataset:
+def as_gathers(plan: SurveyPlan, pressure: Reals) -> xr.Dataset:
     """Label traces that are by shot, receiver and time, and note the settings that made them."""
     import xarray as xr
 
     shots, receivers, _ = pressure.shape
     counts = np.array([len(shot_plan.receivers) for shot_plan in plan.shot_plans])
-    coords: dict[Any, Any] = {
+    coords: dict[Hashable, object] = {
         "shot": np.arange(shots),
         "receiver": np.arange(receivers),
         "time": ("time", plan.times, {"units": "s"}),
@@ -36,7 +37,7 @@ def as_gathers(plan: SurveyPlan, pressure: Any) -> xr.Dataset:
         if not label.ndim:
             coords[f"model_{name}" if name in {*coords, "pressure"} else name] = label.variable
     grid = plan.grid
-    attrs: dict[str, Any] = {
+    attrs: dict[str, object] = {
         "dt": grid.dt,
         "order": grid.order,
         "absorb": grid.absorb,
@@ -52,7 +53,7 @@ def as_gathers(plan: SurveyPlan, pressure: Any) -> xr.Dataset:
     return xr.Dataset({"pressure": (("shot", "receiver", "time"), pressure)}, coords, attrs)
 
 
-def _padded(rows: Sequence[Any]) -> Any:
+def _padded(rows: Sequence[Doubles]) -> Doubles:
     table = np.full((len(rows), max(map(len, rows))), np.nan)
     for full, row in zip(table, rows, strict=True):
         full[: len(row)] = row

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hpcarrays.extension.arguments import check_backend
 from hpcarrays.extension.runtime import Partition, Workers
 
 from ..physics.medium import Medium
-from ..physics.quantities import Reals
+from ..physics.quantities import Doubles, Reals
 from ..physics.scheme import WaveGrid
 from ..physics.time_axis import TimeAxis
 from ..physics.wavelets import (
@@ -32,8 +32,8 @@ class ShotPlan(NamedTuple):
     shots, so neither do its traces, nor its checkpoint.
     """
 
-    sources: Any
-    receivers: Any
+    sources: Doubles
+    receivers: Doubles
     wavelet: Wavelet
     frequency: float
     time_axis: TimeAxis

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 import warnings
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 from dask.utils import format_bytes
@@ -42,7 +42,11 @@ _USER = 3  # the depth in the stack of the call to `forward`, from `make_plan`
 
 
 def make_plan(
-    settings: WaveSettings, medium: Medium, shots: Any, chunks: Any, times: Any = None
+    settings: WaveSettings,
+    medium: Medium,
+    shots: Shot | Iterable[Shot],
+    chunks: object,
+    times: Reals | None = None,
 ) -> SurveyPlan:
     """Plan the user's shots in a medium, and warn of what looks unmeant.
 
@@ -168,7 +172,7 @@ def _choose_grid(settings: WaveSettings, medium: Medium) -> WaveGrid:
     return WaveGrid(*space, dt, velocity, settings.dtype, damps_grazing=corrects)
 
 
-def _parse_blocks(chunks: Any, medium: Medium) -> Partition | None:
+def _parse_blocks(chunks: object, medium: Medium) -> Partition | None:
     """The user's `chunks` on the solver's axes. A sequence is in the order of the user's."""
     if isinstance(chunks, tuple | list) and len(chunks) == len(medium.dims):
         chunks = dict(zip(medium.given_dims, chunks, strict=True))

@@ -7,7 +7,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from hpcarrays.extension.runtime import (
 from hpcarrays.extension.schemes import Box
 from hpcarrays.extension.stores import check_stores
 
-from ..physics.quantities import Reals
+from ..physics.quantities import LazyReals, Reals
 from .checkpoints import SurveyCheckpoint
 from .decomposition import decompose, extended, shot_bytes, side_by_side
 from .forward import ForwardProgram, ShotTask, traces_of
@@ -53,7 +53,7 @@ def run_survey(
     snapshots: Snapshots | None,
     progress: bool | None,
     requests: Sequence[SnapshotRequest] = (),
-    contrast: Any = None,
+    contrast: LazyReals | None = None,
 ) -> tuple[xr.Dataset, SurveyCost]:
     """Model all of a plan's shots. Returns their gathers, and the work that it took.
 
@@ -96,7 +96,9 @@ def run_survey(
 class _Survey:
     """The state of a survey on the client: the finished shots' traces, and which are left."""
 
-    def __init__(self, plan: SurveyPlan, checkpoint: Checkpoint | None, contrast: Any) -> None:
+    def __init__(
+        self, plan: SurveyPlan, checkpoint: Checkpoint | None, contrast: LazyReals | None
+    ) -> None:
         self._plan, self._checkpoint = plan, checkpoint
         self._models = [plan.medium.vp.data, *([] if contrast is None else [contrast])]
         self.checkpoints = SurveyCheckpoint(plan, checkpoint)
@@ -122,12 +124,12 @@ class _Survey:
             shot for shot in self._left if self.checkpoints.step(shot) == self.steps[shot]
         ]:
             self._recall(shot)
-        models = [model[None] for model in self._models]
+        models: Sequence[LazyReals | Placed] = [model[None] for model in self._models]
         size = len(models) * shot_bytes(plan.grid)
         while self._left:
             count, blocks = decompose(plan, len(self._left), team.workers, backend, size)
-            models = team.place(models, side_by_side(count, blocks))
-            self._run_some(team, self._left[:count], blocks, models, backend, wavefields, driver)
+            models = placed = team.place(models, side_by_side(count, blocks))
+            self._run_some(team, self._left[:count], blocks, placed, backend, wavefields, driver)
 
     def _run_some(
         self,

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.extension.arguments import check_backend, whole_number
 
 from ..physics.quantities import positive_number
 from ..physics.wavelets import Wavelet, parse_wavelet
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 ORDERS = range(2, 17, 2)
 THICKEST_LAYER = 1000
@@ -35,16 +39,16 @@ class WaveSettings:
 
 
 def parse_settings(
-    wavelet: Any,
-    duration: Any,
-    sample: Any,
-    dt: Any,
-    order: Any,
-    absorb: Any,
-    free_surface: Any,
-    max_velocity: Any,
-    dtype: Any,
-    backend: Any,
+    wavelet: Wavelet | xr.DataArray | None,
+    duration: object,
+    sample: object,
+    dt: object,
+    order: int,
+    absorb: int | None,
+    free_surface: object,
+    max_velocity: object,
+    dtype: DTypeLike,
+    backend: str,
     correct_dispersion: bool,
 ) -> WaveSettings:
     """Check the arguments of `Solver`, which describes them."""
@@ -72,7 +76,7 @@ def parse_settings(
     )
 
 
-def _parse_dtype(dtype: Any) -> str:
+def _parse_dtype(dtype: DTypeLike) -> str:
     try:
         name: str = np.dtype(dtype).name
     except (TypeError, ValueError):

@@ -5,22 +5,27 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.extension.arguments import axis_name
 
 from ..physics.medium import Medium
-from ..physics.wavelets import parse_wavelet
+from ..physics.quantities import Doubles
+from ..physics.wavelets import Ricker, parse_wavelet
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 MOST_POINTS = 10_000_000
 
 _ON_THE_EDGE = 1e-6  # cells
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Shot:
     """One firing of a source, and the receivers that record it.
 
@@ -38,18 +43,24 @@ class Shot:
     array([5., 5., 5.])
     """
 
-    source: Mapping[str, Any]
-    receivers: Mapping[str, Any]
-    wavelet: Any = None
+    source: Mapping[str, Doubles]
+    receivers: Mapping[str, Doubles]
+    wavelet: Ricker | xr.DataArray | None
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "source", parse_points(self.source, "source"))
-        object.__setattr__(self, "receivers", parse_points(self.receivers, "receivers"))
-        if self.wavelet is not None:
-            parse_wavelet(self.wavelet)
+    def __init__(
+        self,
+        source: Mapping[str, ArrayLike],
+        receivers: Mapping[str, ArrayLike],
+        wavelet: Ricker | xr.DataArray | None = None,
+    ) -> None:
+        object.__setattr__(self, "source", parse_points(source, "source"))
+        object.__setattr__(self, "receivers", parse_points(receivers, "receivers"))
+        object.__setattr__(self, "wavelet", wavelet)
+        if wavelet is not None:
+            parse_wavelet(wavelet)
 
 
-def parse_shots(shots: Any) -> list[Shot]:
+def parse_shots(shots: Shot | Iterable[Shot]) -> list[Shot]:
     """A list of the user's shots, of which there may be a lone one."""
     listed = list(shots) if isinstance(shots, Iterable) else [shots]
     if not listed:
@@ -60,7 +71,7 @@ def parse_shots(shots: Any) -> list[Shot]:
     return listed
 
 
-def locate(points: Mapping[str, Any], medium: Medium, what: str, shot: int) -> Any:
+def locate(points: Mapping[str, Doubles], medium: Medium, what: str, shot: int) -> Doubles:
     """Find points in the model, in cells from its first node, by point and axis."""
     if points.keys() != set(medium.dims):
         raise BadValueError(
@@ -81,7 +92,7 @@ def locate(points: Mapping[str, Any], medium: Medium, what: str, shot: int) -> A
     return np.stack(places, 1)
 
 
-def parse_points(points: Any, what: str) -> dict[str, Any]:
+def parse_points(points: object, what: str) -> dict[str, Doubles]:
     """Check the user's coordinates, and broadcast them to one flat array for each axis."""
     if not isinstance(points, Mapping):
         raise BadTypeError(

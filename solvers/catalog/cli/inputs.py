@@ -7,7 +7,6 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -33,10 +32,12 @@ from hpcarrays.extension.files import (
     list_variables,
     open_grid,
 )
-from hpcarrays.extension.runtime import Partition
+from hpcarrays.extension.runtime import HostArray, Partition
 from hpcarrays.extension.schemes import formula_of
 
 from .. import starts
+
+Argument = xr.DataArray | float
 
 _REFERRING = ("bounds", "climatology", "grid_mapping", "cell_measures", "formula_terms")
 """The attributes by which, in the CF conventions, one variable names others."""
@@ -56,7 +57,7 @@ class InputGrid:
         return lazily(find_variable(self.dataset, name, self.source), self.chunks)
 
 
-def parse_dtype(text: str) -> np.dtype[Any]:
+def parse_dtype(text: str) -> np.dtype[np.generic]:
     """The type that --dtype names."""
     if text.lower() not in FIELD_DTYPES:
         raise BadValueError(f"Unsupported --dtype {text!r}. Use {', '.join(sorted(FIELD_DTYPES))}.")
@@ -105,7 +106,7 @@ def generate_grid(
 
 def gather_arguments(
     stencil: Stencil, grid: InputGrid, settings: Mapping[str, str], dtype: str | None
-) -> list[Any]:
+) -> list[Argument]:
     """The values of all the stencil's arguments.
 
     Each argument is what --set says, or else the variable of its name, or else its default.
@@ -117,10 +118,10 @@ def gather_arguments(
             f"--set names {name!r}, which {stencil.__name__} does not take after its first field. "
             f"It takes {', '.join(names) or 'nothing more'}."
         )
-    values = [grid.field]
+    values: list[Argument] = [grid.field]
     for position, parameter in enumerate(parameters, 1):
         name, updated = parameter.name, position < len(formula_of(stencil).outputs)
-        value: Any = parameter.default
+        value = parameter.default
         if name in settings:
             value = parse_number(settings[name])
             value = _named(grid, name, settings[name]) if value is None else value
@@ -138,9 +139,16 @@ def gather_arguments(
         elif updated and any(value.name == getattr(other, "name", None) for other in values):
             value = value.rename(name)
         values.append(value)
-    for position in range(len(formula_of(stencil).outputs) if dtype else 0):
-        values[position] = _converted(values[position], grid, parse_dtype(str(dtype)))
+    if dtype:
+        fields = updated_fields(stencil, values)
+        values[: len(fields)] = [_converted(field, grid, parse_dtype(dtype)) for field in fields]
     return values
+
+
+def updated_fields(stencil: Stencil, values: Sequence[Argument]) -> list[xr.DataArray]:
+    """The first of `gather_arguments`, which the stencil updates, and which are all arrays."""
+    first = values[: len(formula_of(stencil).outputs)]
+    return [value for value in first if isinstance(value, xr.DataArray)]
 
 
 def labelled_like(grid: InputGrid, results: Sequence[xr.DataArray]) -> xr.Dataset:
@@ -155,13 +163,13 @@ def labelled_like(grid: InputGrid, results: Sequence[xr.DataArray]) -> xr.Datase
     return dataset
 
 
-def _converted(field: xr.DataArray, grid: InputGrid, dtype: np.dtype[Any]) -> xr.DataArray:
+def _converted(field: xr.DataArray, grid: InputGrid, dtype: np.dtype[np.generic]) -> xr.DataArray:
     partition = Partition(tuple(grid.chunks.get(dim, (n,)) for dim, n in field.sizes.items()))
     lazy = chunked(field.data, partition)
     return field.copy(data=lazy.map_blocks(_cast, dtype, field.name, meta=np.empty(0, dtype)))
 
 
-def _cast(block: Any, dtype: np.dtype[Any], name: Hashable) -> Any:
+def _cast(block: HostArray, dtype: np.dtype[np.generic], name: Hashable) -> HostArray:
     with np.errstate(invalid="ignore"):
         cast = block.astype(dtype)
     if dtype.kind != "f" and not np.array_equal(cast, block):

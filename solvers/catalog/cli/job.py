@@ -6,9 +6,9 @@ import contextlib
 import re
 import sys
 import time
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import TypedDict, cast
 
 import dask.array as da
 import numpy as np
@@ -39,7 +39,33 @@ from . import inputs
 from .lookup import load_stencil
 
 
-def run_job(flags: Mapping[str, Any]) -> None:
+class Flags(TypedDict):
+    """The command's flags, as `command.py` describes them."""
+
+    name: str
+    source: Path | None
+    variable: str | None
+    zarr_fill: str | None
+    shape: str | None
+    steps: int
+    boundary: list[str] | None
+    settings: list[str] | None
+    dims: str | None
+    tol: float | None
+    check_every: int | None
+    dtype: str | None
+    backend: str
+    chunks: str | None
+    output: Path | None
+    plot: Path | None
+    snapshots: Path | None
+    snapshot_every: int | None
+    checkpoint: Path | None
+    checkpoint_every: int | None
+    overwrite: bool
+
+
+def run_job(flags: Flags) -> None:
     """Run the stencil that the flags name, and report and write its result."""
     output, plot, overwrite = check_outputs(flags)
     source, steps, tol = flags["source"], flags["steps"], flags["tol"]
@@ -89,10 +115,9 @@ def run_job(flags: Mapping[str, Any]) -> None:
         dataset.attrs["converged"] = ended.attrs["converged"]
 
     with _reading(source), meter.watching(chosen.__name__, max(grid.field.size * lazy, 1)):
-        before = preview(values[0], grid.dims).compute() if plot else None
-        finite = [
-            np.isfinite(start.variable.chunk(grid.chunks)) for start in values[: len(results)]
-        ]
+        fields = inputs.updated_fields(chosen, values)
+        before = preview(fields[0], grid.dims).compute() if plot else None
+        finite = [_finite(field.variable.chunk(grid.chunks)) for field in fields]
         if output:
             if source and source.resolve() == output.resolve():
                 finite = list(persist(*finite))
@@ -127,8 +152,12 @@ def run_job(flags: Mapping[str, Any]) -> None:
         )
 
 
+def _finite(field: xr.Variable) -> xr.Variable:
+    return field.copy(data=np.isfinite(field.data))
+
+
 def _lost_cells(was_finite: xr.Variable, result: xr.DataArray) -> da.Array:
-    count: da.Array = (was_finite & ~np.isfinite(result.variable)).sum().data
+    count: da.Array = (was_finite & ~_finite(result.variable)).sum().data
     return count
 
 
@@ -149,9 +178,9 @@ def _read_back(
     return preview(results[0].copy(data=fields[0].data), grid.dims), lost
 
 
-def _problem(stencil: Stencil, flags: Mapping[str, Any]) -> tuple[inputs.InputGrid, list[Any]]:
+def _problem(stencil: Stencil, flags: Flags) -> tuple[inputs.InputGrid, list[inputs.Argument]]:
     """The grid, and the stencil's arguments."""
-    source, dims, chunks, dtype = (flags[key] for key in ("source", "dims", "chunks", "dtype"))
+    source, dims, chunks, dtype = flags["source"], flags["dims"], flags["chunks"], flags["dtype"]
     if source:
         grid = inputs.read_grid(
             stencil, source, flags["variable"], dims, chunks, flags["zarr_fill"]
@@ -165,8 +194,8 @@ def _problem(stencil: Stencil, flags: Mapping[str, Any]) -> tuple[inputs.InputGr
 
 
 def _with_boundaries(
-    stencil: Stencil, values: Sequence[Any], grid: inputs.InputGrid, flags: Mapping[str, Any]
-) -> tuple[list[Any], dict[Hashable, object]]:
+    stencil: Stencil, values: Sequence[inputs.Argument], grid: inputs.InputGrid, flags: Flags
+) -> tuple[list[object], dict[Hashable, object]]:
     """The arguments, with the rules that are given as ARGUMENT:RULE; and the other rules."""
     own: dict[str, list[str]] = {name: [] for name in stencil.__signature__.parameters}
     shared = []
@@ -181,7 +210,7 @@ def _with_boundaries(
         rules = parse_boundaries(texts, grid.field.dims, grid.dims, default)
         return {dim: rule for dim, rule in rules.items() if rule is not None}
 
-    arguments = [
+    arguments: list[object] = [
         Field(value, parsed(texts, None)) if texts else value
         for value, texts in zip(values, own.values(), strict=True)
     ]
@@ -192,7 +221,7 @@ def _with_boundaries(
 class _NamedSimulation(Simulation):
     """A simulation whose results and snapshots keep the names of the input's variables."""
 
-    def _labelled(self, arrays: Sequence[Any]) -> xr.Dataset:
+    def _labelled(self, arrays: Sequence[da.Array]) -> xr.Dataset:
         given = cast("list[xr.DataArray]", self._given.given)
         return as_dataset({cast(str, g.name): a for g, a in zip(given, arrays, strict=True)}, given)
 

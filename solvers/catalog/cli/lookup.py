@@ -6,8 +6,9 @@ import inspect
 import runpy
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from hpcarrays import Stencil, stencil
 from hpcarrays.errors import BadValueError, HpcArraysError, MissingFileError
@@ -44,7 +45,7 @@ def load_stencil(text: str) -> Stencil:
     return found
 
 
-def _choose(module: dict[str, Any], name: str, file: str) -> Any:
+def _choose(module: dict[str, object], name: str, file: str) -> Callable[..., object]:
     stencils = [key for key, value in module.items() if isinstance(value, Stencil)]
     functions = [
         key
@@ -53,7 +54,7 @@ def _choose(module: dict[str, Any], name: str, file: str) -> Any:
     ]
     options = stencils or functions
     if name in module or (not name and len(options) == 1):
-        return module[name or options[0]]
+        return cast("Callable[..., object]", module[name or options[0]])  # `stencil` checks it.
     if not options:
         raise BadValueError(f"{file} has no stencil. Define a function with @hpcarrays.stencil.")
     lacking = f"has no {name!r}" if name else "has several stencils"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -52,7 +51,7 @@ class InputFiles:
     def __contains__(self, name: str) -> bool:
         return name in self._beside.data_vars and name != self.f.name
 
-    def value(self, text: str, option: str, side: Hashable = None) -> Any:
+    def value(self, text: str, option: str, side: Hashable = None) -> float | xr.DataArray:
         """Read a number, a variable beside f, FILE or FILE:VARIABLE. It may be for one `side`."""
         if (number := parse_number(text)) is not None:
             return number

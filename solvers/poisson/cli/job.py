@@ -6,9 +6,8 @@ import contextlib
 import math
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import xarray as xr
 
@@ -19,23 +18,22 @@ from hpcarrays.extension.files import contents, open_grid, write_dataset
 from ..results import BY_SLICE, ConvergenceError
 from ..solver import Solver
 from . import pictures
-from .problems import PosedProblem, pose
+from .problems import Flags, PosedProblem, pose
 
-_OF_THE_SOLVE = ("rtol", "step_tol", "maxiter", "balance")
 _QUIET_SECONDS = 10
 
 
-def run_job(flags: Mapping[str, Any]) -> None:
+def run_job(flags: Flags) -> None:
     """Solve the problem that the flags pose, and report and write its solution."""
     output, plot, overwrite = check_outputs(flags)
     if {"rtol", "step_tol"} <= flags.keys():
         raise BadValueError("--step-tol replaces the test of --rtol. Give one of them.")
-    job = pose(flags)
-    _check_nothing_lost(job, flags)
-    print(*_described(job), sep="\n", flush=True)
+    problem = pose(flags)
+    _check_nothing_lost(problem, flags)
+    print(*_described(problem), sep="\n", flush=True)
 
     began = time.perf_counter()
-    result, failure = _solve(job, flags)
+    result, failure = _solve(problem, flags)
     seconds, count = time.perf_counter() - began, result.attrs["iterations"]
     result.attrs["converged"] = int(not failure)
     residual = float(result["residual"][-1].max())
@@ -46,14 +44,14 @@ def run_job(flags: Mapping[str, Any]) -> None:
     print(f"The error is estimated to be within {result.attrs['error_estimate']:.1g} of u's range")
     if "imbalance" in result.attrs:
         print(f"u has zero mean. An imbalance of {result.attrs['imbalance']:.2g} was removed")
-    if "exact" in job.fields:
-        result["error"] = error = _error(result, job)
+    if "exact" in problem.fields:
+        result["error"] = error = _error(result, problem)
         print(f"u − exact is from {error.min():.12f} to {error.max():.12f}")
 
     if output:
         write_dataset(result, output, overwrite)
     if plot:
-        pictures.draw(result, job.dims, plot, overwrite)
+        pictures.draw(result, problem.dims, plot, overwrite)
     print_written(
         output, plot, what="the best result, which has not converged, to " * bool(failure)
     )
@@ -61,12 +59,12 @@ def run_job(flags: Mapping[str, Any]) -> None:
         raise failure
 
 
-def _check_nothing_lost(job: PosedProblem, flags: Mapping[str, Any]) -> None:
+def _check_nothing_lost(problem: PosedProblem, flags: Flags) -> None:
     """Refuse an output that would replace an input, unless that is an earlier result as guess."""
     if "output" not in flags:
         return
     target = flags["output"].resolve()
-    for role, path in job.inputs:
+    for role, path in problem.inputs:
         source = path.resolve()
         if (role, source) == ("--guess", target) and _is_a_result(path):
             continue
@@ -86,37 +84,36 @@ def _is_a_result(path: Path) -> bool:
     }
 
 
-def _described(job: PosedProblem) -> Iterator[str]:
-    for key, text in job.described.items():
+def _described(problem: PosedProblem) -> Iterator[str]:
+    for key, text in problem.described.items():
         yield f"{key:<12}{text}"
-    sizes = ", ".join(f"{dim} {size:,}" for dim, size in job.f.sizes.items())
-    yield f"{'nodes':<12}{sizes}; {job.f.dtype}"
-    if batch := [str(dim) for dim in job.f.dims if dim not in job.dims]:
+    sizes = ", ".join(f"{dim} {size:,}" for dim, size in problem.f.sizes.items())
+    yield f"{'nodes':<12}{sizes}; {problem.f.dtype}"
+    if batch := [str(dim) for dim in problem.f.dims if dim not in problem.dims]:
         yield f"{'slices':<12}each solved alone, along {', '.join(batch)}"
 
 
-def _solve(
-    job: PosedProblem, flags: Mapping[str, Any]
-) -> tuple[xr.Dataset, ConvergenceError | None]:
+def _solve(problem: PosedProblem, flags: Flags) -> tuple[xr.Dataset, ConvergenceError | None]:
     name = flags.get("preconditioner", "multigrid").lower()
     if name not in ("multigrid", "jacobi", "none"):
         raise BadValueError(f"--preconditioner is {name!r}. Use multigrid, jacobi or none.")
     solver = Solver(
-        job.f,
-        job.boundary,
-        job.fields.get("coefficient"),
-        job.fields.get("mask"),
+        problem.f,
+        problem.boundary,
+        problem.fields.get("coefficient"),
+        problem.fields.get("mask"),
         None if name == "none" else name,
-        dims=job.dims,
+        dims=problem.dims,
         backend=flags.get("backend", "auto"),
-        chunks=parse_sizes(flags["chunks"], "--chunks", len(job.dims))
+        chunks=parse_sizes(flags["chunks"], "--chunks", len(problem.dims))
         if "chunks" in flags
         else None,
     )
-    options = {key: flags[key] for key in _OF_THE_SOLVE if key in flags}
+    limits = flags.get("rtol"), flags.get("step_tol"), flags.get("maxiter")
+    guess, balance = problem.fields.get("guess"), flags.get("balance", False)
     try:
         with _residuals() as show:
-            result = solver.solve(job.f, job.fields.get("guess"), progress=show, **options)
+            result = solver.solve(problem.f, guess, *limits, balance, progress=show)
     except ConvergenceError as failure:
         return failure.result.compute(), failure
     return result.compute(), None
@@ -144,7 +141,9 @@ def _residuals() -> Iterator[Callable[[int, float], None]]:
             print("\033[K", end="", file=sys.stderr, flush=True)
 
 
-def _error(result: xr.Dataset, job: PosedProblem) -> xr.DataArray:
+def _error(result: xr.Dataset, problem: PosedProblem) -> xr.DataArray:
     """u less the exact solution. A singular problem's free constant is left out."""
-    error: xr.DataArray = (result["u"] - job.fields["exact"]).where(job.fields.get("mask", True))
-    return error - error.mean(job.dims) if "imbalance" in result.attrs else error
+    error: xr.DataArray = (result["u"] - problem.fields["exact"]).where(
+        problem.fields.get("mask", True)
+    )
+    return error - error.mean(problem.dims) if "imbalance" in result.attrs else error

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from hpcarrays.extension.files import preview, replacing
 
 if TYPE_CHECKING:
     import xarray as xr
+    from matplotlib.axes import Axes
 
 _MOST_MARKED = 60
 
@@ -35,7 +36,7 @@ def draw(result: xr.Dataset, dims: Sequence[Hashable], path: Path, overwrite: bo
             figure.savefig(new, dpi=110)
 
 
-def _draw_field(ax: Any, field: xr.DataArray, title: str, signed: bool) -> None:
+def _draw_field(ax: Axes, field: xr.DataArray, title: str, signed: bool) -> None:
     """Draw a field, or the middle plane across a volume's first axis."""
     if field.ndim == 3:
         dim = field.dims[0]
@@ -43,14 +44,14 @@ def _draw_field(ax: Any, field: xr.DataArray, title: str, signed: bool) -> None:
     panel = preview(field, field.dims)
     values = panel.to_numpy().astype(float)
     top = np.abs(values[np.isfinite(values)]).max(initial=0) or 1
-    scale = {"cmap": "RdBu_r", "vmin": -top, "vmax": top} if signed else {}
     down, across = (panel[dim].to_numpy().astype(float) for dim in panel.dims)
-    mesh = ax.pcolormesh(across, down, values, rasterized=True, **scale)
+    colours, low, high = ("RdBu_r", -top, top) if signed else (None, None, None)
+    mesh = ax.pcolormesh(across, down, values, cmap=colours, vmin=low, vmax=high, rasterized=True)
     ax.set(title=title, xlabel=panel.dims[1], ylabel=panel.dims[0], facecolor="0.8")
     ax.figure.colorbar(mesh, ax=ax)
 
 
-def _draw_history(ax: Any, result: xr.Dataset) -> None:
+def _draw_history(ax: Axes, result: xr.Dataset) -> None:
     from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
     residuals = result["residual"].to_numpy()

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import xarray as xr
@@ -17,7 +18,7 @@ from distributed.system import MEMORY_LIMIT
 from hpcarrays.errors import BadValueError, TooLargeError
 from hpcarrays.extension.commands import parse_assignment, parse_dim, parse_sizes
 
-from ..inputs.boundaries import Dirichlet, Neumann
+from ..inputs.boundaries import Condition, Dirichlet, Neumann
 from .files import InputFiles
 
 _OF_THE_CASE = ("intervals", "ndim")
@@ -32,10 +33,38 @@ _OF_A_FILE = (
     "guess",
     "exact",
 )
-_RULES = {"dirichlet": Dirichlet, "neumann": Neumann}
+_RULES: dict[str, type[Dirichlet | Neumann]] = {"dirichlet": Dirichlet, "neumann": Neumann}
 _DEFAULT_INTERVALS = {2: "1000", 3: "128"}
 _LEAST_ARRAYS = 6
 """Of the grid's size, in any solve of the reference case."""
+
+
+class Flags(TypedDict, total=False):
+    """Those of the command's flags that are set, as `command.py` describes them."""
+
+    file: Path
+    intervals: str
+    ndim: int
+    variable: str
+    zarr_fill: str
+    dims: str
+    spacing: str
+    boundary: list[str]
+    coefficient: str
+    mask: str
+    guess: str
+    exact: str
+    preconditioner: str
+    rtol: float
+    step_tol: float
+    maxiter: int
+    balance: bool
+    dtype: str
+    backend: str
+    chunks: str
+    output: Path
+    plot: Path
+    overwrite: bool
 
 
 @dataclass(frozen=True)
@@ -44,14 +73,14 @@ class PosedProblem:
 
     f: xr.DataArray
     dims: tuple[Hashable, ...]
-    boundary: Any
-    fields: Mapping[str, Any]
+    boundary: object
+    fields: Mapping[str, float | xr.DataArray]
     """Those of coefficient, mask, guess and exact that there are."""
     described: Mapping[str, str]
     inputs: Sequence[tuple[str, Path]] = ()
 
 
-def pose(flags: Mapping[str, Any]) -> PosedProblem:
+def pose(flags: Flags) -> PosedProblem:
     """The problem in the file that the flags name, or else the reference case."""
     dtype = flags.get("dtype", "float64").lower()
     if dtype not in ("float32", "float64"):
@@ -87,7 +116,7 @@ def _reference(intervals: Sequence[int], dtype: str) -> PosedProblem:
     dims = "zyx"[-len(intervals) :]
     nodes = {dim: np.linspace(0, 3, n + 1) for dim, n in zip(dims, intervals, strict=True)}
     axes = np.ix_(*nodes.values())
-    product: Any = math.prod(axes)
+    product = functools.reduce(np.multiply, axes)
     slopes = sum(math.prod(axes[:axis] + axes[axis + 1 :]) ** 2 for axis in range(len(axes)))
     f = xr.DataArray((slopes / (1 + product) ** 2).astype(dtype, copy=False), nodes, list(dims))
     exact = f.copy(data=np.log1p(product))
@@ -95,14 +124,23 @@ def _reference(intervals: Sequence[int], dtype: str) -> PosedProblem:
     return PosedProblem(f, f.dims, Dirichlet(exact), {"exact": exact}, {"f": name})
 
 
-def _from_files(flags: Mapping[str, Any], dtype: str) -> PosedProblem:
-    files = InputFiles(flags["file"], *map(flags.get, ("variable", "dims", "spacing", "zarr_fill")))
+def _from_files(flags: Flags, dtype: str) -> PosedProblem:
+    files = InputFiles(
+        flags["file"],
+        flags.get("variable"),
+        flags.get("dims"),
+        flags.get("spacing"),
+        flags.get("zarr_fill"),
+    )
+    given = dict(flags)
     texts = {key: name for key, name in (("coefficient", "k"), ("mask", "mask")) if name in files}
-    texts |= {key: flags[key] for key in ("coefficient", "mask", "guess", "exact") if key in flags}
+    texts |= {
+        key: str(given[key]) for key in ("coefficient", "mask", "guess", "exact") if key in given
+    }
     fields = {key: files.value(text, f"--{key}") for key, text in texts.items()}
     if "mask" in fields:
         # A missing value, as over land, is outside.
-        fields["mask"] = abs(fields["mask"]) > 0
+        fields["mask"] = (fields["mask"] > 0) | (fields["mask"] < 0)
     sides = _sides(flags.get("boundary", ()), files.dims)
     boundary = {dim: _rules(text, dim, files) for dim, text in sides.items()}
     described = {
@@ -126,8 +164,8 @@ def _sides(entries: Sequence[str], dims: Sequence[Hashable]) -> dict[Hashable, s
     return dict.fromkeys(dims, default) | named
 
 
-def _rules(text: str, dim: Hashable, files: InputFiles) -> Any:
-    rules: list[Any] = []
+def _rules(text: str, dim: Hashable, files: InputFiles) -> Condition | tuple[Condition, ...]:
+    rules: list[Condition] = []
     for part in text.split(","):
         word, _, value = (piece.strip() for piece in part.partition(":"))
         if word.lower() == "periodic" and not value:

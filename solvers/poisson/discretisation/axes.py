@@ -10,11 +10,13 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hpcarrays.extension.schemes import AxisMap, Box
+
+Doubles = NDArray[np.float64]
 
 MARGIN = 16
 """The images that a periodic axis has at each end: more than any sweep reads."""
@@ -31,13 +33,13 @@ class NodeAxis:
     `held` says whether the first and the last node have given values.
     """
 
-    intervals: Any
-    widths: Any
+    intervals: Doubles
+    widths: Doubles
     held: tuple[bool, bool]
     periodic: bool
 
     @classmethod
-    def of(cls, intervals: Any, held: tuple[bool, bool], periodic: bool) -> NodeAxis:
+    def of(cls, intervals: Doubles, held: tuple[bool, bool], periodic: bool) -> NodeAxis:
         return cls(intervals, (intervals + _before(intervals)) / 2, held, periodic)
 
     @property
@@ -54,7 +56,7 @@ class NodeAxis:
         return self.span[0] + self.held[0], self.span[1] - self.held[1]
 
     @property
-    def conductances(self) -> Any:
+    def conductances(self) -> Doubles:
         return np.divide(
             self.size > 1, self.intervals, np.zeros(self.size), where=self.intervals > 0
         )
@@ -68,10 +70,10 @@ class NodeAxis:
         inner = slice(None) if self.periodic else slice(1, -1)
         return not (np.ptp(self.intervals[: inner.stop]) or np.ptp(self.widths[inner]))
 
-    def on_span(self, values: Any) -> Any:
+    def on_span(self, values: Doubles) -> Doubles:
         return values[np.arange(*self.span) % self.size]
 
-    def gaps(self) -> Any:
+    def gaps(self) -> Doubles:
         """The interval that each node would leave if it went, or infinity if it must stay."""
         gaps = self.intervals + _before(self.intervals)
         if self.size == 2 and not any(self.held):
@@ -92,7 +94,7 @@ class Coarsening:
     """
 
     fine: NodeAxis
-    kept: Any
+    kept: NDArray[np.intp]
 
     @classmethod
     def within(cls, fine: NodeAxis, longest: float) -> Coarsening:
@@ -109,7 +111,7 @@ class Coarsening:
     def coarse(self) -> NodeAxis:
         fine = self.fine
         intervals = np.add.reduceat(fine.intervals, self.kept) * (len(self.kept) > 1)
-        taps = (self.kept[:, None] + [-1, 0, 1]) % fine.size
+        taps = (self.kept[:, None] + np.arange(-1, 2)) % fine.size
         return NodeAxis(
             intervals, (fine.widths[taps] * self._shares).sum(1), fine.held, fine.periodic
         )
@@ -136,7 +138,7 @@ class Coarsening:
         return self._to_kept(squares * (len(kept) > 1))
 
     @functools.cached_property
-    def _ahead(self) -> Any:
+    def _ahead(self) -> Doubles:
         """Each node's share of the next kept one."""
         intervals = self.fine.intervals
         before = _before(intervals)
@@ -145,7 +147,7 @@ class Coarsening:
         return ahead * (len(self.kept) > 1)
 
     @functools.cached_property
-    def _shares(self) -> Any:
+    def _shares(self) -> Doubles:
         """Each kept node's share in the node before it, in itself and in the one after."""
         size, ahead = self.fine.size, self._ahead
         gone = np.ones(size, bool)
@@ -153,7 +155,7 @@ class Coarsening:
         before, after = (self.kept - 1) % size, (self.kept + 1) % size
         return np.stack([ahead[before], np.ones(len(after)), gone[after] * (1 - ahead[after])], 1)
 
-    def _to_kept(self, weights: Any) -> AxisMap:
+    def _to_kept(self, weights: Doubles) -> AxisMap:
         low, high = self.fine.span
         return AxisMap(
             0, self.kept, np.clip(self.kept[:, None] + [-1, 0, 1], low, high - 1), weights
@@ -185,5 +187,5 @@ def unknown_nodes(axes: Sequence[NodeAxis]) -> Box:
     return Box.of_spans(axis.unknown for axis in axes)
 
 
-def _before(values: Any) -> Any:
+def _before(values: Doubles) -> Doubles:
     return np.concatenate([values[-1:], values[:-1]])

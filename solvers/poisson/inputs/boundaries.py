@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.extension.arguments import find_axis
+from hpcarrays.extension.runtime import HostArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,20 +22,20 @@ class Dirichlet:
     g is a number, a DataArray, or a function of coordinates by name.
     """
 
-    g: Any = 0.0
+    g: object = 0.0
 
 
 @dataclass(frozen=True, eq=False)
 class Neumann:
     """The condition that u's outward derivative is g on a side, with g as in `Dirichlet`."""
 
-    g: Any = 0.0
+    g: object = 0.0
 
 
 Condition = Dirichlet | Neumann | Literal["periodic"]
 
 
-def parse_boundary(boundary: Any, dims: Sequence[Hashable]) -> list[tuple[Condition, Condition]]:
+def parse_boundary(boundary: object, dims: Sequence[Hashable]) -> list[tuple[Condition, Condition]]:
     """For each axis, the conditions at its first node and at its last."""
     if not isinstance(boundary, Mapping):
         return [_parse_pair(boundary, dim) for dim in dims]
@@ -43,7 +45,9 @@ def parse_boundary(boundary: Any, dims: Sequence[Hashable]) -> list[tuple[Condit
     return [_parse_pair(given.get(axis, Dirichlet()), dim) for axis, dim in enumerate(dims)]
 
 
-def evaluate_on(function: Any, coordinates: Mapping[Any, Any], what: str) -> Any:
+def evaluate_on(
+    function: Callable[..., ArrayLike], coordinates: Mapping[Hashable, object], what: str
+) -> HostArray:
     """Call the user's function with the coordinates that it names, which broadcast together."""
     try:
         parameters = inspect.signature(function).parameters.values()
@@ -58,27 +62,29 @@ def evaluate_on(function: Any, coordinates: Mapping[Any, Any], what: str) -> Any
                 "name. Name its arguments after them."
             )
     names = {p.name for p in parameters}
-    return np.asarray(function(**{n: v for n, v in coordinates.items() if takes_all or n in names}))
+    taken = {str(n): v for n, v in coordinates.items() if takes_all or n in names}
+    return np.asarray(function(**taken))
 
 
-def _parse_pair(rules: Any, dim: Hashable) -> tuple[Condition, Condition]:
+def _parse_pair(rules: object, dim: Hashable) -> tuple[Condition, Condition]:
     pair = list(rules) if isinstance(rules, tuple | list) else [rules] * 2
     if len(pair) != 2:
         raise BadValueError(
             f"The boundary along {dim} has {len(pair)} conditions. Give one or two."
         )
-    pair = [rule.lower() if isinstance(rule, str) else rule for rule in pair]
-    for rule in pair:
-        if not (
-            isinstance(rule, Dirichlet | Neumann) or (isinstance(rule, str) and rule == "periodic")
-        ):
-            kind = BadValueError if isinstance(rule, str) else BadTypeError
-            shown = repr(rule) if np.isscalar(rule) else type(rule).__name__
-            raise kind(
-                f"The boundary along {dim} is {shown}. Use Dirichlet(g), Neumann(g) or 'periodic'."
-            )
-    if pair.count("periodic") == 1:
+    first, last = (_parse_condition(rule, dim) for rule in pair)
+    if (first == "periodic") != (last == "periodic"):
         raise BadValueError(
             f"{dim} is periodic at one end only. Make it so at both, or at neither."
         )
-    return pair[0], pair[1]
+    return first, last
+
+
+def _parse_condition(rule: object, dim: Hashable) -> Condition:
+    if isinstance(rule, Dirichlet | Neumann):
+        return rule
+    if isinstance(rule, str) and (rule := rule.lower()) == "periodic":
+        return "periodic"
+    kind = BadValueError if isinstance(rule, str) else BadTypeError
+    shown = repr(rule) if np.isscalar(rule) else type(rule).__name__
+    raise kind(f"The boundary along {dim} is {shown}. Use Dirichlet(g), Neumann(g) or 'periodic'.")

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import dask.array as da
 import numpy as np
 from dask.base import compute
+from numpy.typing import NDArray
 
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.extension.arguments import as_array, is_labelled, on_grid, unlabelled, widened
 
-from ..discretisation.axes import NodeAxis
+from ..discretisation.axes import Doubles, NodeAxis
 from ..discretisation.system import PRECONDITIONERS, System, side_name
 from .boundaries import Condition, Dirichlet, evaluate_on
 
 if TYPE_CHECKING:
     import xarray as xr
+
+Values = NDArray[np.floating] | NDArray[np.bool_] | da.Array
+"""Numbers on the grid, or a mask, which may be lazy. CuPy's arrays pass for NumPy's."""
 
 _SHORT_ROW = 24  # nodes
 _MOST_CONTRAST = 1e100
@@ -40,15 +44,15 @@ class Problem:
         self,
         grid: xr.DataArray,
         conditions: Sequence[tuple[Condition, Condition]],
-        coefficient: Any,
-        mask: Any,
-        preconditioner: Any,
+        coefficient: object,
+        mask: object,
+        preconditioner: object,
         labels: Mapping[Hashable, np.generic],
     ) -> None:
         self.grid = grid
         longest = int(np.argmax(grid.shape)) if grid.shape[-1] < _SHORT_ROW else grid.ndim - 1
         self.order = [*(axis for axis in range(grid.ndim) if axis != longest), longest]
-        self.arrays: dict[str, Any] = {}
+        self.arrays: dict[str, Values] = {}
         masked = self._read_mask(mask)
         weakest, strongest = self._read_coefficient(coefficient)
 
@@ -71,7 +75,7 @@ class Problem:
         self,
         conditions: Sequence[tuple[Condition, Condition]],
         labels: Mapping[Hashable, np.generic],
-    ) -> dict[str, Any]:
+    ) -> dict[str, Values]:
         """The boundary's values, as in `arrays`. A function may take the slice's `labels` too."""
         return {
             side_name(self.order.index(axis), end): self._read_side(condition.g, labels, axis, end)
@@ -80,17 +84,19 @@ class Problem:
             if not isinstance(condition, str)
         }
 
-    def field(self, value: Any, name: str) -> Any:
+    def field(self, value: object, name: str) -> Values:
         """Check a source or a guess, which must be finite wherever the mask is true."""
         array = self._on_grid(value, name)
         self._check_finite(array, name, self.arrays.get("mask"))
         return array
 
-    def labelled(self, array: Any) -> xr.DataArray:
+    def labelled(self, array: Values) -> xr.DataArray:
         """An array in the solver's order of axes, with f's order and labels."""
         return self.grid.copy(deep=False, data=array.transpose(np.argsort(self.order).tolist()))
 
-    def _on_grid(self, value: Any, name: str, grid: Any = None, kinds: str = "iuf") -> Any:
+    def _on_grid(
+        self, value: object, name: str, grid: xr.DataArray | None = None, kinds: str = "iuf"
+    ) -> Values:
         grid = self.grid if grid is None else grid
         array = as_array(unlabelled(value, name, grid, "the grid"), name)
         if isinstance(getattr(array, "_meta", array), np.ma.MaskedArray):
@@ -98,9 +104,12 @@ class Problem:
         if array.dtype.kind not in kinds:
             wanted = "booleans" if "b" in kinds else "real numbers"
             raise BadTypeError(f"{name} holds {array.dtype}. Give {wanted}.")
-        return on_grid(array, grid.shape, name, "the grid there", False).transpose(self.order)
+        values: Values = on_grid(array, grid.shape, name, "the grid there", False).transpose(
+            self.order
+        )
+        return values
 
-    def _read_mask(self, mask: Any) -> bool:
+    def _read_mask(self, mask: object) -> bool:
         """Check the mask and keep it. Returns whether it holds any node."""
         if mask is None:
             return False
@@ -114,7 +123,7 @@ class Problem:
             self.arrays["mask"] = array != 0
         return not whole
 
-    def _read_coefficient(self, coefficient: Any) -> tuple[float, float]:
+    def _read_coefficient(self, coefficient: object) -> tuple[float, float]:
         array = self._on_grid(1.0 if coefficient is None else coefficient, "coefficient")
         low, high = map(float, compute(array.min(), array.max()))
         if not 0 < low <= high < np.inf:
@@ -129,23 +138,27 @@ class Problem:
             self.arrays["k"] = array.copy()
         return low, high
 
-    def _read_side(self, g: Any, labels: Mapping[Hashable, np.generic], axis: int, end: int) -> Any:
+    def _read_side(
+        self, g: object, labels: Mapping[Hashable, np.generic], axis: int, end: int
+    ) -> Values:
+        import xarray as xr
+
         grid, dim = self.grid, self.grid.dims[axis]
         name = f"the boundary value at the {('first', 'last')[end]} {dim}"
         there = slice(-1, None) if end else slice(1)
-        side, shape = grid.isel({dim: there}), np.shape(g) if isinstance(g, np.ndarray) else ()
-        if is_labelled(g):
+        side = grid.isel({dim: there})
+        if isinstance(g, xr.DataArray):
             if g.sizes.get(dim, 1) != 1:
                 unlabelled(g, name, grid, "the grid")
                 g = g.isel({dim: there})
-            g = g.drop_vars(dim, errors="ignore")
+            g = g.drop_vars([dim], errors="ignore")
         elif callable(g):
             places = [v[there] if d == dim else v for d, v in self._coordinates.items()]
             nodes = dict(zip(grid.dims, np.ix_(*places), strict=True))
             g = evaluate_on(g, {**labels, **nodes}, name.capitalize())
-        elif shape == grid.shape:
+        elif isinstance(g, np.ndarray) and g.shape == grid.shape:
             g = g[(*[slice(None)] * axis, there)]
-        elif shape == (*grid.shape[:axis], *grid.shape[axis + 1 :]):
+        elif isinstance(g, np.ndarray) and g.shape == (*grid.shape[:axis], *grid.shape[axis + 1 :]):
             g = np.expand_dims(g, axis)
         array, inner = self._on_grid(g, name, side), self.order.index(axis)
         mask = self.arrays.get("mask")
@@ -153,15 +166,17 @@ class Problem:
         self._check_finite(array, name, mask, side)
         return array.copy()
 
-    def _check_finite(self, array: Any, name: str, mask: Any, grid: Any = None) -> None:
-        fine = np.isfinite(array) if mask is None else np.isfinite(array) | ~mask
+    def _check_finite(
+        self, array: Values, name: str, mask: Values | None, grid: xr.DataArray | None = None
+    ) -> None:
+        fine = np.isfinite(array) if mask is None else np.isfinite(array) | np.logical_not(mask)
         if not fine.all():
             raise BadValueError(
                 f"{name[0].upper() + name[1:] if ' ' in name else name} is "
                 f"{self._first(array, ~fine, grid)}. Mend it, as with fillna, or mask it out."
             )
 
-    def _first(self, array: Any, bad: Any, grid: Any = None) -> str:
+    def _first(self, array: Values, bad: Values, grid: xr.DataArray | None = None) -> str:
         """A bad value, and where it is."""
         grid = self.grid if grid is None else grid
         index = tuple(map(int, np.unravel_index(int(da.asarray(bad).argmax()), bad.shape)))
@@ -171,7 +186,7 @@ class Problem:
         return f"{value:g} at {place}" if bad.size > 1 else f"{value:g}"
 
 
-def parse_grid(f: Any) -> xr.DataArray:
+def parse_grid(f: xr.DataArray) -> xr.DataArray:
     """Check f, and give its labels on zeros of the result's type."""
     if not is_labelled(f):
         raise BadTypeError(
@@ -182,21 +197,21 @@ def parse_grid(f: Any) -> xr.DataArray:
     return labels_of(f, np.dtype(np.float32 if f.dtype.name == "float32" else np.float64))
 
 
-def labels_of(f: xr.DataArray, dtype: np.dtype) -> xr.DataArray:
+def labels_of(f: xr.DataArray, dtype: np.dtype[np.floating]) -> xr.DataArray:
     """The dimensions and coordinates of f, with zeros that take no memory."""
     grid: xr.DataArray = f.copy(deep=False, data=np.broadcast_to(dtype.type(0), f.shape))
     grid.attrs, grid.encoding = {}, {}
     return grid
 
 
-def _intervals(nodes: Any) -> Any:
+def _intervals(nodes: Doubles) -> Doubles:
     """The distances between nodes. Those that differ only by the nodes' rounding become equal."""
     intervals = np.abs(np.diff(nodes))
     rounding = min(4 * np.spacing(np.abs(nodes).max()), 1e-6 * intervals.min())
     return np.full_like(intervals, intervals.mean()) if np.ptp(intervals) <= rounding else intervals
 
 
-def _coordinates(grid: xr.DataArray) -> dict[Hashable, Any]:
+def _coordinates(grid: xr.DataArray) -> dict[Hashable, Doubles]:
     found = {}
     for dim in grid.dims:
         if dim not in grid.coords or grid[dim].dtype.kind not in "iuf":

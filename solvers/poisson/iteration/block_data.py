@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hpcarrays.errors import BadValueError
 from hpcarrays.extension.runtime import ResidentBlock, host_chunk
@@ -15,6 +15,8 @@ from hpcarrays.extension.schemes import Box
 
 from ..discretisation.axes import unknown_nodes
 from ..discretisation.system import System, side_name
+
+Reals = NDArray[np.floating]
 
 TOLERATED_IMBALANCE = 1e-3
 
@@ -25,7 +27,7 @@ class BlockData:
     `chunks` are by name: "k", "mask", each `side_name`, and a call's "f", "guess" or "vector".
     """
 
-    def __init__(self, block: ResidentBlock, system: System, chunks: Mapping[str, Any]) -> None:
+    def __init__(self, block: ResidentBlock, system: System, chunks: Mapping[str, Reals]) -> None:
         self._block, self._system, self._box = block, system, block.box
         self._chunks = {name: host_chunk(c) for name, c in chunks.items()}
         self._unknown = unknown_nodes(system.axes) & block.box
@@ -119,25 +121,28 @@ class BlockData:
         values += self._block.space.to_host(self._block.own(field).data)
         self._block.write(field, self._box, values)
 
-    def read(self, field: str) -> Any:
+    def read(self, field: str) -> Reals:
         return np.array(self._block.space.to_host(self._block.own(field).data))
 
-    def read_beside_held(self, field: str, factor: float, held: Any = None) -> Any:
+    def read_beside_held(self, field: str, factor: float, held: Reals | None = None) -> Reals:
         """A field times `factor` at the unknown nodes. The others have `held`, or the vector."""
         box = self._box
         result = np.array(self._part("vector", box) if held is None else held, np.float64)
         if self._unknown.size:
             inside = self._unknown.within(box)
-            free = self._part("mask", self._unknown) if self._system.masked else True
+            free = self._free(self._unknown) if self._system.masked else True
             np.multiply(self.read(field)[inside], np.float64(factor), result[inside], where=free)
         return result
 
-    def _part(self, name: str, box: Box) -> Any:
+    def _part(self, name: str, box: Box) -> Reals:
         return np.broadcast_to(self._chunks[name], self._box.shape)[box.within(self._box)]
 
-    def _masked(self, name: str, box: Box) -> Any:
+    def _free(self, box: Box) -> NDArray[np.bool_]:
+        return np.asarray(self._part("mask", box), np.bool_)
+
+    def _masked(self, name: str, box: Box) -> Reals:
         part = self._part(name, box)
-        return np.where(self._part("mask", box), part, 0) if self._system.masked else part
+        return np.where(self._free(box), part, 0) if self._system.masked else part
 
     def _sides(self, held: bool) -> Iterator[tuple[Box, tuple[int, int]]]:
         """The Dirichlet or the Neumann sides in this block, each with its axis and its end."""
@@ -150,22 +155,25 @@ class BlockData:
                 if side.size and along.held[end] == held:
                     yield side, (axis, end)
 
-    def _flux(self, side: Box, axis: int, end: int) -> Any:
+    def _flux(self, side: Box, axis: int, end: int) -> Reals:
         system = self._system
         k = self._part("k", side) if system.varies else system.k
         width = system.axes[axis].widths[-end] * system.length
-        return np.multiply(self._masked(side_name(axis, end), side), k, dtype=np.float64) / width
+        flux: Reals = (
+            np.multiply(self._masked(side_name(axis, end), side), k, dtype=np.float64) / width
+        )
+        return flux
 
-    def _integrals(self, *sums: Sequence[tuple[Box, np.ndarray]]) -> list[float]:
+    def _integrals(self, *sums: Sequence[tuple[Box, Reals]]) -> list[float]:
         """The integrals over all blocks of functions that are each a sum of parts."""
         mine = np.array([sum(self._integral(*part) for part in parts) for parts in sums])
         return list(map(float, self._block.context.collectives.all_reduce(mine, np.add)))
 
-    def _integral(self, box: Box, values: Any) -> float:
+    def _integral(self, box: Box, values: Reals) -> float:
         for axis, span in reversed(list(zip(self._system.axes, box.spans, strict=True))):
             values = np.einsum("...i,i->...", values, axis.widths[slice(*span)])
         return float(values)
 
 
-def _less(values: np.ndarray, offset: float) -> np.ndarray:
+def _less(values: Reals, offset: float) -> Reals:
     return np.subtract(values, offset, dtype=np.float64) if offset else values

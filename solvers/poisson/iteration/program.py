@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from hpcarrays.extension.runtime import Kept, Partition, RankContext, Result
 
@@ -14,12 +14,14 @@ from ..discretisation.stencils import MatrixForm
 from ..discretisation.system import System
 from ..multigrid.coarsest import MOST_NODES
 from ..multigrid.levels import Level
-from .block_data import BlockData
+from .block_data import BlockData, Reals
 from .conjugate_gradients import FusedCG, Method, MultigridCG
 from .refinement import Iteration, IterationResult
 from .stop_rule import StopRule
 
 Task = Literal["solve", "apply", "precondition", "rhs"]
+Solved = tuple[IterationResult, float | None]
+"""How a solve ended, and the imbalance of a singular problem."""
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,10 @@ class PoissonProgram:
     rule: StopRule | None = None
     balance: bool = False
 
-    def __call__(self, context: RankContext, chunks: Sequence[Any]) -> Result:
-        given = dict(zip(self.names, chunks, strict=True))
-        kept: Kept[Level] = given.pop("kept", None) or Kept()
+    def __call__(self, context: RankContext, chunks: Sequence[Reals | Kept[Level]]) -> Result:
+        named = zip(self.names, chunks, strict=True)
+        given = {name: chunk for name, chunk in named if not isinstance(chunk, Kept)}
+        kept: Kept[Level] = next((chunk for chunk in chunks if isinstance(chunk, Kept)), Kept())
         if finest := kept.take(context):
             finest.rejoin(context)
         else:
@@ -57,7 +60,7 @@ class PoissonProgram:
         kept.put(finest)
         return Result([array] if "kept" in self.names else [array, kept], value)
 
-    def _set_up(self, context: RankContext, given: dict[str, Any]) -> Level:
+    def _set_up(self, context: RankContext, given: dict[str, Reals]) -> Level:
         system = self.system
         below = (
             coarsenings(system.axes, MOST_NODES) if system.preconditioner == "multigrid" else [[]]
@@ -71,13 +74,13 @@ class PoissonProgram:
         finest.descend_to(below[1:])
         return finest
 
-    def _solve(self, data: BlockData, iteration: Iteration) -> tuple[IterationResult, float | None]:
+    def _solve(self, data: BlockData, iteration: Iteration) -> Solved:
         assert self.rule
         data.load_source()
         imbalance = data.balance(self.balance) if self.system.singular else None
         return iteration.solve(self.rule, "guess" in self.names), imbalance
 
-    def _linear(self, finest: Level, data: BlockData, method: Method) -> Any:
+    def _linear(self, finest: Level, data: BlockData, method: Method) -> Reals:
         block, unit = finest.block, self.system.matrix_unit
         if self.task == "precondition":
             data.load_unknowns("r", "vector")

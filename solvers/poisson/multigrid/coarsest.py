@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import numpy as np
 
 from hpcarrays.extension.runtime import Buffer, Space
 from hpcarrays.extension.schemes import Box, GridField
 
-from ..discretisation.axes import unknown_nodes
+from ..discretisation.axes import Doubles, unknown_nodes
 from ..discretisation.layout import LevelLayout
 
 MOST_NODES = 99
@@ -54,7 +53,7 @@ class CoarsestLevel:
             with self._space.stream(True):
                 self.fields["z"].write(box, solution.reshape(box.shape))
 
-    def _faces(self, along: int) -> Any:
+    def _faces(self, along: int) -> Doubles:
         if self._layout.form.varies:
             return self._read(f"T{along}", self.box)
         factors = [
@@ -62,11 +61,11 @@ class CoarsestLevel:
         ]
         return functools.reduce(np.multiply.outer, factors)
 
-    def _read(self, name: str, box: Box) -> Any:
+    def _read(self, name: str, box: Box) -> Doubles:
         return np.asarray(self._space.to_host(self.fields[name].view(box)), np.float64)
 
 
-def _inverse_root(faces: np.ndarray, sinks: np.ndarray) -> np.ndarray:
+def _inverse_root(faces: Doubles, sinks: Doubles) -> Doubles:
     """W, such that WᵀW is the matrix's inverse, or its pseudo-inverse if there are no `sinks`.
 
     `faces` are the conductances between nodes, and `sinks` those to where u is held. As in
@@ -82,5 +81,5 @@ def _inverse_root(faces: np.ndarray, sinks: np.ndarray) -> np.ndarray:
         if node + 1 < count:
             shares, work[node + 1 :, node] = row[node + 1 : count, None] / pivots[node], 0
             work[node + 1 :] += shares * row
-    root: np.ndarray = np.tril(work[:, :count])[pivots > 0] / np.sqrt(pivots[pivots > 0, None])
+    root: Doubles = np.tril(work[:, :count])[pivots > 0] / np.sqrt(pivots[pivots > 0, None])
     return root if sinks.any() or not count else root - root.mean(1, keepdims=True)
