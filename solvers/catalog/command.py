@@ -62,6 +62,6 @@ def stencil(
 ) -> None:
     """Run a stencil for some steps, on a file or on a generated grid."""
     flags = dict(locals())
-    from .cli.job import Flags, run_job
+    from .cli.job import StencilFlags, run_job
 
-    run_job(cast(Flags, flags))
+    run_job(cast(StencilFlags, flags))

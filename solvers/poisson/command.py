@@ -95,6 +95,6 @@ def poisson(
     """Solve −∇·(k∇u) = f by conjugate gradients, with multigrid."""
     flags = given(locals())
     from .cli.job import run_job
-    from .cli.problems import Flags
+    from .cli.problems import PoissonFlags
 
-    run_job(cast(Flags, flags))
+    run_job(cast(PoissonFlags, flags))

@@ -34,7 +34,7 @@ Watcher = Callable[[tuple[int, float]], None]
 _SMALLEST_BLOCK = 2**14  # nodes; a smaller one waits more than it computes
 
 
-class Session:
+class PoissonSession:
     """A problem on its workers. It places the arrays and sets up again only if those change."""
 
     def __init__(self, problem: Problem, meta: HostArray, backend: str, chunks: object) -> None:

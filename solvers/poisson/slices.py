@@ -15,7 +15,7 @@ from hpcarrays.extension.runtime import HostArray
 from .inputs.batches import Batch, SliceIndex
 from .inputs.boundaries import Condition, parse_boundary
 from .inputs.problem import Problem, Values
-from .session import Session
+from .session import PoissonSession
 
 _Pair = tuple[Condition, Condition]
 
@@ -25,7 +25,7 @@ class SetUp(NamedTuple):
 
     medium: tuple[object, object]
     problem: Problem
-    session: Session
+    session: PoissonSession
 
 
 class Slices:
@@ -69,7 +69,9 @@ class Slices:
     def _set_up(self, batch: Batch, place: SliceIndex, medium: tuple[object, object]) -> SetUp:
         conditions, labels = list(self._conditions_at(batch, place)), batch.labels(place)
         problem = Problem(self._grid, conditions, *medium, self._preconditioner, labels)
-        return SetUp(medium, problem, Session(problem, self._meta, self._backend, self._chunks))
+        return SetUp(
+            medium, problem, PoissonSession(problem, self._meta, self._backend, self._chunks)
+        )
 
     def _medium_at(self, batch: Batch, place: SliceIndex) -> tuple[object, object]:
         k, mask = (batch.select(value, name, place) for name, value in self._medium.items())

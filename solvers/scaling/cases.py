@@ -83,9 +83,9 @@ def prepare(
     if case == "poisson":
         return _poisson(blocks)
     assert steps is not None
-    return (
-        _wave(blocks, steps) if case == "wave" else _stencil(case, _periods(shape), blocks, steps)
-    )
+    if case == "wave":
+        return _wave(blocks, steps)
+    return _stencil(case, _periods(shape), blocks, steps)
 
 
 def _periods(shape: tuple[int, ...]) -> list[int]:

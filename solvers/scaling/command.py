@@ -62,7 +62,7 @@ def predict(
     flags = dict(locals())
     from . import prediction
 
-    prediction.predict(what, cast(prediction.Flags, flags))
+    prediction.predict(what, cast(prediction.PredictionFlags, flags))
 
 
 def _one_of(text: str, words: tuple[str, ...], what: str) -> str:

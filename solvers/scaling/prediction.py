@@ -28,7 +28,7 @@ _ASSUMED = {"latency": 1e-4, "bandwidth": 5e9}
 _UNITS = {"rate": (1e9, "GCell/s"), "latency": (1e-6, "µs"), "bandwidth": (1e9, "GB/s")}
 
 
-class Flags(TypedDict):
+class PredictionFlags(TypedDict):
     """The command's flags, as `command.py` describes them."""
 
     workers: int
@@ -60,7 +60,7 @@ class PredictedPoint(NamedTuple):
         return self.model_seconds, *self[5:]
 
 
-def predict(what: str, flags: Flags) -> None:
+def predict(what: str, flags: PredictionFlags) -> None:
     """Model the scaling of a catalog stencil, or of the study in a folder."""
     output, plot, overwrite = check_outputs(flags, [".csv"])
     study = None if what.lower() in STENCILS else Study(Path(what))
@@ -103,7 +103,7 @@ def predict(what: str, flags: Flags) -> None:
         _draw(rows, f"{title}\n{'; '.join(notes)}", plot, overwrite)
 
 
-def _size(case: str, study: Study | None, flags: Flags) -> tuple[tuple[int, ...], int]:
+def _size(case: str, study: Study | None, flags: PredictionFlags) -> tuple[tuple[int, ...], int]:
     ndim, usual = (
         len(STENCILS[case].reach),
         study.settings.shape if study else published.SHAPES.get(case),
@@ -115,7 +115,7 @@ def _size(case: str, study: Study | None, flags: Flags) -> tuple[tuple[int, ...]
     return shape, whole_number(steps if flags["steps"] is None else flags["steps"], "--steps", 1)
 
 
-def _inputs(case: str, study: Study | None, flags: Flags) -> dict[str, tuple[float, str]]:
+def _inputs(case: str, study: Study | None, flags: PredictionFlags) -> dict[str, tuple[float, str]]:
     """The machine's speeds, each with its source. A study's link is that of its most workers."""
     found = {name: (value, "assumed") for name, value in _ASSUMED.items()}
     if case in published.SHAPES and not study:

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 from hpcarrays.errors import BadValueError, ExistingFileError, MissingFileError, StorageError
 from hpcarrays.extension.files import replacing
@@ -20,6 +20,8 @@ from hpcarrays.extension.runtime import Partition
 
 FORMAT = 1
 MODES = ("strong", "weak")
+
+_Record = TypeVar("_Record")
 
 
 @dataclass(frozen=True)
@@ -142,7 +144,7 @@ class Study:
         found = []
         for path in (self.folder / "runs").glob("*.json"):
             try:
-                found.append(Measurement(**_read(path)))
+                found.append(_record(Measurement, _read(path)))
             except TypeError as error:
                 raise StorageError(f"{path} is damaged: {error}. Delete it.") from None
         return sorted(found)
@@ -159,13 +161,18 @@ def _stored_settings(path: Path) -> StudySettings:
     if (version := stored.pop("format", None)) != FORMAT:
         raise StorageError(f"{path} is of format {version}, not {FORMAT}. Upgrade hpcarrays.")
     try:
-        stored["shape"] = tuple(stored["shape"])
-        return StudySettings(**stored)
+        stored["shape"] = tuple(cast("Iterable[int]", stored["shape"]))
+        return _record(StudySettings, stored)
     except (TypeError, KeyError) as error:
         raise StorageError(f"{path} is damaged: {error}.") from None
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _record(make: Callable[..., _Record], stored: Mapping[str, object]) -> _Record:
+    """A record from a file's values. A key that is missing or unknown raises TypeError."""
+    return make(**stored)
+
+
+def _read(path: Path) -> dict[str, object]:
     try:
         return dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError) as error:

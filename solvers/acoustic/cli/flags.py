@@ -46,7 +46,7 @@ class SolverOptions(TypedDict, total=False):
     correct_dispersion: bool
 
 
-class Flags(SolverOptions, total=False):
+class SurveyFlags(SolverOptions, total=False):
     """The flags of both commands, but for those that are only passed on to `open_model`."""
 
     model: Path

@@ -19,7 +19,7 @@ from ..survey.accuracy import predicted_error
 from ..survey.decomposition import shot_bytes
 from ..survey.plan import SurveyPlan
 from .example_model import layered_model
-from .flags import FileOptions, Flags, SolverOptions
+from .flags import FileOptions, SolverOptions, SurveyFlags
 from .job_file import parse_headers, per_axis, read_wavelet
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ _OF_THE_FILE = (
 )
 
 
-def model_of(values: Flags) -> xr.DataArray:
+def model_of(values: SurveyFlags) -> xr.DataArray:
     """Open the model that the flags name, or make the layered example."""
     given = {key: value for key, value in values.items() if key in _OF_THE_FILE}
     if "model" not in values:
@@ -71,7 +71,7 @@ def solver_options(values: Mapping[str, object]) -> SolverOptions:
     return cast(SolverOptions, {key: value for key, value in values.items() if key in names})
 
 
-def wavelet_of(values: Flags, frequency: float) -> Wavelet:
+def wavelet_of(values: SurveyFlags, frequency: float) -> Wavelet:
     """The wavelet that the flags describe. By default it is Ricker's, of `frequency` hertz."""
     if "wavelet" not in values:
         return Ricker(values.get("frequency", frequency), values.get("delay"))

@@ -16,7 +16,7 @@ from hpcarrays.errors import BadTypeError, BadValueError, MissingFileError, Stor
 from hpcarrays.extension.commands import given, parse_assignment, parse_number
 from hpcarrays.extension.files import open_grid
 
-from .flags import Flags
+from .flags import SurveyFlags
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -26,7 +26,7 @@ _SWITCHES = ("free_surface", "correct_dispersion", "overwrite", "dry_run")
 _LONGEST_TEXT = 2**26  # bytes
 
 
-def gather_values(flags: Mapping[str, object]) -> Flags:
+def gather_values(flags: Mapping[str, object]) -> SurveyFlags:
     """Merge the flags that are set with the job file, if the model's path names one.
 
     A flag overrides the file. The file's paths start at its own folder.
@@ -34,7 +34,7 @@ def gather_values(flags: Mapping[str, object]) -> Flags:
     typed = given(flags)
     path = typed.get("model")
     if not isinstance(path, Path) or path.suffix.lower() != ".toml":
-        return cast(Flags, typed)
+        return cast(SurveyFlags, typed)
     try:
         table = tomllib.loads(_read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -58,7 +58,7 @@ def gather_values(flags: Mapping[str, object]) -> Flags:
     for flag, key in (("frequency", "wavelet"), ("wavelet", "frequency"), ("wavelet", "delay")):
         if flag in typed:
             values.pop(key, None)
-    return cast(Flags, values | typed)
+    return cast(SurveyFlags, values | typed)
 
 
 def known_keys(table: object, keys: Collection[str], where: str) -> dict[str, object]:

@@ -29,7 +29,7 @@ from ..solver import Solver, settings_of
 from ..survey.planner import make_plan
 from ..survey.settings import WaveSettings
 from ..survey.shots import Shot
-from .flags import Flags
+from .flags import SurveyFlags
 from .inputs import described, model_of, solver_options, wavelet_of
 from .job_file import parse_headers, per_axis
 from .pictures import draw_image
@@ -42,7 +42,7 @@ def run_migration(flags: Mapping[str, object]) -> None:
     if "model" in flags and "data" not in flags:
         raise BadValueError("Name the gathers too, as in hpcarrays migrate vp.sgy shots.sgy.")
     began = time.perf_counter()
-    values = cast(Flags, flags if "model" in flags else {**_EXAMPLE, **flags})
+    values = cast(SurveyFlags, flags if "model" in flags else {**_EXAMPLE, **flags})
     inputs = [
         path for path in (values.get("model"), values.get("data"), values.get("wavelet")) if path
     ]
@@ -84,7 +84,7 @@ def run_migration(flags: Mapping[str, object]) -> None:
     print_written(output, plot, values.get("checkpoint"))
 
 
-def _inputs(values: Flags) -> tuple[Medium, xr.Dataset]:
+def _inputs(values: SurveyFlags) -> tuple[Medium, xr.Dataset]:
     """The model, in m/s on the solver's axes, and its gathers. With no files, the example's."""
     vp = parse_medium(model_of(values)).vp
     if "model" in values:
@@ -104,7 +104,7 @@ def _inputs(values: Flags) -> tuple[Medium, xr.Dataset]:
     return parse_medium(vp), solver.forward(vp, shots, progress=False)
 
 
-def _settings(values: Flags, data: xr.Dataset, medium: Medium) -> WaveSettings:
+def _settings(values: SurveyFlags, data: xr.Dataset, medium: Medium) -> WaveSettings:
     """The solver's settings: from the flags, and then from the data's attributes.
 
     Gathers from this solver say how they were made, and the same settings model them exactly.

@@ -22,7 +22,7 @@ from ..survey.planner import make_plan
 from ..survey.run import run_survey
 from ..survey.snapshots import SnapshotRequest
 from . import pictures
-from .flags import Flags, SolverOptions
+from .flags import SolverOptions, SurveyFlags
 from .geometry import make_shots
 from .inputs import described, model_of, solver_options, wavelet_of
 from .job_file import per_axis
@@ -31,7 +31,7 @@ _CELLS_PER_WAVELENGTH = 5
 _TAIL = 1.15  # periods that are recorded after the echo
 
 
-def run_job(values: Flags) -> None:
+def run_job(values: SurveyFlags) -> None:
     """Model the shots that the flags describe, and report and write their gathers."""
     began = time.perf_counter()
     inputs = [path for path in (values.get("model"), values.get("wavelet")) if path]
@@ -72,7 +72,7 @@ def run_job(values: Flags) -> None:
     print_written(output, plot, values.get("snapshots"), values.get("checkpoint"))
 
 
-def _solver(values: Flags, medium: Medium) -> Solver:
+def _solver(values: SurveyFlags, medium: Medium) -> Solver:
     carried = medium.slowest / (BANDWIDTH * _CELLS_PER_WAVELENGTH * max(medium.spacing))
     wavelet = wavelet_of(values, float(f"{carried:.2g}"))
     deep, *wide = (high - low for low, high in medium.extent)

@@ -7,7 +7,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from dask.utils import format_bytes
@@ -93,7 +93,7 @@ class AdjointProgram:
             folded = _on_model(Piece(image.box, space.to_host(image.data)), grid, self.folds)
         for tile in Box.of_shape(vp.shape).tiles(tile_shape(vp.shape, _AT_ONCE)):
             part = vp[index := tile.within(Box.of_shape(vp.shape))]
-            folded[index] *= 2 * scale / grid.courant(host_chunk(part))
+            folded[index] *= 2 * scale / grid.courant(cast(Reals, host_chunk(part)))
         if not np.isfinite(folded).all():
             raise NonFiniteError(f"The image of shot {gather.number} overflowed. Use float64.")
         return Result([folded, np.array(ending)], backend)

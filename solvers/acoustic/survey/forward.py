@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -92,7 +92,7 @@ def fill(
             for (start, stop), (low, high) in zip(tile.spans, inside.spans, strict=True)
         )
         part = model[nearest.within(inside)]
-        values = convert(host_chunk(part)).astype(grid.dtype)
+        values = convert(cast(Reals, host_chunk(part))).astype(grid.dtype)
         before = np.clip(np.subtract(nearest.start, tile.start), 0, np.subtract(tile.shape, 1))
         after = np.subtract(tile.shape, nearest.shape) - before
         block.write(field, tile, np.pad(values, np.stack([before, after], 1), "edge"))

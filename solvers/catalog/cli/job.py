@@ -39,7 +39,7 @@ from . import inputs
 from .lookup import load_stencil
 
 
-class Flags(TypedDict):
+class StencilFlags(TypedDict):
     """The command's flags, as `command.py` describes them."""
 
     name: str
@@ -65,7 +65,7 @@ class Flags(TypedDict):
     overwrite: bool
 
 
-def run_job(flags: Flags) -> None:
+def run_job(flags: StencilFlags) -> None:
     """Run the stencil that the flags name, and report and write its result."""
     output, plot, overwrite = check_outputs(flags)
     source, steps, tol = flags["source"], flags["steps"], flags["tol"]
@@ -178,7 +178,9 @@ def _read_back(
     return preview(results[0].copy(data=fields[0].data), grid.dims), lost
 
 
-def _problem(stencil: Stencil, flags: Flags) -> tuple[inputs.InputGrid, list[inputs.Argument]]:
+def _problem(
+    stencil: Stencil, flags: StencilFlags
+) -> tuple[inputs.InputGrid, list[inputs.Argument]]:
     """The grid, and the stencil's arguments."""
     source, dims, chunks, dtype = flags["source"], flags["dims"], flags["chunks"], flags["dtype"]
     if source:
@@ -194,7 +196,7 @@ def _problem(stencil: Stencil, flags: Flags) -> tuple[inputs.InputGrid, list[inp
 
 
 def _with_boundaries(
-    stencil: Stencil, values: Sequence[inputs.Argument], grid: inputs.InputGrid, flags: Flags
+    stencil: Stencil, values: Sequence[inputs.Argument], grid: inputs.InputGrid, flags: StencilFlags
 ) -> tuple[list[object], dict[Hashable, object]]:
     """The arguments, with the rules that are given as ARGUMENT:RULE; and the other rules."""
     own: dict[str, list[str]] = {name: [] for name in stencil.__signature__.parameters}

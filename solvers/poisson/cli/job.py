@@ -18,12 +18,12 @@ from hpcarrays.extension.files import contents, open_grid, write_dataset
 from ..results import BY_SLICE, ConvergenceError
 from ..solver import Solver
 from . import pictures
-from .problems import Flags, PosedProblem, pose
+from .problems import PoissonFlags, PosedProblem, pose
 
 _QUIET_SECONDS = 10
 
 
-def run_job(flags: Flags) -> None:
+def run_job(flags: PoissonFlags) -> None:
     """Solve the problem that the flags pose, and report and write its solution."""
     output, plot, overwrite = check_outputs(flags)
     if {"rtol", "step_tol"} <= flags.keys():
@@ -59,7 +59,7 @@ def run_job(flags: Flags) -> None:
         raise failure
 
 
-def _check_nothing_lost(problem: PosedProblem, flags: Flags) -> None:
+def _check_nothing_lost(problem: PosedProblem, flags: PoissonFlags) -> None:
     """Refuse an output that would replace an input, unless that is an earlier result as guess."""
     if "output" not in flags:
         return
@@ -93,7 +93,9 @@ def _described(problem: PosedProblem) -> Iterator[str]:
         yield f"{'slices':<12}each solved alone, along {', '.join(batch)}"
 
 
-def _solve(problem: PosedProblem, flags: Flags) -> tuple[xr.Dataset, ConvergenceError | None]:
+def _solve(
+    problem: PosedProblem, flags: PoissonFlags
+) -> tuple[xr.Dataset, ConvergenceError | None]:
     name = flags.get("preconditioner", "multigrid").lower()
     if name not in ("multigrid", "jacobi", "none"):
         raise BadValueError(f"--preconditioner is {name!r}. Use multigrid, jacobi or none.")
@@ -109,11 +111,17 @@ def _solve(problem: PosedProblem, flags: Flags) -> tuple[xr.Dataset, Convergence
         if "chunks" in flags
         else None,
     )
-    limits = flags.get("rtol"), flags.get("step_tol"), flags.get("maxiter")
-    guess, balance = problem.fields.get("guess"), flags.get("balance", False)
     try:
         with _residuals() as show:
-            result = solver.solve(problem.f, guess, *limits, balance, progress=show)
+            result = solver.solve(
+                problem.f,
+                guess=problem.fields.get("guess"),
+                rtol=flags.get("rtol"),
+                step_tol=flags.get("step_tol"),
+                maxiter=flags.get("maxiter"),
+                balance=flags.get("balance", False),
+                progress=show,
+            )
     except ConvergenceError as failure:
         return failure.result.compute(), failure
     return result.compute(), None
@@ -143,7 +151,6 @@ def _residuals() -> Iterator[Callable[[int, float], None]]:
 
 def _error(result: xr.Dataset, problem: PosedProblem) -> xr.DataArray:
     """u less the exact solution. A singular problem's free constant is left out."""
-    error: xr.DataArray = (result["u"] - problem.fields["exact"]).where(
-        problem.fields.get("mask", True)
-    )
+    exact, mask = problem.fields["exact"], problem.fields.get("mask", True)
+    error: xr.DataArray = (result["u"] - exact).where(mask)
     return error - error.mean(problem.dims) if "imbalance" in result.attrs else error

@@ -39,7 +39,7 @@ _LEAST_ARRAYS = 6
 """Of the grid's size, in any solve of the reference case."""
 
 
-class Flags(TypedDict, total=False):
+class PoissonFlags(TypedDict, total=False):
     """Those of the command's flags that are set, as `command.py` describes them."""
 
     file: Path
@@ -80,7 +80,7 @@ class PosedProblem:
     inputs: Sequence[tuple[str, Path]] = ()
 
 
-def pose(flags: Flags) -> PosedProblem:
+def pose(flags: PoissonFlags) -> PosedProblem:
     """The problem in the file that the flags name, or else the reference case."""
     dtype = flags.get("dtype", "float64").lower()
     if dtype not in ("float32", "float64"):
@@ -124,7 +124,7 @@ def _reference(intervals: Sequence[int], dtype: str) -> PosedProblem:
     return PosedProblem(f, f.dims, Dirichlet(exact), {"exact": exact}, {"f": name})
 
 
-def _from_files(flags: Flags, dtype: str) -> PosedProblem:
+def _from_files(flags: PoissonFlags, dtype: str) -> PosedProblem:
     files = InputFiles(
         flags["file"],
         flags.get("variable"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import dask.array as da
 import numpy as np
@@ -104,10 +104,8 @@ class Problem:
         if array.dtype.kind not in kinds:
             wanted = "booleans" if "b" in kinds else "real numbers"
             raise BadTypeError(f"{name} holds {array.dtype}. Give {wanted}.")
-        values: Values = on_grid(array, grid.shape, name, "the grid there", False).transpose(
-            self.order
-        )
-        return values
+        array = on_grid(array, grid.shape, name, "the grid there", False)
+        return cast(Values, array.transpose(self.order))
 
     def _read_mask(self, mask: object) -> bool:
         """Check the mask and keep it. Returns whether it holds any node."""

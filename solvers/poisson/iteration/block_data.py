@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -118,11 +119,11 @@ class BlockData:
         values = self.read(field)
         self._block.write(field, self._box, 0)
         yield
-        values += self._block.space.to_host(self._block.own(field).data)
+        values += self._on_host(field)
         self._block.write(field, self._box, values)
 
     def read(self, field: str) -> Reals:
-        return np.array(self._block.space.to_host(self._block.own(field).data))
+        return np.array(self._on_host(field))
 
     def read_beside_held(self, field: str, factor: float, held: Reals | None = None) -> Reals:
         """A field times `factor` at the unknown nodes. The others have `held`, or the vector."""
@@ -133,6 +134,9 @@ class BlockData:
             free = self._free(self._unknown) if self._system.masked else True
             np.multiply(self.read(field)[inside], np.float64(factor), result[inside], where=free)
         return result
+
+    def _on_host(self, field: str) -> Reals:
+        return cast(Reals, self._block.space.to_host(self._block.own(field).data))
 
     def _part(self, name: str, box: Box) -> Reals:
         return np.broadcast_to(self._chunks[name], self._box.shape)[box.within(self._box)]
