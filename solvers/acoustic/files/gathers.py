@@ -75,6 +75,7 @@ def write_gathers(ds: xr.Dataset, path: str | os.PathLike[str], overwrite: bool 
     """Write gathers as .zarr, .nc, .sgy, .segy or .su. The file is whole, or is not there.
 
     SEG-Y and SU hold float32 samples, whole microseconds, and positions to 0.1 mm at best.
+    SU holds no attributes, so gathers from a source of several points are refused for it.
     """
     target = as_path(path)
     check_target(target, GATHER_SUFFIXES, overwrite)
@@ -83,12 +84,32 @@ def write_gathers(ds: xr.Dataset, path: str | os.PathLike[str], overwrite: bool 
         from hpcarrays.extension import segy
 
         require_depths(ds)
+        ds = _with_source_points_kept(ds, target)
         segy.write_gathers(back_on_the_map(ds), target, overwrite, _interval(ds, target))
         return
     try:
         write_dataset(ds, target, overwrite)
     except TypeError as error:
         raise BadTypeError(f"{target} was not written. Make that label plain: {error}") from None
+
+
+def _with_source_points_kept(ds: xr.Dataset, path: Path) -> xr.Dataset:
+    """See that a file of traces will say if its sources had several points, or refuse it.
+
+    Imaging would otherwise fire each source from its centre, and be wrong with no sign of it.
+    """
+    if (points := ds.attrs.get("source_points", 1)) == 1:
+        return ds
+    if path.suffix.lower() == ".su":
+        raise BadValueError(
+            f"{path} cannot record that the sources have up to {points} points each, so they would "
+            "be read back as single points. Write .sgy, .nc or .zarr. To write only their centres, "
+            "delete the attribute source_points."
+        )
+    # SEG-Y's text header takes the attributes in order, until it is full.
+    ds = ds.copy()
+    ds.attrs = {"source_points": points, **ds.attrs}
+    return ds
 
 
 def open_gathers(

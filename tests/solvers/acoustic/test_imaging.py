@@ -39,6 +39,26 @@ def assert_same(found, wanted):
     xr.testing.assert_identical(found[1], wanted[1])
 
 
+def test_no_file_passes_a_source_of_several_points_off_as_one(tmp_path):
+    shot = Shot({"x": [60, 180], "z": 50}, {"x": [40, 120, 200], "z": 20})
+    made = SOLVER.forward(VP, shot)
+    for name in ("shots.su", "shots.SU"):
+        with pytest.raises(ha.HpcArraysError, match=r"up to 2 points.*Write \.sgy"):
+            acoustic.write_gathers(made, tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+    crowded = made.copy()
+    crowded.attrs = {f"note {n}": n for n in range(40)} | made.attrs
+    for name, gathers in {"shots.nc": made, "shots.sgy": made, "crowded.sgy": crowded}.items():
+        acoustic.write_gathers(gathers, tmp_path / name)
+        with pytest.raises(ha.HpcArraysError, match="only their centres"):
+            SOLVER.gradient(VP, None, tmp_path / name)
+
+    del made.attrs["source_points"]
+    acoustic.write_gathers(made, tmp_path / "shots.su")
+    assert acoustic.open_gathers(tmp_path / "shots.su")["source_x"] == 120
+
+
 def test_a_flat_and_a_dipping_reflector_are_put_at_their_depths():
     """The data come from thin layers by `forward`, so they owe nothing to the adjoint."""
     smooth = waves.model((70, 120))
