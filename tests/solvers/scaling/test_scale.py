@@ -73,7 +73,7 @@ def test_each_case_has_its_answer(case, shape, steps):
 def test_lost_halos_are_noticed(monkeypatch, case):
     def deaf(exchange, *args):
         make(exchange, *args)
-        exchange.start = exchange.finish = lambda: None
+        exchange.start = exchange.finish = lambda *link: None
 
     make = Exchange.__init__
     monkeypatch.setattr(Exchange, "__init__", deaf)
