@@ -139,7 +139,8 @@ class BlockData:
         return cast(Reals, self._block.space.to_host(self._block.own(field).data))
 
     def _part(self, name: str, box: Box) -> Reals:
-        return np.broadcast_to(self._chunks[name], self._box.shape)[box.within(self._box)]
+        whole = cast(Reals, np.broadcast_to(self._chunks[name], self._box.shape))
+        return whole[box.within(self._box)]
 
     def _free(self, box: Box) -> NDArray[np.bool_]:
         return np.asarray(self._part("mask", box), np.bool_)
