@@ -16,7 +16,7 @@ from hpcarrays.frontend.arrays import MAX_TASKS, as_array, on_grid, parse_chunks
 from hpcarrays.grid.axes import find_axis, whole_number
 from hpcarrays.io.coordinates import tidied, widened
 from hpcarrays.io.grid_options import PerAxis, axis_name, parse_dims
-from hpcarrays.io.labels import as_dataset, default_dims, is_labelled, unlabelled
+from hpcarrays.io.labels import default_dims, is_labelled, unlabelled
 from hpcarrays.io.unit_names import FOOT, Unit, parse_unit, stated_units
 from hpcarrays.ir.arithmetic import FIELD_DTYPES
 from hpcarrays.lazy.arrays import chunked, require_graphs
@@ -29,7 +29,6 @@ __all__ = [
     "PerAxis",
     "Unit",
     "as_array",
-    "as_dataset",
     "axis_name",
     "check_backend",
     "chunked",

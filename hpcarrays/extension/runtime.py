@@ -27,7 +27,7 @@ from hpcarrays.runtime.load_balance import blocks_for
 from hpcarrays.runtime.redistribution import Redistribution
 from hpcarrays.runtime.run_loop import Hook, RunLoop
 from hpcarrays.runtime.series import Record, broadcast
-from hpcarrays.runtime.simulation import last_ending
+from hpcarrays.runtime.simulation import NamedSimulation, last_ending
 from hpcarrays.runtime.teams.team import Job, Kept, Outline, Placed, RankContext, Result, Team
 from hpcarrays.runtime.teams.threads import alone, lone_context
 from hpcarrays.workers import Workers, thread_count
@@ -42,6 +42,7 @@ __all__ = [
     "Kept",
     "Message",
     "Meter",
+    "NamedSimulation",
     "Outline",
     "Partition",
     "Piece",

@@ -8,12 +8,12 @@ import math
 import numbers
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import dask.array as da
 import numpy as np
 
-from hpcarrays.arrays import HostArray
+from hpcarrays.arrays import Array, HostArray
 from hpcarrays.backends.choice import affordable, check_backend, strategy_setting
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.frontend.arguments import parse_arguments
@@ -329,6 +329,14 @@ class Simulation:
     def _placeholders(self) -> list[HostArray]:
         fields = self._given.arrays[: self._updated]
         return [np.broadcast_to(np.zeros((), a.dtype.name), a.shape) for a in fields]
+
+
+class NamedSimulation(Simulation):
+    """A simulation whose results and snapshots have the names of the DataArrays it was given."""
+
+    def _labelled(self, arrays: Sequence[Array | da.Array]) -> xr.Dataset:
+        given = cast("list[xr.DataArray]", self._given.given)
+        return as_dataset({cast(str, g.name): a for g, a in zip(given, arrays, strict=True)}, given)
 
 
 def last_ending(simulation: Simulation) -> Ending:

@@ -8,14 +8,14 @@ import sys
 import time
 from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
-from typing import TypedDict, cast
+from typing import TypedDict
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.base import compute, persist
 
-from hpcarrays import Field, Simulation, Stencil, iterate
+from hpcarrays import Field, Stencil, iterate
 from hpcarrays.errors import (
     BadTypeError,
     BadValueError,
@@ -23,7 +23,6 @@ from hpcarrays.errors import (
     NotConvergedError,
     StorageError,
 )
-from hpcarrays.extension.arguments import as_dataset
 from hpcarrays.extension.commands import (
     check_outputs,
     parse_assignment,
@@ -31,7 +30,7 @@ from hpcarrays.extension.commands import (
     print_written,
 )
 from hpcarrays.extension.files import draw_panels, preview, write_dataset
-from hpcarrays.extension.runtime import Meter, WorkDone, last_ending
+from hpcarrays.extension.runtime import Meter, NamedSimulation, WorkDone, last_ending
 from hpcarrays.extension.stores import parse_stores
 
 from .. import starts
@@ -98,7 +97,7 @@ def run_job(flags: StencilFlags) -> None:
 
     if resident:
         with _reading(source):
-            simulation = _NamedSimulation(chosen, *call.args, **options, **stores)
+            simulation = NamedSimulation(chosen, *call.args, **options, **stores)
             if first := simulation.step:
                 print(f"Going on from step {first:,} of {checkpoint}", flush=True)
             every = 100 if flags["check_every"] is None else flags["check_every"]
@@ -218,14 +217,6 @@ def _with_boundaries(
     ]
     default = "fixed" if flags["source"] else starts.default_boundary(stencil)
     return arguments, parsed(shared, default)
-
-
-class _NamedSimulation(Simulation):
-    """A simulation whose results and snapshots keep the names of the input's variables."""
-
-    def _labelled(self, arrays: Sequence[da.Array]) -> xr.Dataset:
-        given = cast("list[xr.DataArray]", self._given.given)
-        return as_dataset({cast(str, g.name): a for g, a in zip(given, arrays, strict=True)}, given)
 
 
 @contextlib.contextmanager
