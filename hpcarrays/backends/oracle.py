@@ -34,6 +34,8 @@ _Cells = NDArray[np.floating]
 
 
 class NumpyExecutor:
+    """Runs a round's operations on whole arrays, for the staged strategy."""
+
     alignment = 1
     deepest = 2
 

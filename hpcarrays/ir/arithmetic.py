@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
 LOGICAL = frozenset({"logical_and", "logical_or", "logical_xor", "logical_not"})
@@ -35,8 +36,9 @@ def has_units(value: object) -> bool:
     return quantity and (hasattr(value, "units") or hasattr(value, "unit"))
 
 
-def evaluate(op: str, args: list[Any], dtype: str) -> Any:
+def evaluate(op: str, args: Sequence[ArrayLike], dtype: str) -> NDArray[np.number]:
     """One operation, on arrays or numbers."""
     if op == "cast":
         return np.asarray(args[0]).astype(dtype)
-    return getattr(np, op)(*args)
+    result: NDArray[np.number] = getattr(np, op)(*args)
+    return result

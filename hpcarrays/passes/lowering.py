@@ -45,6 +45,8 @@ def lower(formula: Formula) -> Formula:
 
 
 class _Lowering(Builder):
+    """Builds the lowered nodes. A method named `_<ufunc>` says how that one is spelt."""
+
     def operation(self, node: Apply) -> int:
         op, args = _SAME.get(node.op, node.op), node.args
         dtype = self.nodes[args[-1]].dtype

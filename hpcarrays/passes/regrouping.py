@@ -27,6 +27,8 @@ from hpcarrays.ir.formula import (
 
 
 class _Term(NamedTuple):
+    """One summand of a chain of additions and subtractions."""
+
     negative: bool
     node: int
 

@@ -10,7 +10,6 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any
 
 import numpy as np
 
@@ -98,7 +97,7 @@ def bind(
     return Update(typed.rewritten(typer, outputs), tuple(typer.scalars))
 
 
-def _argument(number: Any, position: int) -> _Uniform:
+def _argument(number: Number | np.integer, position: int) -> _Uniform:
     if isinstance(number, np.integer):
         return _Uniform(int(number), position, number.dtype.name)
     return _Uniform(number, position)
@@ -113,6 +112,8 @@ def _fits(value: Number, dtype: str) -> bool:
 
 
 class _Typer(Builder):
+    """Builds the typed nodes, with a cast wherever NumPy would convert."""
+
     def __init__(self, real: str) -> None:
         super().__init__()
         self.real = real
@@ -239,7 +240,7 @@ class _Typer(Builder):
         )
 
 
-def _on_numbers(node: Apply, args: list[Any]) -> Number:
+def _on_numbers(node: Apply, args: Sequence[Number]) -> Number:
     """An operation on plain numbers, which gives the same whether 2 is typed as 2 or as 2.0."""
     if node.op in ("add", "subtract", "multiply", "negative", "power", "square", "reciprocal"):
         # As in Python: True + True is 2, 10 ** -1 is 0.1, and 10 ** 20 does not wrap around.
@@ -260,7 +261,7 @@ def _on_numbers(node: Apply, args: list[Any]) -> Number:
     return result
 
 
-def _on_floats(node: Apply, args: list[Any]) -> Number:
+def _on_floats(node: Apply, args: Sequence[Number]) -> Number:
     with np.errstate(all="ignore"):
         result: Number = evaluate(node.op, [float(arg) for arg in args], node.dtype).item()
     return result

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
+from hpcarrays.arrays import DType
 from hpcarrays.backends.pieces import Piece
 from hpcarrays.backends.space import Message, Space
 from hpcarrays.backends.strategy import Halos
@@ -18,8 +19,8 @@ from hpcarrays.runtime.transports.link import Channel, Link
 _ALIGNMENT = 16
 
 
-class Plan(Protocol):
-    """As a `HaloPlan`."""
+class Routes(Protocol):
+    """Says which cells go from which block to which, as a `HaloPlan` does."""
 
     @property
     def partition(self) -> Partition: ...
@@ -38,9 +39,7 @@ class Exchange:
         Views of the messages, each with its field's number.
     """
 
-    def __init__(
-        self, space: Space, plan: Plan, rank: int, dtypes: Mapping[int, np.dtype[Any]]
-    ) -> None:
+    def __init__(self, space: Space, plan: Routes, rank: int, dtypes: Mapping[int, DType]) -> None:
         """`dtypes` names the fields that are exchanged."""
         partition = plan.partition
         index = partition.index(rank)
@@ -101,7 +100,7 @@ class BufferExchange(Exchange):
 def _lay_out(
     space: Space,
     halos: Sequence[Halo],
-    dtypes: Mapping[int, np.dtype[Any]],
+    dtypes: Mapping[int, DType],
     pieces: list[tuple[int, Piece]],
 ) -> Message:
     """A message for `halos`. Their views are added to `pieces`."""

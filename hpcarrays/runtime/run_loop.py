@@ -121,7 +121,7 @@ class _Poll:
 
 
 class _LonePoll:
-    """As `_Poll`, for a block that has nobody to agree with."""
+    """Looks for signals now and then, in a block that has nobody to agree with."""
 
     def __init__(self, context: RankContext) -> None:
         self._context, self._next = context, 0.0

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from hpcarrays.errors import UnavailableError
 
-# Nothing here changes a value. Fused multiply-adds are written out by `codegen.fusing`.
+# Nothing here changes a value. Fused multiply-adds are written out by `passes/multiply_adds.py`.
 _FLAGS = (
     *("-std=gnu11", "-O2", "-ftree-vectorize", "-fPIC", "-w", "-g0"),
     *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
@@ -40,6 +40,8 @@ class Target:
 
 @dataclass(frozen=True)
 class Compiler:
+    """A working C compiler, with the flags that build for this processor."""
+
     command: tuple[str, ...]
     libraries: tuple[str, ...]
     target: Target

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from hpcarrays.grid.box import Box
 from hpcarrays.ir.operations import Transfer
@@ -13,25 +13,28 @@ from hpcarrays.ir.points import TAPS, TAPS_AFTER, TAPS_BEFORE, AxisMap, Points
 
 _AT_ONCE = 4096  # points
 
+_Cell = TypeVar("_Cell", bound=np.generic)
+
 
 class Shares(NamedTuple):
-    """Cell i gets `weights[k]` of the point `points[k]`, for k from `starts[i]` to the next.
+    """What each cell gets of the points that are injected.
 
-    A cell's shares are in the order of their points, so that every block adds them alike.
+    Cell i gets `weights[k]` of the point `points[k]`, for k from `starts[i]` to the next. A cell's
+    shares are in the order of their points, so that every block adds them alike.
     """
 
-    cells: Any
-    starts: Any
-    points: Any
-    weights: Any
+    cells: NDArray[np.int64]
+    starts: NDArray[np.int64]
+    points: NDArray[np.int64]
+    weights: NDArray[np.floating]
 
 
 class Probes(NamedTuple):
-    """The point at `cells[i]` goes to `columns[i]` of its series."""
+    """The points that a block samples. That at `cells[i]` goes to `columns[i]` of its series."""
 
-    cells: Any
-    columns: Any
-    weights: Any
+    cells: NDArray[np.int64]
+    columns: NDArray[np.int64]
+    weights: NDArray[np.floating]
 
 
 def shares_in(points: Points, box: Box, dtype: DTypeLike) -> Shares:
@@ -80,7 +83,7 @@ def map_tables(transfer: Transfer, dtype: DTypeLike) -> list[AxisMap]:
     return tables
 
 
-def steady_runs(along: AxisMap, down: bool) -> Any:
+def steady_runs(along: AxisMap, down: bool) -> NDArray[np.int64]:
     """For each row of a map from `map_tables`, where its run of steady rows ends, or else itself.
 
     Going down, a steady row takes three cells in a line, two further on than the row before it.
@@ -101,6 +104,6 @@ def steady_runs(along: AxisMap, down: bool) -> Any:
     return ends
 
 
-def _on_three_axes(values: Any, row: Any) -> Any:
+def _on_three_axes(values: NDArray[_Cell], row: ArrayLike) -> NDArray[_Cell]:
     """In two dimensions a plane is a single row."""
     return np.ascontiguousarray(np.insert(values, 1, row, 1) if values.shape[1] == 2 else values)

@@ -278,7 +278,7 @@ def test_paths_that_are_not_models(tmp_path):
 
 
 def test_file_libraries_are_imported_when_used():
-    names = ", ".join(f"hpcarrays.solvers.acoustic.{name}" for name in ("model", "gathers"))
+    names = ", ".join(f"hpcarrays.solvers.acoustic.files.{name}" for name in ("models", "gathers"))
     code = f"import sys, {names}; assert not {{'segyio', 'netCDF4', 'zarr'}} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -57,7 +57,7 @@ class Ghosts(Structure):
 
 
 class PointList(Structure):
-    """See `Points` in `points.c`."""
+    """The cells at which a field is injected or sampled. See `Points` in `points.c`."""
 
     _fields_ = (
         ("field", Place),
@@ -69,7 +69,7 @@ class PointList(Structure):
 
 
 class Injection(Structure):
-    """See `Shares` in `points.c`."""
+    """What an injection is given. See `Shares` in `points.c`."""
 
     _fields_ = (
         ("at", PointList),
@@ -81,13 +81,13 @@ class Injection(Structure):
 
 
 class Sampling(Structure):
-    """See `Probes` in `points.c`."""
+    """What a sampling is given. See `Probes` in `points.c`."""
 
     _fields_ = (("at", PointList), ("columns", c_void_p), ("weights", c_void_p))
 
 
 class AxisTable(Structure):
-    """See `Map` in `transfer.c`."""
+    """A transfer's taps along one axis. See `Map` in `transfer.c`."""
 
     _fields_ = (
         ("start", c_int64),
@@ -99,7 +99,7 @@ class AxisTable(Structure):
 
 
 class GridTransfer(Structure):
-    """See `Transfer` in `transfer.c`."""
+    """What a transfer between two grids is given. See `Transfer` in `transfer.c`."""
 
     _fields_ = (
         ("target", Place),
@@ -116,6 +116,8 @@ def stage_struct(buffers: int, outputs: int, scalar_bytes: int) -> type[Structur
     """What a map or a reduction is given. See `Given` in `stage.c`."""
 
     class Given(Structure):
+        """The stage's buffers, boxes and numbers."""
+
         _fields_ = (
             ("fields", Place * buffers),
             ("variables", c_void_p),

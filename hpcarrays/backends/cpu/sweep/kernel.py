@@ -5,10 +5,10 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
+from hpcarrays.arrays import Array
 from hpcarrays.backends.cores import CORES
 from hpcarrays.backends.cpu.sweep.build import build
 from hpcarrays.backends.cpu.sweep.structs import SweepSettings, SweptGrid
@@ -44,7 +44,7 @@ class CpuSweep:
 
     def advance(
         self, fields: Sequence[Sequence[Piece]], box: Box, steps: int, room: Box, threads: int
-    ) -> list[Any]:
+    ) -> list[Array]:
         domain, formula = self._domain, self._formula
         fields = [
             [check_chunk(p, t, _HOST) for p in f]

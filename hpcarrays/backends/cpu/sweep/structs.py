@@ -27,21 +27,27 @@ _Axes = c_int64 * 4
 
 
 class _Box(Structure):
+    """Some cells, on the kernel's four axes."""
+
     _fields_ = (("start", _Axes), ("stop", _Axes))
 
 
 class _Piece(Structure):
+    """An array that holds a box of one field."""
+
     _fields_ = (("data", ctypes.c_uint64), ("box", _Box), ("stride", _Axes))
 
 
 class _Side(Structure):
+    """One field's boundary rule at one end of an axis."""
+
     _fields_ = (("rule", c_int64), ("frame", c_int64), ("value", ctypes.c_uint8 * 8))
 
 
 @functools.cache
 def _grid_struct(fields: int) -> type[Structure]:
     class Grid(Structure):
-        """See `edges.c`. The sides are by field, axis and end."""
+        """The grid and its sides, by field, axis and end. See `edges.c`."""
 
         _fields_ = (
             ("size", _Axes),
@@ -56,7 +62,7 @@ def _grid_struct(fields: int) -> type[Structure]:
 @functools.cache
 def _job_struct(fields: int, pieces: int) -> type[Structure]:
     class Job(Structure):
-        """See `tiles.c`."""
+        """One thread's part of a sweep. See `tiles.c`."""
 
         _fields_ = (
             ("box", _Box),
