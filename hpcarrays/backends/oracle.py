@@ -21,7 +21,7 @@ from hpcarrays.backends.staged.work import (
     rows_of,
     totals_of,
 )
-from hpcarrays.backends.strategy import Job, Parts
+from hpcarrays.backends.strategy import Action, Parts
 from hpcarrays.grid.box import Box
 from hpcarrays.ir.arithmetic import evaluate
 from hpcarrays.ir.formula import Apply, Literal, Read, Scalar, arguments, count_uses
@@ -62,7 +62,7 @@ class NumpyExecutor:
 
         return run
 
-    def _job(self, tables: Tables, work: Work, box: Box, totals: Parts) -> Job:
+    def _job(self, tables: Tables, work: Work, box: Box, totals: Parts) -> Action:
         match operation := work.operation:
             case Map():
                 return functools.partial(self._map, operation, tables, work, box)
@@ -136,7 +136,7 @@ def _fill(fill: Fill, buffer: Buffer, box: Box) -> None:
         array[index] = values
 
 
-def _injection(inject: Inject, tables: Tables, work: Work, box: Box) -> Job:
+def _injection(inject: Inject, tables: Tables, work: Work, box: Box) -> Action:
     field, scale = (_cells(buffer, box) for buffer in work.reads)
     cells, starts, points, weights = shares_in(inject.points, box, field.dtype)
     index = tuple((cells[:, :: 1 if len(box.start) == 3 else 2] - box.start).T)
@@ -150,7 +150,7 @@ def _injection(inject: Inject, tables: Tables, work: Work, box: Box) -> Job:
     return run
 
 
-def _sampling(sample: Sample, tables: Tables, work: Work, box: Box) -> Job:
+def _sampling(sample: Sample, tables: Tables, work: Work, box: Box) -> Action:
     points, (buffer,) = sample.points, work.reads
     mine, here = points.within(tables.own), points.within(box)
     if not len(here):

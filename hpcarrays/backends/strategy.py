@@ -23,7 +23,7 @@ from hpcarrays.plan.halos import Reads
 from hpcarrays.plan.rounds import Rounds
 from hpcarrays.plan.run_plan import RunPlan
 
-Job = Callable[[], None]
+Action = Callable[[], None]
 """Work that is planned once, and done on whatever its arrays hold each time it is called."""
 
 Parts = NDArray[np.float64]
@@ -53,9 +53,9 @@ class Round(NamedTuple):
         What the columns of the `Parts` are.
     """
 
-    pack: Job
+    pack: Action
     interior: Callable[[], Parts | None]
-    unpack: Job
+    unpack: Action
     border: Callable[[], Parts | None] | None
     totals: Sequence[Total] = ()
 
@@ -116,6 +116,6 @@ class Strategy(Protocol):
 
     def foresight(
         self, fields: Pieces, box: Box, steps: int, results: Sequence[Piece], threads: int
-    ) -> Job:
+    ) -> Action:
         """`advance` into `results`, for a few steps, on pieces that are in `space`."""
         ...

@@ -16,7 +16,7 @@ import numpy as np
 from hpcarrays.arrays import Array
 from hpcarrays.backends.pieces import Copies, Piece
 from hpcarrays.backends.space import Space
-from hpcarrays.backends.strategy import Halos, Job, Pieces, Round
+from hpcarrays.backends.strategy import Action, Halos, Pieces, Round
 from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Partition
 from hpcarrays.ir.scheme import Scheme
@@ -50,7 +50,7 @@ class SweepKernel(Protocol):
 
     def prepare(
         self, fields: Pieces, box: Box, steps: int, results: Sequence[Piece], threads: int
-    ) -> Job:
+    ) -> Action:
         """`advance` into `results`.
 
         Those may be the pieces that `hold` gave, which then come first in `fields`. Their cells
@@ -116,7 +116,7 @@ class SweepStrategy:
 
     def foresight(
         self, fields: Pieces, box: Box, steps: int, results: Sequence[Piece], threads: int
-    ) -> Job:
+    ) -> Action:
         return self.kernel.prepare(fields, box, steps, results, threads)
 
     def hold(self, plan: RunPlan, box: Box, start: Mapping[str, Sequence[Piece]]) -> SweptFields:
@@ -151,7 +151,7 @@ class SweptFields:
         pack = Copies(((self.own(name), piece) for name, piece in halos.outgoing), "pack")
         inner = self._inner(count, [piece.box for _, piece in halos.incoming])
 
-        def sweep(kind: str, part: Box, sources: Mapping[str, Sequence[Piece]]) -> Job:
+        def sweep(kind: str, part: Box, sources: Mapping[str, Sequence[Piece]]) -> Action:
             fields = [sources.get(name, pieces) for name, pieces in self._pieces.items()]
             results = own if kind != "border" else [piece.view(part) for piece in own]
             work = self._strategy.kernel.prepare(fields, part, count, results, threads)
@@ -206,7 +206,7 @@ class SweptFields:
         return [needs.shift(shift) & self._box for shift in domain.images(needs, self._box)]
 
 
-def _in_turn(jobs: Sequence[Job]) -> Job:
+def _in_turn(jobs: Sequence[Action]) -> Action:
     def run() -> None:
         for job in jobs:
             job()

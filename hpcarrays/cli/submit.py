@@ -54,7 +54,7 @@ def submit(
         variables = (*request.variables, (VARIABLE, str(trace.absolute())))
         request = dataclasses.replace(request, variables=variables)
     usual = min(_USUAL_WARNING, request.seconds // 4)
-    script = slurm.Job(
+    script = slurm.BatchJob(
         request,
         _command(context, what),
         name or Path(what[0]).stem,

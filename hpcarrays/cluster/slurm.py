@@ -59,7 +59,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Job:
+class BatchJob:
     """A batch job: a command, the number of its tasks, and what it asks Slurm for.
 
     `warning` is the seconds before the limit at which it checkpoints, if it may be requeued.

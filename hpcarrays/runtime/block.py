@@ -13,7 +13,7 @@ from hpcarrays.backends.choice import open_strategy
 from hpcarrays.backends.pieces import Copies, Piece
 from hpcarrays.backends.staged.fields import StagedFields
 from hpcarrays.backends.staged.strategy import StagedStrategy
-from hpcarrays.backends.strategy import Job, Parts, Round, Strategy
+from hpcarrays.backends.strategy import Action, Parts, Round, Strategy
 from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Partition
 from hpcarrays.ir.operations import Total
@@ -169,7 +169,7 @@ class ResidentBlock:
             exchange = self._exchanges.get(step) or self._new_exchange(step)
             self._swap(exchange, {name: self.own(name) for name in exchange.halos.roles})
 
-    def foresee(self, box: Box, steps: int) -> tuple[Job, list[Piece]]:
+    def foresee(self, box: Box, steps: int) -> tuple[Action, list[Piece]]:
         """A job that works out a stencil's `box` some steps ahead, and the pieces that it fills.
 
         It changes nothing, and belongs in a stream. It holds while the `arrangement` does.

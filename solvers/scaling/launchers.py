@@ -38,10 +38,10 @@ def run_here(study: Study, points: Sequence[Point], repeats: int, seconds: int) 
                 _end(process)
 
 
-def job_for(study: Study, point: Point, repeats: int, request: slurm.Request) -> slurm.Job:
+def job_for(study: Study, point: Point, repeats: int, request: slurm.Request) -> slurm.BatchJob:
     """The Slurm job that measures a point."""
     name, log = f"{study.settings.case}-{point.name}", str(study.log(point)).replace("%", "%%")
-    return slurm.Job(request, _command(study, point, repeats), name, log, point.workers)
+    return slurm.BatchJob(request, _command(study, point, repeats), name, log, point.workers)
 
 
 def run_in_slurm(

@@ -7,11 +7,11 @@ import shlex
 import pytest
 
 import hpcarrays as ha
-from hpcarrays.cluster.slurm import Job, Request, parse_time, submit
+from hpcarrays.cluster.slurm import BatchJob, Request, parse_time, submit
 
 
 def directives(tasks=2, **asked):
-    script = Job(Request(**asked), ["true"], "job", "log", tasks, 60, 3).script()
+    script = BatchJob(Request(**asked), ["true"], "job", "log", tasks, 60, 3).script()
     pairs = (shlex.split(x)[0].partition("=") for x in re.findall("#SBATCH --(.*)", script))
     return {name: value for name, _, value in pairs}
 

@@ -11,7 +11,7 @@ from hpcarrays.backends.pieces import Copies, Piece, check_chunk, paste
 from hpcarrays.backends.space import Space
 from hpcarrays.backends.staged.fields import StagedFields
 from hpcarrays.backends.staged.work import Executor
-from hpcarrays.backends.strategy import Job, Pieces
+from hpcarrays.backends.strategy import Action, Pieces
 from hpcarrays.grid.box import Box, hull, widest
 from hpcarrays.grid.partition import Partition
 from hpcarrays.ir.operations import Map
@@ -76,7 +76,7 @@ class StagedStrategy:
 
     def foresight(
         self, fields: Pieces, box: Box, steps: int, results: Sequence[Piece], threads: int
-    ) -> Job:
+    ) -> Action:
         given = [
             (name, p) for name, ps in zip(self._scheme.fields, fields, strict=True) for p in ps
         ]

@@ -112,7 +112,7 @@ class Result:
         return Summary(self.value, metas)
 
 
-Program = Callable[[RankContext, Sequence[Any]], Result]
+BlockProgram = Callable[[RankContext, Sequence[Any]], Result]
 """It takes the block's part of each input, which it must not change."""
 
 
@@ -143,7 +143,7 @@ class Job:
         Whether it will take a fraction of a second, and needs neither of those.
     """
 
-    program: Program
+    program: BlockProgram
     partition: Partition
     backend: str
     trap: Trap | None = None
@@ -200,7 +200,7 @@ class Team(Protocol):
 
 
 def play(
-    program: Program, context: RankContext, chunks: Sequence[Any], title: str, alone: bool
+    program: BlockProgram, context: RankContext, chunks: Sequence[Any], title: str, alone: bool
 ) -> Result:
     """`alone` says whether it is the only block of its worker."""
     with as_block(None if alone else context.link.rank), span("run", title):

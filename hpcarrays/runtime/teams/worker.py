@@ -19,10 +19,17 @@ from distributed.utils import sync
 from hpcarrays.errors import WorkerLostError
 from hpcarrays.runtime.signals import Trap
 from hpcarrays.runtime.teams.gauges import METRIC, Gauge, GaugedLink, Panel
-from hpcarrays.runtime.teams.team import Outline, Program, RankContext, Result, StepReport, play
+from hpcarrays.runtime.teams.team import (
+    BlockProgram,
+    Outline,
+    RankContext,
+    Result,
+    StepReport,
+    play,
+)
 from hpcarrays.runtime.transports.choice import agree_on_link
 from hpcarrays.runtime.transports.collectives import Collectives
-from hpcarrays.runtime.transports.comms import CommLink, accept_messages
+from hpcarrays.runtime.transports.comms import CommLink, accept_messages, close_idle_comms
 from hpcarrays.runtime.transports.link import Link, Stopped
 from hpcarrays.runtime.transports.traced import traced
 
@@ -37,7 +44,7 @@ class Run:
     """One attempt at a job. Its `name` is new, so no message of another can reach it."""
 
     name: str
-    program: Program
+    program: BlockProgram
     homes: tuple[str, ...]
     transport: str
     traps_signals: bool
@@ -83,6 +90,7 @@ class Hosting(WorkerPlugin):
                 signal.signal(signal.SIGUSR1, signal.SIG_IGN)
 
     def teardown(self, worker: Worker) -> None:
+        close_idle_comms(worker)
         if isinstance(panel := worker.metrics.pop(METRIC, None), Panel):
             panel.close()
 

@@ -26,6 +26,14 @@ _SMALL = 2**15  # bytes, below which a copy is cheaper than a frame of its own
 _mailboxes: weakref.WeakValueDictionary[tuple[str, int], Mailbox] = weakref.WeakValueDictionary()
 """By run and rank. Each lives while its block runs, or a peer that came earlier is connected."""
 
+_MOST_IDLE = 32
+_idle: weakref.WeakKeyDictionary[Worker, list[tuple[str, Comm]]] = weakref.WeakKeyDictionary()
+"""Each worker's comms from runs that have ended well, with their addresses, oldest first.
+
+To connect takes longer than a short run does. Dask's own pool won't do: it has a limit, at which
+the blocks of one run would wait for each other.
+"""
+
 
 class _Outgoing(NamedTuple):
     """A message that waits to be written, or with no `data` the end of them.
@@ -42,18 +50,39 @@ def accept_messages(worker: Worker) -> None:
     worker.handlers[_OPERATION] = _deliver
 
 
+def close_idle_comms(worker: Worker) -> None:
+    for _, comm in _idle.pop(worker, ()):
+        comm.abort()
+
+
 async def _deliver(comm: Comm, run: str, sender: int, receiver: int) -> None:
-    """Put all that comes over one comm in the receiver's mailbox, until the sender closes it."""
+    """Put all that comes over one comm in the receiver's mailbox, until the sender's run ends."""
     mailbox = _mailbox(run, receiver)
     arrivals = mailbox.of(sender)
     try:
-        with contextlib.suppress(OSError):
-            while (data := await comm.read()) is not None:
-                # Within one process, it comes as it was written.
-                arrivals.put(data.data if isinstance(data, Serialize) else data)
+        while (data := await comm.read()) is not None:
+            # Within one process, it comes as it was written.
+            arrivals.put(data.data if isinstance(data, Serialize) else data)
+    except OSError:
+        comm.abort()
     finally:
         arrivals.put(None)
-        comm.abort()
+
+
+async def _comm_to(worker: Worker, address: str) -> Comm:
+    idle = _idle.setdefault(worker, [])
+    idle[:] = [(to, comm) for to, comm in idle if not comm.closed()]
+    for position, (to, _) in enumerate(idle):
+        if to == address:
+            return idle.pop(position)[1]
+    return await connect(address, **worker.connection_args)
+
+
+async def _set_aside(worker: Worker, address: str, comm: Comm) -> None:
+    idle = _idle.setdefault(worker, [])
+    idle.append((address, comm))
+    if len(idle) > _MOST_IDLE:
+        await idle.pop(0)[1].close()  # Unlike `abort`, it lets the last message out.
 
 
 def _mailbox(run: str, rank: int) -> Mailbox:
@@ -110,13 +139,14 @@ class CommLink(MailLink):
     async def _write(self, peer: int) -> None:
         comm, outbox = None, self._outboxes[peer]
         try:
-            comm = await connect(self._addresses[peer], **self._worker.connection_args)
+            comm = await _comm_to(self._worker, self._addresses[peer])
             names = {"run": self._run, "sender": self.rank, "receiver": peer}
             await comm.write({"op": _OPERATION, "reply": False, **names})
             while (message := await outbox.get()).data is not None:
                 await _write_message(comm, message)
             await comm.write(None)
-            await comm.close()  # Unlike `abort`, it lets the last message out.
+            done, comm = comm, None
+            await _set_aside(self._worker, self._addresses[peer], done)
         except OSError:
             self._broken = True
         finally:

@@ -12,7 +12,7 @@ import numpy as np
 from hpcarrays.arrays import HostArray
 from hpcarrays.backends.cpu.skewed import structs
 from hpcarrays.backends.cpu.skewed.source import BuiltStage
-from hpcarrays.backends.cpu.skewed.structs import Bounds, Place
+from hpcarrays.backends.cpu.skewed.structs import Bounds, BufferAddress
 from hpcarrays.backends.kernel_axes import KernelAxes
 from hpcarrays.backends.staged.points import map_tables, probes_in, shares_in, steady_runs
 from hpcarrays.backends.staged.storage import Buffer
@@ -23,7 +23,7 @@ from hpcarrays.ir.operations import Fill, Inject, Map, Reduce, Sample, Transfer
 from hpcarrays.passes.multiply_adds import slot_values
 
 
-class Arguments(NamedTuple):
+class CArguments(NamedTuple):
     """A C function's address and its struct. `kept` is what the struct points to."""
 
     function: int
@@ -38,14 +38,14 @@ class ArgumentMaker:
         self._driver, self._axes, self._tables = driver, axes, tables
         self._made: dict[Hashable, Sequence[HostArray]] = {}
 
-    def place(self, buffer: Buffer, copy: int = 0) -> Place:
+    def place(self, buffer: Buffer, copy: int = 0) -> BufferAddress:
         first, batch = self._axes.batch_strides(buffer.strides, self._tables.own)
         plane, row, _ = self._axes.pick(buffer.strides, 0)
         size, start = buffer.dtype.itemsize, cast(HostArray, buffer.memory).ctypes.data
         origin = start + (buffer.origin_of(copy) + first) * size
-        return Place(origin=origin, batch=batch * size, plane=plane * size, row=row * size)
+        return BufferAddress(origin=origin, batch=batch * size, plane=plane * size, row=row * size)
 
-    def stage(self, operation: Map | Reduce, work: Work, built: BuiltStage) -> Arguments:
+    def stage(self, operation: Map | Reduce, work: Work, built: BuiltStage) -> CArguments:
         scalars = slot_values(built.formula, operation.update.scalars)
         written = operation.written if isinstance(operation, Map) else ()
         core = functools.reduce(Box.__and__, written, operation.region)
@@ -57,9 +57,9 @@ class ArgumentMaker:
             written=tuple([Bounds(*self._axes.bounds(box)) for box in written]),
             scalars=tuple(scalars),
         )
-        return Arguments(_address(built.library, "stage"), given)
+        return CArguments(_address(built.library, "stage"), given)
 
-    def fill(self, fill: Fill, work: Work) -> Arguments:
+    def fill(self, fill: Fill, work: Work) -> CArguments:
         (buffer,), ghosts = work.writes, range(*fill.region.spans[fill.axis])
         given = structs.Ghosts(
             field=self.place(buffer),
@@ -70,12 +70,12 @@ class ArgumentMaker:
         )
         if isinstance(fill.rule, Constant):
             given.value = tuple(np.array(fill.rule.value, buffer.dtype).tobytes())
-            return Arguments(_address(self._driver, "fill"), given)
+            return CArguments(_address(self._driver, "fill"), given)
         sources = np.array([source_cell(fill.rule, cell, fill.size) for cell in ghosts], np.int64)
         given.sources = sources.ctypes.data
-        return Arguments(_address(self._driver, "fill"), given, sources)
+        return CArguments(_address(self._driver, "fill"), given, sources)
 
-    def transfer(self, transfer: Transfer, work: Work) -> Arguments:
+    def transfer(self, transfer: Transfer, work: Work) -> CArguments:
         target, source = work.ends
         maps = map_tables(transfer, target.dtype)
         steady, by_tap = steady_runs(maps[2], transfer.down), maps[2].weights.T.copy()
@@ -97,9 +97,9 @@ class ArgumentMaker:
             by_tap=by_tap.ctypes.data,
             down=transfer.down,
         )
-        return Arguments(_address(self._driver, "transfer"), given, (maps, steady, by_tap))
+        return CArguments(_address(self._driver, "transfer"), given, (maps, steady, by_tap))
 
-    def inject(self, inject: Inject, work: Work) -> Arguments:
+    def inject(self, inject: Inject, work: Work) -> CArguments:
         field, scale = work.reads
         if (key := (Inject, inject.series, field.live)) not in self._made:
             self._made[key] = shares_in(inject.points, field.live, field.dtype)
@@ -111,9 +111,9 @@ class ArgumentMaker:
             weights=weights.ctypes.data,
             scale_stride=scale.strides[-1],
         )
-        return Arguments(_address(self._driver, "inject"), given)
+        return CArguments(_address(self._driver, "inject"), given)
 
-    def sample(self, sample: Sample, work: Work) -> Arguments:
+    def sample(self, sample: Sample, work: Work) -> CArguments:
         if (key := (Sample, sample.series)) not in self._made:
             self._made[key] = probes_in(sample.points, self._tables.own, work.reads[0].dtype)
         cells, columns, weights = self._made[key]
@@ -122,7 +122,7 @@ class ArgumentMaker:
             columns=columns.ctypes.data,
             weights=weights.ctypes.data,
         )
-        return Arguments(_address(self._driver, "sample"), given)
+        return CArguments(_address(self._driver, "sample"), given)
 
     def _points(self, work: Work, series: str, cells: HostArray, columns: int) -> structs.PointList:
         field, scale = work.reads[0], work.reads[-1]

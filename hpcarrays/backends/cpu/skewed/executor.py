@@ -11,14 +11,14 @@ import numpy as np
 
 from hpcarrays.backends.cores import CORES
 from hpcarrays.backends.cpu.compiler import find_compiler
-from hpcarrays.backends.cpu.skewed.arguments import ArgumentMaker, Arguments
+from hpcarrays.backends.cpu.skewed.arguments import ArgumentMaker, CArguments
 from hpcarrays.backends.cpu.skewed.source import BuiltStage, build_driver, build_stage
-from hpcarrays.backends.cpu.skewed.structs import Entry, Place, Plan
-from hpcarrays.backends.cpu.skewed.totals import Tally
+from hpcarrays.backends.cpu.skewed.structs import BufferAddress, Entry, TilePlan
+from hpcarrays.backends.cpu.skewed.totals import RowSums
 from hpcarrays.backends.kernel_axes import KernelAxes
 from hpcarrays.backends.staged.storage import Buffer
 from hpcarrays.backends.staged.work import StageForm, Tables, Work, first_columns, totals_of
-from hpcarrays.backends.strategy import Job, Parts
+from hpcarrays.backends.strategy import Action, Parts
 from hpcarrays.ir.operations import Fill, Inject, Map, Operation, Reduce, Sample, Transfer
 from hpcarrays.plan.cost import skewed_depth
 from hpcarrays.plan.rounds import Rounds
@@ -61,17 +61,17 @@ class SkewedExecutor:
             operation: build_stage(*kind, compiler) for operation, kind in stages.items()
         }
 
-    def on_block(self, tables: Tables) -> _BlockRounds:
-        return _BlockRounds(self, tables)
+    def on_block(self, tables: Tables) -> _TiledRounds:
+        return _TiledRounds(self, tables)
 
 
-class _BlockRounds:
+class _TiledRounds:
     """Prepares one block's rounds. Operations that come again keep their arguments."""
 
     def __init__(self, executor: SkewedExecutor, tables: Tables) -> None:
         self._executor, self._tables, self._axes = executor, tables, executor._axes
         self._maker = ArgumentMaker(executor._driver, executor._axes, tables)
-        self._arguments: dict[Hashable, Arguments] = {}
+        self._arguments: dict[Hashable, CArguments] = {}
 
     def __call__(self, works: Sequence[Work], threads: int) -> Callable[[], Parts]:
         executor, axes = self._executor, self._axes
@@ -103,7 +103,7 @@ class _BlockRounds:
                 entry = Entry(bounds=axes.bounds(part), cuts=rows, run=function)
                 entry.given, entry.coming = ctypes.addressof(given), coming.get(number, _NOWHERE)
                 if isinstance(work.operation, Reduce):
-                    tally = Tally(work.operation, axes.bounds(part), tiles.cuts_rows, results)
+                    tally = RowSums(work.operation, axes.bounds(part), tiles.cuts_rows, results)
                     tallies.append((executor._stages[work.operation].library.finish, tally))
                     entry.tally = ctypes.addressof(tally)
                 entries.append(entry)
@@ -122,13 +122,13 @@ class _BlockRounds:
 
     def _sweep(
         self, entries: ctypes.Array[Entry], tiles: Tiles, batches: int, threads: int, sharers: int
-    ) -> Job:
+    ) -> Action:
         """A call that takes every tile through the entries."""
         driver, spans = self._executor._driver, tiles.bands + tiles.wedges
         rows, cells = (along.shape[1] - 1 for along in tiles.cuts[1:])
         progress = np.zeros((len(spans), (rows * cells + 1) * _LINE), np.int64)
         plans = [
-            Plan(
+            TilePlan(
                 first=first,
                 tiles=(last, rows, cells),
                 count=len(entries),
@@ -156,7 +156,7 @@ class _BlockRounds:
 
         return run
 
-    def _coming(self, works: Sequence[Work], tiles: Tiles) -> dict[int, Place]:
+    def _coming(self, works: Sequence[Work], tiles: Tiles) -> dict[int, BufferAddress]:
         """For some of the large maps, by number, a buffer to fetch for the next tile.
 
         Otherwise a tile's first operations would wait for memory, and its last ones leave it idle.
@@ -173,7 +173,7 @@ class _BlockRounds:
             place.origin += int(planes[0, 2] - planes[0, 1]) * place.plane
         return dict(zip(reversed(large), places, strict=False))
 
-    def _arguments_of(self, work: Work) -> Arguments:
+    def _arguments_of(self, work: Work) -> CArguments:
         operation = work.operation
         by_step = isinstance(operation, Inject | Sample) or _rings_of(work)
         key = operation, work.reads, work.writes, work.step if by_step else 0
@@ -181,7 +181,7 @@ class _BlockRounds:
             self._arguments[key] = self._make(operation, work)
         return self._arguments[key]
 
-    def _make(self, operation: Operation, work: Work) -> Arguments:
+    def _make(self, operation: Operation, work: Work) -> CArguments:
         match operation:
             case Map() | Reduce():
                 return self._maker.stage(operation, work, self._executor._stages[operation])
@@ -195,7 +195,7 @@ class _BlockRounds:
                 return self._maker.sample(operation, work)
 
 
-_NOWHERE = Place()
+_NOWHERE = BufferAddress()
 
 
 def _rings_of(work: Work) -> list[tuple[int, Buffer]]:

@@ -73,14 +73,14 @@ def _write(formula: Formula, form: StageForm, target: Target) -> str:
         field_types=sorted(set(map(type_name, dtypes))),
         outputs=len(form.targets),
         has_frames=any(base is not None for base in form.bases),
-        loops=[_Loop(formula, form, names, dtypes, lanes * shifts, n) for n in together],
+        loops=[_VectorLoop(formula, form, names, dtypes, lanes * shifts, n) for n in together],
         largest=form.largest,
         summed=[total for total, is_largest in enumerate(form.largest) if not is_largest],
         widths_of_sums=[width for width in (8, 4, 2) if 8 * width <= target.vector_bytes],
     )
 
 
-class _Loop:
+class _VectorLoop:
     """The statements for a vector in each of `planes` planes, which share their loads.
 
     With `lanes`, a cell's neighbours in its row are shifted out of aligned vectors of that length.

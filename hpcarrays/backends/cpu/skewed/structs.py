@@ -10,7 +10,7 @@ Bounds = c_int64 * 6
 """A box's start and then its stop, as planes, rows and cells."""
 
 
-class Place(Structure):
+class BufferAddress(Structure):
     """Where a buffer is. See `place.c`."""
 
     _fields_ = (("origin", c_uint64), ("batch", c_int64), ("plane", c_int64), ("row", c_int64))
@@ -25,11 +25,11 @@ class Entry(Structure):
         ("run", c_void_p),
         ("given", c_void_p),
         ("tally", c_void_p),
-        ("coming", Place),
+        ("coming", BufferAddress),
     )
 
 
-class Plan(Structure):
+class TilePlan(Structure):
     """The tiles of a round, or of one band or wedge of it. See `round.c`."""
 
     _fields_ = (
@@ -46,7 +46,7 @@ class Ghosts(Structure):
     """What a fill is given. See `ghosts.c`."""
 
     _fields_ = (
-        ("field", Place),
+        ("field", BufferAddress),
         ("bytes", c_int64),
         ("in_rows", c_int64),
         ("axis", c_int64),
@@ -60,8 +60,8 @@ class PointList(Structure):
     """The cells at which a field is injected or sampled. See `Points` in `points.c`."""
 
     _fields_ = (
-        ("field", Place),
-        ("scale", Place),
+        ("field", BufferAddress),
+        ("scale", BufferAddress),
         ("series", c_void_p),
         ("count", c_int64),
         ("cells", c_void_p),
@@ -102,8 +102,8 @@ class GridTransfer(Structure):
     """What a transfer between two grids is given. See `Transfer` in `transfer.c`."""
 
     _fields_ = (
-        ("target", Place),
-        ("source", Place),
+        ("target", BufferAddress),
+        ("source", BufferAddress),
         ("maps", AxisTable * 3),
         ("steady", c_void_p),
         ("by_tap", c_void_p),
@@ -119,7 +119,7 @@ def stage_struct(buffers: int, outputs: int, scalar_bytes: int) -> type[Structur
         """The stage's buffers, boxes and numbers."""
 
         _fields_ = (
-            ("fields", Place * buffers),
+            ("fields", BufferAddress * buffers),
             ("variables", c_void_p),
             ("core", Bounds),
             ("written", Bounds * outputs),

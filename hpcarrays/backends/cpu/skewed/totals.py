@@ -13,7 +13,7 @@ from hpcarrays.ir.operations import Reduce
 _MOST_LANES = 8  # of float64, in the widest vector
 
 
-class Tally(ctypes.Structure):
+class RowSums(ctypes.Structure):
     """A stage's totals over one box. `cpu/templates/totals.c` has the method.
 
     The results go to `totals`, which must be zero before each run. If tiles `cut_rows`, there is

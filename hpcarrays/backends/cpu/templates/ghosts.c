@@ -1,7 +1,7 @@
 /* Filling the ghost cells beyond one side of the grid, in a field of any type. */
 
 typedef struct {
-    Place field;
+    BufferAddress field;
     i64 bytes, in_rows; /* of a cell; and whether the field varies along a row */
     i64 axis, first;    /* the axis that the side lies across, and the first ghost cell along it */
     const i64 *sources; /* for each ghost cell, the cell that it copies; or null for a constant */
@@ -29,7 +29,7 @@ static inline ALWAYS_INLINE void fill_cells(
         }
 }
 
-void fill(const i64 start[3], const i64 stop[3], const Ghosts *given, const void *tally, const Place *coming, i64 batch)
+void fill(const i64 start[3], const i64 stop[3], const Ghosts *given, const void *tally, const BufferAddress *coming, i64 batch)
 {
     switch (given->bytes) {
 {% for bytes in (1, 2, 4, 8) %}

@@ -1,7 +1,7 @@
 /* Adding to a field at points, and sampling it there. */
 
 typedef struct { i64 z, y, x; } Cell;
-typedef struct { Place field, scale; real *series; i64 count; const Cell *cells; } Points;
+typedef struct { BufferAddress field, scale; real *series; i64 count; const Cell *cells; } Points;
 
 /* The first of the sorted cells that is not before this one. */
 static i64 find(const Points *points, i64 z, i64 y, i64 x)
@@ -25,7 +25,7 @@ static i64 find(const Points *points, i64 z, i64 y, i64 x)
 
 typedef struct { Points at; const i64 *starts, *points; const real *weights; i64 scale_stride; } Shares;
 
-void inject(const i64 start[3], const i64 stop[3], const Shares *shares, const void *tally, const Place *coming, i64 batch)
+void inject(const i64 start[3], const i64 stop[3], const Shares *shares, const void *tally, const BufferAddress *coming, i64 batch)
 {
     EACH_POINT(i, &shares->at) {
         const Cell cell = shares->at.cells[i];
@@ -38,7 +38,7 @@ void inject(const i64 start[3], const i64 stop[3], const Shares *shares, const v
 
 typedef struct { Points at; const i64 *columns; const real (*weights)[3][TAPS]; } Probes;
 
-void sample(const i64 start[3], const i64 stop[3], const Probes *probes, const void *tally, const Place *coming, i64 batch)
+void sample(const i64 start[3], const i64 stop[3], const Probes *probes, const void *tally, const BufferAddress *coming, i64 batch)
 {
     EACH_POINT(i, &probes->at) {
         const Cell cell = probes->at.cells[i];

@@ -17,10 +17,10 @@ enum { LANES = {{ taps }}, TAPS = {{ taps }}, BEFORE = {{ before }}, LINE = 8, S
 typedef struct {
     Bounds bounds;
     const i64 *cuts[3]; /* where its part of each tile starts */
-    void (*run)(const i64 *start, const i64 *stop, const void *given, const void *tally, const Place *coming, i64 batch);
+    void (*run)(const i64 *start, const i64 *stop, const void *given, const void *tally, const BufferAddress *coming, i64 batch);
     const void *given;
     const void *tally; /* where a stage with totals adds them up */
-    Place coming; /* a field as it lies in the next tile, which a stage fetches as it computes */
+    BufferAddress coming; /* a field as it lies in the next tile, which a stage fetches as it computes */
 } Entry;
 
 typedef struct {
@@ -29,11 +29,11 @@ typedef struct {
     const Entry *entries;
     i64 *progress; /* the lines taken, and then the tiles done in each, a cache line apart */
     i64 batch;
-} Plan;
+} TilePlan;
 
 int sched_yield(void);
 
-static void run_tile(const Plan *plan, const i64 tile[3], i64 batch)
+static void run_tile(const TilePlan *plan, const i64 tile[3], i64 batch)
 {
     for (const Entry *entry = plan->entries; entry < plan->entries + plan->count; entry++) {
         i64 start[3], stop[3];
@@ -50,7 +50,7 @@ static void run_tile(const Plan *plan, const i64 tile[3], i64 batch)
 }
 
 /* The grid number `batch`, which the calling threads share. */
-void sweep(const Plan *plan)
+void sweep(const TilePlan *plan)
 {
     const u64 mode = float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
@@ -69,7 +69,7 @@ void sweep(const Plan *plan)
 }
 
 /* The first `batch` grids. Each calling thread takes the next when it is done with one. */
-void sweep_batch(const Plan *plan)
+void sweep_batch(const TilePlan *plan)
 {
     const u64 mode = float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
@@ -87,7 +87,7 @@ void sweep_batch(const Plan *plan)
 typedef {{ type }} real;
 typedef v{{ type }} taps __attribute__((aligned(sizeof(real))));
 
-static real *at(Place place, i64 z, i64 y, i64 x)
+static real *at(BufferAddress place, i64 z, i64 y, i64 x)
 {
     return (real *)(place.origin + z * place.plane + y * place.row) + x;
 }

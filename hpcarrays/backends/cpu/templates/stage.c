@@ -7,7 +7,7 @@ enum { LANES = {{ lanes }} };
 {% include "place.c" %}
 
 typedef struct {
-    Place fields[{{ fields | length }}];
+    BufferAddress fields[{{ fields | length }}];
     const u64 *variables;
     Bounds core;                  /* the cells that are in no result's frame */
     Bounds written[{{ outputs }}]; /* those outside each one's */
@@ -69,18 +69,18 @@ typedef vflag indices;
 {% endfor %}
 {% endmacro %}
 
-void stage(const i64 start[3], const i64 stop[3], const Given *given, const {{ "Tally" if largest else "void" }} *tally, const Place *coming, i64 batch)
+void stage(const i64 start[3], const i64 stop[3], const Given *given, const {{ "RowSums" if largest else "void" }} *tally, const BufferAddress *coming, i64 batch)
 {
 {% for field in fields %}
-    Place {{ field }} = given->fields[{{ loop.index0 }}];
+    BufferAddress {{ field }} = given->fields[{{ loop.index0 }}];
     {{ field }}.origin += batch * {{ field }}.batch;
 {% endfor %}
-    Place next = *coming;
+    BufferAddress next = *coming;
     next.origin += batch * next.batch;
     const i64 left = start[2], end = stop[2], aligned = left & -LANES;
 {% if largest %}
     const i64 first = aligned; /* A cell keeps its lane, wherever its tile starts. */
-    const Tally whole = *tally;
+    const RowSums whole = *tally;
     const i64 height = whole.stop[1] - whole.start[1];
     const int resumes = left > whole.start[2], completes = end == whole.stop[2];
     {% for most in largest %}

@@ -5,8 +5,8 @@
  * When all tiles are done, `finish` adds the rows' sums in a fixed tree.
  */
 
-/* As `Tally` in skewed/totals.py. */
-typedef struct { i64 start[3], stop[3], rows; f64 *row_sums, *carried, *totals; } Tally;
+/* As `RowSums` in skewed/totals.py. */
+typedef struct { i64 start[3], stop[3], rows; f64 *row_sums, *carried, *totals; } RowSums;
 
 {% for width in widths_of_sums %}
 typedef f64 sums{{ width }} __attribute__((vector_size({{ 8 * width }}), aligned(8)));
@@ -83,7 +83,7 @@ static void raise_to_largest(f64 *total, const vector lanes)
             break;
 }
 
-void finish(const Tally *tally)
+void finish(const RowSums *tally)
 {
 {% for total in summed %}
     tally->totals[{{ total }}] = pairwise_sum(tally->row_sums + {{ loop.index0 }} * tally->rows, tally->rows);

@@ -5,7 +5,7 @@ enum { SPAN = 512 }; /* cells of the target at once. They come from twice as man
 
 typedef struct { i64 start, count; const i64 *anchors, (*sources)[3]; const real (*weights)[3]; } Map;
 typedef struct {
-    Place target, source;
+    BufferAddress target, source;
     Map maps[3];
     const i64 *steady; /* along a row, where each cell's run of evenly placed taps ends */
     const real *by_tap; /* the row's weights */
@@ -82,7 +82,7 @@ static void pick(real *restrict target, const real *restrict sum, const Transfer
     }
 }
 
-void transfer(const i64 start[3], const i64 stop[3], const Transfer *given, const void *tally, const Place *coming, i64 batch)
+void transfer(const i64 start[3], const i64 stop[3], const Transfer *given, const void *tally, const BufferAddress *coming, i64 batch)
 {
     i64 low[3], high[3];
     for (int axis = 0; axis < 3; axis++) {

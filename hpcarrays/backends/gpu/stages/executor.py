@@ -20,7 +20,7 @@ from hpcarrays.backends.staged.ghosts import ghost_copies
 from hpcarrays.backends.staged.points import map_tables, probes_in, shares_in
 from hpcarrays.backends.staged.storage import Buffer
 from hpcarrays.backends.staged.work import StageForm, Tables, Work, first_columns, totals_of
-from hpcarrays.backends.strategy import Job, Parts
+from hpcarrays.backends.strategy import Action, Parts
 from hpcarrays.errors import UnavailableError
 from hpcarrays.grid.box import Box
 from hpcarrays.ir.formula import Formula
@@ -50,11 +50,11 @@ class GpuExecutor:
             )
         self.alignment = 128 // min(dtype.itemsize for dtype in dtypes)
 
-    def on_block(self, tables: Tables) -> _BlockRounds:
-        return _BlockRounds(self._scheme, self._device, tables)
+    def on_block(self, tables: Tables) -> _LaunchedRounds:
+        return _LaunchedRounds(self._scheme, self._device, tables)
 
 
-class _BlockRounds:
+class _LaunchedRounds:
     """Prepares one block's rounds. What an operation is given goes to the device only once."""
 
     def __init__(self, scheme: Scheme, device: Device, tables: Tables) -> None:
@@ -67,7 +67,7 @@ class _BlockRounds:
 
     def __call__(self, works: Sequence[Work], threads: int) -> Callable[[], Parts]:
         device, columns = self._device, len(totals_of(works))
-        queued: list[Launch | Job] = []
+        queued: list[Launch | Action] = []
         adding, rows = [], 0
         for work, column in zip(works, first_columns(works), strict=True):
             for box in work.parts:
@@ -106,7 +106,7 @@ class _BlockRounds:
 
         return run
 
-    def _launches(self, work: Work, box: Box) -> list[Launch | Job]:
+    def _launches(self, work: Work, box: Box) -> list[Launch | Action]:
         match operation := work.operation:
             case Map() | Reduce():
                 return [self._stage(operation, work, box)]
