@@ -6,8 +6,9 @@ import contextlib
 import math
 import sys
 import weakref
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, TypedDict, cast
 
 import dask
 from dask.base import get_scheduler
@@ -17,18 +18,27 @@ from hpcarrays.errors import UnavailableError
 from hpcarrays.tracing.recording import meet
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Scheduler, Worker
 
 GPU_MARK = "hpcarrays-gpu"
 """The name of a plugin that says that its worker has a GPU."""
 
-_is_gpu_worker: weakref.WeakKeyDictionary[Any, dict[str, bool]] = weakref.WeakKeyDictionary()
+_is_gpu_worker: weakref.WeakKeyDictionary[Client, dict[str, bool]] = weakref.WeakKeyDictionary()
 """Per client, what each of its workers has answered."""
+
+
+class WorkerRecord(TypedDict):
+    """What the scheduler says of a worker, as far as it is read here."""
+
+    name: object
+    status: str
+    nthreads: int
+    memory_limit: int
 
 
 @dataclass(frozen=True)
 class Workers:
-    """This process's threads, or a cluster's workers.
+    """Who will do the work: this process's threads, or a cluster's workers.
 
     Attributes
     ----------
@@ -39,7 +49,7 @@ class Workers:
         to arrive.
     """
 
-    cluster: Any
+    cluster: Client | Scheduler | None
     memory: dict[str, float]
     threads: int
 
@@ -51,14 +61,14 @@ class Workers:
         return cls.of_client(client, found)
 
     @classmethod
-    def of_client(cls, client: Any, found: dict[str, Any]) -> Workers:
+    def of_client(cls, client: Client, found: Mapping[str, WorkerRecord]) -> Workers:
         """Those of the workers in `scheduler_info` that are `found`."""
         meet(client)
         limits = {a: (w["memory_limit"], w["nthreads"]) for a, w in found.items()}
         return cls.of(client, limits)
 
     @classmethod
-    def of(cls, cluster: Any, limits: dict[str, tuple[int, int]]) -> Workers:
+    def of(cls, cluster: Client | Scheduler, limits: dict[str, tuple[int, int]]) -> Workers:
         """From each worker's memory limit and threads, by address."""
         memory = {address: limits[address][0] or math.inf for address in sorted(limits)}
         return cls(cluster, memory, sum(threads for _, threads in limits.values()))
@@ -67,15 +77,20 @@ class Workers:
     def local(self) -> bool:
         return self.cluster is None
 
+    @property
+    def client(self) -> Client:
+        """The `cluster`, for code that runs on the client's side of one."""
+        return cast("Client", self.cluster)
+
     def have_gpus(self) -> bool:
         return bool(self.memory) and all(map(self.has_gpu, self.memory))
 
     def has_gpu(self, worker: str) -> bool:
         """Whether dask-cuda or `connect` gave it one. A GPU nearby is not enough."""
-        known = _is_gpu_worker.setdefault(self.cluster, {})
+        known = _is_gpu_worker.setdefault(self.client, {})
         if worker not in known:
             new = [address for address in self.memory if address not in known]
-            known.update(self.cluster.run(_has_gpu, workers=new, on_error="ignore"))
+            known.update(self.client.run(_has_gpu, workers=new, on_error="ignore"))
         return known.get(worker, False)
 
 
@@ -92,7 +107,7 @@ def thread_count() -> int:
     return int(dask.config.get("num_workers", None) or CPU_COUNT)
 
 
-def current_worker() -> Any:
+def current_worker() -> Worker | None:
     """The one that runs this task, if any does."""
     if "distributed" in sys.modules:
         from distributed import get_worker
@@ -102,12 +117,12 @@ def current_worker() -> Any:
     return None
 
 
-def _has_gpu(dask_worker: Any) -> bool:
+def _has_gpu(dask_worker: Worker) -> bool:
     modules = (type(plugin).__module__ for plugin in dask_worker.plugins.values())
     return GPU_MARK in dask_worker.plugins or any(name.startswith("dask_cuda") for name in modules)
 
 
-def roll_call(client: Client) -> dict[str, dict[str, Any]]:
+def roll_call(client: Client) -> dict[str, WorkerRecord]:
     """Ask the scheduler what it knows of each worker, by address.
 
     `Client.scheduler_info` will not do. In the Dask that dask-cuda pins, it returns a copy that a

@@ -31,7 +31,7 @@ class Meter(Tally):
     def watching(self, title: str, total: int) -> AbstractContextManager[None]:
         if (workers := Workers.current()).local:
             return self._watching_here(title, total)
-        return self._watching_workers(workers.cluster, title, total)
+        return self._watching_workers(workers.client, title, total)
 
     @contextlib.contextmanager
     def _watching_workers(self, client: Client, title: str, total: int) -> Iterator[None]:

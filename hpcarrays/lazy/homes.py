@@ -29,6 +29,7 @@ def choose_homes(
         return {index: index for index in partition}
     from hpcarrays.lazy.pinning import install
 
+    assert workers.cluster is not None
     install(workers.cluster)
     even: dict[Index, Hashable] = place(partition, list(workers.memory), costs)
     for homes in _earlier_homes(workers, graph, partition):
@@ -49,7 +50,7 @@ def _earlier_homes(
     for layer in layers if hasattr(workers.cluster, "who_has") else ():
         fits = isinstance(layer, MaterializedLayer) and len(layer) == len(partition)
         if fits and all(isinstance(future, TaskRef) for future in layer.values()):
-            held = workers.cluster.who_has(list(layer.values()))
+            held = workers.client.who_has(list(layer.values()))
             yield {key[1:]: min(addresses) for key, addresses in held.items() if addresses}
 
 

@@ -69,6 +69,6 @@ def smallest_device(workers: Workers, backend: str) -> tuple[str, int] | None:
 
     if workers.local:
         return device_memory(backend)
-    found = workers.cluster.run(device_memory, backend, workers=list(workers.memory))
+    found = workers.client.run(device_memory, backend, workers=list(workers.memory))
     smallest: tuple[str, int] = min(found.values(), key=lambda device: device[1])
     return smallest

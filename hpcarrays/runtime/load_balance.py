@@ -41,7 +41,7 @@ _known: weakref.WeakKeyDictionary[object, tuple[float, Mapping[str, float]]] = (
 
 def note_speeds(workers: Workers, speeds: Mapping[str, float]) -> None:
     """Remember the workers' speeds, by address, for the next runs on this cluster."""
-    _known[workers.cluster] = time.monotonic(), speeds
+    _known[workers.client] = time.monotonic(), speeds
 
 
 def blocks_for(
@@ -59,7 +59,7 @@ def blocks_for(
     even, addresses = Partition.compact(shape, count, costs), list(workers.memory)
     if not 1 < count == len(addresses) or not dask.config.get("hpcarrays.balance", True):
         return even
-    when, known = _known.get(workers.cluster, (0.0, {}))
+    when, known = _known.get(workers.client, (0.0, {}))
     stale = not known.keys() >= set(addresses) or time.monotonic() - when > _FRESH
     long = work > _LONG_RUN * (100 * count if is_on_device(backend) else workers.threads)
     if stale and long and math.prod(shape) >= count * _SMALLEST_BLOCK:
@@ -79,7 +79,7 @@ def _measure(workers: Workers, backend: str) -> dict[str, float]:
     """Each worker's speed, from trials on all of them at once, as they will run."""
     speeds: dict[str, float] = {}
     for seconds in (0, *_TRIALS):  # The first compiles.
-        speeds = workers.cluster.run(
+        speeds = workers.client.run(
             _trial_in_thread,
             backend,
             seconds,

@@ -132,7 +132,7 @@ class _BlockProgram:
     partition: Partition
     edges_for: Callable[[DType], Edges]
 
-    def __call__(self, context: RankContext, chunks: Sequence[NumpyLike]) -> Result:
+    def __call__(self, context: RankContext, chunks: Sequence[NumpyLike]) -> Result[_Returned]:
         try:
             return self._run(context, chunks)
         finally:
@@ -140,7 +140,7 @@ class _BlockProgram:
                 # The program runs in no stream, so nothing else waits for its halos' copies.
                 open_device("cuda").finish()
 
-    def _run(self, context: RankContext, chunks: Sequence[NumpyLike]) -> Result:
+    def _run(self, context: RankContext, chunks: Sequence[NumpyLike]) -> Result[_Returned]:
         space = open_space(self.backend)
         block = Block(context, space, self.domain, self.partition, self.edges_for)
         arrays = [padded(block, _on_gpu(c) if self.backend == "cuda" else c) for c in chunks]

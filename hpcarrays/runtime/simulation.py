@@ -8,19 +8,21 @@ import math
 import numbers
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 import dask.array as da
 import numpy as np
 
-from hpcarrays.arrays import Array, HostArray
+from hpcarrays.arrays import Array, GridArray, HostArray
 from hpcarrays.backends.choice import affordable, check_backend, strategy_setting
 from hpcarrays.errors import BadTypeError, BadValueError
 from hpcarrays.frontend.arguments import parse_arguments
-from hpcarrays.frontend.arrays import is_in_memory
+from hpcarrays.frontend.arrays import ChunksLike, is_in_memory
+from hpcarrays.frontend.field import FieldLike
 from hpcarrays.frontend.stencil import Stencil
 from hpcarrays.frontend.stencil import stencil as as_stencil
-from hpcarrays.grid.axes import whole_number
+from hpcarrays.grid.axes import DimsLike, whole_number
+from hpcarrays.grid.boundary import BoundaryLike
 from hpcarrays.grid.partition import Partition
 from hpcarrays.io.labels import as_dataset
 from hpcarrays.lazy.arrays import require_graphs
@@ -77,16 +79,16 @@ class Simulation:
 
     def __init__(
         self,
-        stencil: Stencil | Callable[..., Any],
+        stencil: Stencil | Callable[..., object],
         /,
-        *args: Any,
-        boundary: Any = "fixed",
-        dims: Any = None,
-        chunks: Any = None,
+        *args: FieldLike,
+        boundary: BoundaryLike | Sequence[BoundaryLike] = "fixed",
+        dims: DimsLike | None = None,
+        chunks: ChunksLike | None = None,
         backend: str = "auto",
         checkpoint: Checkpoint | None = None,
         snapshots: Snapshots | None = None,
-        **kwargs: Any,
+        **kwargs: FieldLike,
     ) -> None:
         require_graphs()
         check_stores(checkpoint, snapshots)
@@ -319,7 +321,7 @@ class Simulation:
         }
         return self._labels.copy(data=data)
 
-    def _labelled(self, arrays: Sequence[Any]) -> xr.Dataset:
+    def _labelled(self, arrays: Sequence[Array | da.Array]) -> xr.Dataset:
         return as_dataset(dict(zip(self._names, arrays, strict=False)), self._given.given)
 
     def _template(self) -> xr.Dataset:
@@ -344,7 +346,7 @@ def last_ending(simulation: Simulation) -> Ending:
     return simulation._ending
 
 
-def _finite_cells(array: Any) -> Any:
+def _finite_cells(array: GridArray) -> GridArray:
     """As small as it can be known to be: one cell that broadcasts, if all are finite."""
     everywhere = np.ones((1,) * array.ndim, bool)
     if array.dtype.kind != "f":

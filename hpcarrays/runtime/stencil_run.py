@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -95,20 +95,23 @@ class StencilRun:
     recording: SnapshotWriter | None
     restores: bool
 
-    def __call__(self, context: RankContext, chunks: Sequence[Any]) -> Result:
+    def __call__(
+        self, context: RankContext, chunks: Sequence[Array | Kept[ResidentBlock]]
+    ) -> Result[Ending]:
         for store in (self.saving, self.recording):
             if store:
                 store.claim.verify()
         fields = self.setup.scheme.fields
         names = [name for name, field in fields.items() if field.constant or not self.restores]
         was_given = bool(chunks) and isinstance(chunks[-1], Kept)
-        kept: Kept[ResidentBlock] = chunks[-1] if was_given else Kept()
+        kept = cast("Kept[ResidentBlock]", chunks[-1] if was_given else Kept())
+        inputs = cast("Sequence[Array]", chunks[: len(chunks) - was_given])
         if block := kept.take(context, self.start.step):
             block.rejoin(context)
         else:
             Kept.make_room()
-            block = self._new_block(context, dict(zip(names, chunks, strict=False)))
-        ending = _Steps(self, block, chunks[len(names) : len(chunks) - was_given]).run()
+            block = self._new_block(context, dict(zip(names, inputs, strict=False)))
+        ending = _Steps(self, block, inputs[len(names) :]).run()
         arrays: list[object] = [*self._results(block)]
         if self.setup.keeps:
             block.leave()

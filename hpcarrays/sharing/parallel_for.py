@@ -103,7 +103,7 @@ def _run_scheduled(
     else:
         from hpcarrays.sharing import remote
 
-        devices = remote.RemoteDevices(workers.cluster, kernel, inputs, whole, named)
+        devices = remote.RemoteDevices(workers.client, kernel, inputs, whole, named)
     schedule._check(devices.names, rows)
     devices.load()
     work, seconds = dispatch(schedule, devices, rows)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import dask.array as da
 import numpy as np
@@ -253,7 +253,7 @@ def _ravelled(problem: Problem, placed: Placed, scale: float = 1.0) -> Reals:
 
 
 def _whole(placed: Placed) -> Reals:
-    parts: list[Reals] = placed.fetch()
+    parts = cast("list[Reals]", placed.fetch())
     if len(parts) == 1:
         return parts[0]
     partition = placed.partition

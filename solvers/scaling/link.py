@@ -42,7 +42,7 @@ def measure_link() -> LinkSpeed:
     return found
 
 
-def _exchanges(context: RankContext, chunks: object) -> Result:
+def _exchanges(context: RankContext, chunks: object) -> Result[LinkSpeed]:
     """The block program: exchanges around a ring, from host memory. The slowest worker counts."""
     link, seconds = context.link, []
     if link.size == 1:

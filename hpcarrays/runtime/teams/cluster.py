@@ -9,7 +9,7 @@ import time
 import uuid
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar, cast
 
 import dask
 import dask.array as da
@@ -19,6 +19,7 @@ from dask.typing import Key
 from dask.utils import parse_timedelta
 from distributed import Client, Future, KilledWorker, futures_of
 
+from hpcarrays.arrays import GridArray, NumpyLike
 from hpcarrays.errors import DeadlineError, UnavailableError, WorkerLostError
 from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Partition
@@ -28,15 +29,17 @@ from hpcarrays.lazy.arrays import chunked, from_layer
 from hpcarrays.lazy.tasks import PinnedCall, receive
 from hpcarrays.runtime.teams import relay, worker
 from hpcarrays.runtime.teams.team import Job, Placed, Summary
-from hpcarrays.runtime.teams.worker import Failure, Halted, Run
+from hpcarrays.runtime.teams.worker import Failure, Halted, Run, RunEvent
 from hpcarrays.runtime.transports.choice import wanted_transport
 from hpcarrays.workers import Workers, roll_call
+
+T = TypeVar("T")
 
 _ROLL_CALL = 1.0  # seconds between two looks at the list of workers
 _GRACE = 10.0  # seconds for blocks to stop, and for the cause of their stopping to show
 
 _prepared: weakref.WeakSet[Client] = weakref.WeakSet()
-_listeners: dict[str, Callable[[dict[str, Any]], None]] = {}
+_listeners: dict[str, Callable[[RunEvent], None]] = {}
 
 
 def start_timeout() -> float:
@@ -44,7 +47,7 @@ def start_timeout() -> float:
 
 
 class ClusterTeam:
-    """The workers that are there, and not paused, when it is made.
+    """Runs jobs on a cluster, on the workers that are there, and not paused, when it is made.
 
     Attributes
     ----------
@@ -77,31 +80,32 @@ class ClusterTeam:
     def holds(self, placed: Placed) -> bool:
         return not placed.homes or (
             set(placed.homes) <= self._present
-            and all(
-                f.client is self._client and f.status == "finished" for f in placed.parts.values()
-            )
+            and all(f.client is self._client and f.status == "finished" for f in placed.futures)
         )
 
-    def place(self, arrays: Sequence[Any], partition: Partition) -> list[Placed]:
+    def place(self, arrays: Sequence[GridArray | Placed], partition: Partition) -> list[Placed]:
         placed = [self._place(array, partition) for array in arrays]
-        self._wait([f for each in placed for f in each.parts.values()], self._homes(partition))
+        self._wait([f for each in placed for f in each.futures], self._homes(partition))
         return placed
 
-    def run(self, job: Job, inputs: Sequence[Placed]) -> tuple[list[Placed], Any]:
+    def run(self, job: Job[T], inputs: Sequence[Placed]) -> tuple[list[Placed], T]:
         homes, indices = self._homes(job.partition), list(job.partition)
         name = f"resident-block-{uuid.uuid4().hex}"
         transport = wanted_transport(job.backend)
         run = Run(name, job.program, homes, transport, bool(job.trap), job.outline)
         if job.is_short and len(homes) <= relay.MOST_BLOCKS:
-            keys = [[placed.part(index).key for placed in inputs] for index in indices]
+            keys = [
+                [cast("Future[object]", placed.part(index)).key for placed in inputs]
+                for index in indices
+            ]
             unwatched = dataclasses.replace(run, is_watched=False)
             if answer := self._client.sync(relay.call, self._client, unwatched, keys):
                 return _placed(job.partition, homes, *answer)
         return self._run_as_tasks(job, run, inputs)
 
     def _run_as_tasks(
-        self, job: Job, run: Run, inputs: Sequence[Placed]
-    ) -> tuple[list[Placed], Any]:
+        self, job: Job[T], run: Run[T], inputs: Sequence[Placed]
+    ) -> tuple[list[Placed], T]:
         name, homes = run.name, run.homes
         calls = {
             run.key(rank): (
@@ -112,10 +116,10 @@ class ClusterTeam:
         }
         deadline, passed = time.monotonic() + start_timeout(), False
 
-        def hear(report: dict[str, Any]) -> None:
+        def hear(report: RunEvent) -> None:
             self.transport = report["transport"]
             if report["step"] is not None:
-                job.watcher(report["step"])
+                job.report(report["step"])
 
         def tend() -> None:
             nonlocal passed
@@ -139,8 +143,8 @@ class ClusterTeam:
         finally:
             del _listeners[name]
 
-    def _take(self, run: Run, partition: Partition) -> tuple[list[Placed], Any]:
-        def take(position: int | None, ranks: range) -> list[Future[Any]]:
+    def _take(self, run: Run[T], partition: Partition) -> tuple[list[Placed], T]:
+        def take(position: int | None, ranks: range) -> list[Future[object]]:
             name = f"resident-result-{uuid.uuid4().hex}"
             calls = (
                 PinnedCall(worker.take, run.key(r), position, worker=run.homes[r]) for r in ranks
@@ -148,7 +152,7 @@ class ClusterTeam:
             return self._submit({(name, rank): (call,) for rank, call in enumerate(calls)})
 
         self._wait(first := take(None, range(1)), run.homes)
-        summary: Summary = first[0].result()
+        summary = cast("Summary[T]", first[0].result())
         arrays = [take(position, range(len(partition))) for position in range(len(summary.metas))]
         self._wait([future for futures in arrays for future in futures], run.homes)
         return _placed(partition, run.homes, summary, arrays)
@@ -157,7 +161,7 @@ class ClusterTeam:
         homes = place(partition, list(self.workers.memory), [1] * len(partition.chunks))
         return tuple(homes[index] for index in partition)
 
-    def _place(self, array: Any, grid: Partition) -> Placed:
+    def _place(self, array: GridArray | Placed, grid: Partition) -> Placed:
         homes = self._homes(grid)
         if isinstance(array, Placed):
             if (array.partition, array.homes) == (grid.narrowed(array.partition.shape), homes):
@@ -179,19 +183,24 @@ class ClusterTeam:
         kept = self._client.persist(from_layer(layer, name, [array], partition.chunks, meta))
         return Placed(partition, homes, {f.key[1:]: f for f in futures_of(kept)}, meta)
 
-    def _scatter(self, block: Any, home: str) -> Any:
+    def _scatter(self, block: NumpyLike, home: str) -> object:
         try:
             return self._client.scatter([block], workers=[home], hash=False, timeout=2)[0]
         except OSError as error:
             raise WorkerLostError(f"The worker {home} did not take its block ({error}).") from None
 
-    def _submit(self, calls: dict[Key, tuple[Any, ...]]) -> list[Future[Any]]:
-        graph = {key: Task(key, *call) for key, call in calls.items()}
-        futures: list[Future[Any]] = self._client.get(graph, list(graph), sync=False)
+    def _submit(self, calls: dict[Key, tuple[object, ...]]) -> list[Future[object]]:
+        graph = {
+            key: Task(key, cast("PinnedCall", call), *args) for key, (call, *args) in calls.items()
+        }
+        futures: list[Future[object]] = self._client.get(graph, list(graph), sync=False)
         return futures
 
     def _wait(
-        self, futures: Sequence[Any], homes: Sequence[str], tend: Callable[[], None] = lambda: None
+        self,
+        futures: Sequence[Future[object]],
+        homes: Sequence[str],
+        tend: Callable[[], None] = lambda: None,
     ) -> None:
         """Until all are done. The first failure is raised, without waiting for the others."""
         began = called = calm = awake = time.monotonic()
@@ -209,20 +218,23 @@ class ClusterTeam:
                 if gone := sorted(set(homes) - roll.keys()):
                     raise WorkerLostError(f"The worker {gone[0]} has gone.")
                 paused = [home for home in homes if roll[home]["status"] == "paused"]
+                name, *_ = cast("tuple[str, int]", futures[0].key)
                 # A paused worker goes on with a block that has started, but starts nothing.
-                if not paused or (self.transport and futures[0].key[0] in _listeners):
+                if not paused or (self.transport and name in _listeners):
                     awake = now
                 elif now - awake > start_timeout():
                     raise _late(f"the worker {paused[0]}, which is paused for lack of memory")
             tend()
             time.sleep(min((now - began) / 20 + 5e-4, 0.02))
 
-    def _tell(self, function: Callable[..., Any], *args: Any, **options: Any) -> None:
+    def _tell(
+        self, function: Callable[..., object], *args: object, workers: list[str] | None = None
+    ) -> None:
         """Dask keeps trying to reach a worker that has only just died. This does not wait long."""
 
         def tell() -> None:
             with contextlib.suppress(Exception):
-                self._client.run(function, *args, on_error="ignore", **options)
+                self._client.run(function, *args, on_error="ignore", workers=workers)
 
         thread = threading.Thread(target=tell, daemon=True)
         thread.start()
@@ -232,16 +244,16 @@ class ClusterTeam:
 def _placed(
     partition: Partition,
     homes: tuple[str, ...],
-    summary: Summary,
+    summary: Summary[T],
     arrays: Sequence[Sequence[Future[object]]],
-) -> tuple[list[Placed], Any]:
+) -> tuple[list[Placed], T]:
     return [
         Placed(partition, homes, dict(zip(partition, futures, strict=True)), meta)
         for futures, meta in zip(arrays, summary.metas, strict=True)
     ], summary.value
 
 
-def _is_done(future: Future[Any]) -> bool:
+def _is_done(future: Future[object]) -> bool:
     status = future.status
     if status in ("lost", "cancelled"):
         raise WorkerLostError("A worker has gone, with a block that it held.")
@@ -250,11 +262,11 @@ def _is_done(future: Future[Any]) -> bool:
             raise WorkerLostError(str(error))
         raise error.with_traceback(future.traceback())
     if status == "finished" and future.type is Failure:
-        raise future.result().error()
+        raise cast(Failure, future.result()).error()
     return bool(status == "finished")
 
 
-def _hear(event: tuple[float, dict[str, Any]]) -> None:
+def _hear(event: tuple[float, RunEvent]) -> None:
     if listener := _listeners.get(event[1]["run"]):
         listener(event[1])
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
-from typing import Any
+from typing import TypedDict
 
 from hpcarrays.backends.space import Space
 from hpcarrays.progress import Tally, WorkDone, listen
@@ -18,11 +18,49 @@ _ENDED_KEPT = 6
 _WINDOW = 8  # reports, over which a running block's speed is taken
 
 
+class BlockReading(TypedDict):
+    """What a heartbeat says of one block: its names, its run's `Outline`, and its progress.
+
+    `rate` is in cells a second. `waiting` and `computing` are in seconds.
+    """
+
+    run: str
+    rank: int
+    transport: str
+    started: float
+    title: str
+    cells: int
+    first: int
+    last: int | None
+    tolerance: float | None
+    state: str
+    step: int
+    residual: float | None
+    rate: float | None
+    waiting: float
+    computing: float
+
+
+class LazyReading(TypedDict):
+    """What a heartbeat says of all the lazy kernels that its worker has run."""
+
+    cell_steps: float
+    seconds: float
+    backend: str
+
+
+class PanelReading(TypedDict):
+    """What a heartbeat carries under `METRIC`."""
+
+    blocks: list[BlockReading]
+    lazy: LazyReading
+
+
 class Gauge:
-    """One block of one run. Its thread writes, and the worker's event loop reads."""
+    """Measures one block of one run. Its thread writes, and the worker's event loop reads."""
 
     def __init__(self, run: str, rank: int, outline: Outline, transport: str) -> None:
-        self._names = {"run": run, "rank": rank, "transport": transport, "started": time.time()}
+        self._run, self._rank, self._transport, self._started = run, rank, transport, time.time()
         self._outline, self._began = outline, time.perf_counter()
         self._reports = deque([(self._began, outline.first)], _WINDOW)
         self._residual: float | None = None
@@ -36,13 +74,22 @@ class Gauge:
     def end(self, state: str) -> None:
         self.ending = state, time.perf_counter()
 
-    def reading(self) -> dict[str, Any]:
+    def reading(self) -> BlockReading:
         state, now = self.ending or ("running", time.perf_counter())
         outline, reports, since = self._outline, self._reports.copy(), self.waiting_since
         first = (self._began, outline.first) if self.ending else reports[0]
         seconds, steps = (b - a for a, b in zip(first, reports[-1], strict=True))
         waiting = self.waited + (max(now - since, 0) if since else 0)
-        figures = {
+        return {
+            "run": self._run,
+            "rank": self._rank,
+            "transport": self._transport,
+            "started": self._started,
+            "title": outline.title,
+            "cells": outline.cells,
+            "first": outline.first,
+            "last": outline.last,
+            "tolerance": outline.tolerance,
             "state": state,
             "step": int(reports[-1][1]),
             "residual": self._residual,
@@ -50,7 +97,6 @@ class Gauge:
             "waiting": waiting,
             "computing": max(now - self._began - waiting, 0),
         }
-        return self._names | outline._asdict() | figures
 
 
 class GaugedLink:
@@ -74,6 +120,8 @@ class GaugedLink:
 
 
 class _GaugedChannel:
+    """Books the time that a channel takes to finish as its block's waiting."""
+
     def __init__(self, channel: Channel, gauge: Gauge) -> None:
         self._channel, self._gauge = channel, gauge
 
@@ -101,11 +149,11 @@ class Panel:
             old = [each for each in self._gauges if each.ending][:-_ENDED_KEPT]
             self._gauges = [*(each for each in self._gauges if each not in old), gauge]
 
-    def __call__(self, worker: object) -> dict[str, Any]:
+    def __call__(self, worker: object) -> PanelReading:
         return {"blocks": [gauge.reading() for gauge in self._gauges], "lazy": self.lazy}
 
     @property
-    def lazy(self) -> dict[str, Any]:
+    def lazy(self) -> LazyReading:
         with self._lock:
             tally = self._tally
             # A float, since a heartbeat's integers end at 64 bits.

@@ -13,7 +13,7 @@ import asyncio
 import pickle
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from dask.typing import Key
 from distributed import Client, Future, Scheduler, SchedulerPlugin, Worker, WorkerPlugin
@@ -23,6 +23,8 @@ from distributed.protocol.pickle import dumps
 from hpcarrays.errors import WorkerLostError
 from hpcarrays.runtime.teams.team import Result, Summary
 from hpcarrays.runtime.teams.worker import Failure, Halted, Run, host_block
+
+T = TypeVar("T")
 
 MOST_BLOCKS = 64
 """Each takes one of the scheduler's connections while it runs."""
@@ -79,8 +81,8 @@ class Receiver(WorkerPlugin):
 
 
 async def call(
-    client: Client, run: Run, inputs: Sequence[Sequence[Key]]
-) -> tuple[Summary, list[list[Future[object]]]] | None:
+    client: Client, run: Run[T], inputs: Sequence[Sequence[Key]]
+) -> tuple[Summary[T], list[list[Future[object]]]] | None:
     """Block 0's summary, and each result's blocks. `inputs` has the keys of each block's.
 
     It gives None, and runs nothing, unless each worker has its block's inputs already.
@@ -144,7 +146,9 @@ async def _relay(scheduler: Scheduler, client: str, request: _Request) -> bytes 
     return causes[0].report if causes else dumps(Halted())
 
 
-async def _receive(worker: Worker, comm: Comm, run: Run, rank: int, keys: Sequence[Key]) -> _Reply:
+async def _receive(
+    worker: Worker, comm: Comm, run: Run[T], rank: int, keys: Sequence[Key]
+) -> _Reply:
     if not all(key in worker.data for key in keys):
         return _Reply(None, dumps(Halted()), True)
     chunks = [worker.data[key] for key in keys]

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import uuid
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Generic, NamedTuple, Never, Protocol, TypeVar, cast
 
 import dask.array as da
 import numpy as np
 from dask.array.utils import meta_from_array
 from dask.task_spec import DataNode, TaskRef
 
+from hpcarrays.arrays import GridArray, NumpyLike
 from hpcarrays.grid.partition import Index, Partition
 from hpcarrays.lazy.arrays import from_layer
 from hpcarrays.runtime.signals import Trap
@@ -20,6 +21,9 @@ from hpcarrays.runtime.transports.collectives import Collectives
 from hpcarrays.runtime.transports.link import Link
 from hpcarrays.tracing.recording import as_block, span
 from hpcarrays.workers import Workers
+
+if TYPE_CHECKING:
+    from distributed import Future
 
 T = TypeVar("T")
 
@@ -93,27 +97,30 @@ _FREELY_KEPT = 2**27  # bytes
 _sized: weakref.WeakValueDictionary[int, Kept[object]] = weakref.WeakValueDictionary()
 
 
-class Summary(NamedTuple):
+class Summary(NamedTuple, Generic[T]):
     """What the client learns of a run: block 0's value, and an empty array like each result."""
 
-    value: Any
+    value: T
     metas: list[object]
 
 
 @dataclass
-class Result:
+class Result(Generic[T]):
     """A block's part of each resulting array. Only block 0's `value` reaches the client."""
 
-    arrays: list[Any]
-    value: Any
+    arrays: Sequence[object]
+    value: T
 
-    def summary(self) -> Summary:
+    def summary(self) -> Summary[T]:
         metas = [None if isinstance(a, Kept) else meta_from_array(a) for a in self.arrays]
         return Summary(self.value, metas)
 
 
-BlockProgram = Callable[[RankContext, Sequence[Any]], Result]
-"""It takes the block's part of each input, which it must not change."""
+BlockProgram = Callable[[RankContext, Sequence[Never]], Result[T]]
+"""It takes the block's part of each input, which it must not change.
+
+Only a program knows the types of its inputs. `Never` lets each one declare its own.
+"""
 
 
 class Outline(NamedTuple):
@@ -130,7 +137,7 @@ class Outline(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Job:
+class Job(Generic[T]):
     """A program, to run on each block of a partition.
 
     Attributes
@@ -138,18 +145,21 @@ class Job:
     trap
         The client's, if signals are to stop the program.
     watcher
-        It hears block 0's reports.
+        It hears block 0's reports, in the form that the program gives them.
     is_short
         Whether it will take a fraction of a second, and needs neither of those.
     """
 
-    program: BlockProgram
+    program: BlockProgram[T]
     partition: Partition
     backend: str
     trap: Trap | None = None
-    watcher: Callable[[Any], None] = lambda step: None
+    watcher: Callable[[int], None] | Callable[[tuple[int, float]], None] = lambda step: None
     outline: Outline = Outline()  # noqa: RUF009
     is_short: bool = False
+
+    def report(self, step: StepReport) -> None:
+        cast("Callable[[StepReport], None]", self.watcher)(step)
 
 
 @dataclass(frozen=True)
@@ -158,19 +168,24 @@ class Placed:
 
     partition: Partition
     homes: tuple[str, ...]
-    parts: dict[Index, Any]
-    meta: Any
+    parts: Mapping[Index, object]
+    meta: object
 
-    def part(self, index: Index) -> Any:
+    def part(self, index: Index) -> object:
         """For a block of the grid, to which this array may broadcast."""
         return self.parts[
             tuple(min(i, n - 1) for i, n in zip(index, self.partition.counts, strict=True))
         ]
 
-    def fetch(self) -> list[Any]:
+    def fetch(self) -> list[NumpyLike]:
         """The blocks, in this process."""
-        parts: list[Any] = list(self.parts.values())
-        return [part.result() for part in parts] if self.homes else parts
+        parts = [future.result() for future in self.futures] if self.homes else self.parts.values()
+        return cast("list[NumpyLike]", list(parts))
+
+    @property
+    def futures(self) -> list[Future[object]]:
+        """The blocks of an array that has `homes`."""
+        return cast("list[Future[object]]", list(self.parts.values()))
 
     def lazy(self) -> da.Array:
         name = f"resident-{uuid.uuid4().hex}"
@@ -190,21 +205,25 @@ class Team(Protocol):
         """Whether the team can still reach all of the array."""
         ...
 
-    def place(self, arrays: Sequence[Any], partition: Partition) -> list[Placed]:
+    def place(self, arrays: Sequence[GridArray | Placed], partition: Partition) -> list[Placed]:
         """Bring each array, which may be `Placed` already, to where its blocks will run."""
         ...
 
-    def run(self, job: Job, inputs: Sequence[Placed]) -> tuple[list[Placed], Any]:
+    def run(self, job: Job[T], inputs: Sequence[Placed]) -> tuple[list[Placed], T]:
         """The resulting arrays, and block 0's value. If it raises, the blocks have stopped."""
         ...
 
 
 def play(
-    program: BlockProgram, context: RankContext, chunks: Sequence[Any], title: str, alone: bool
-) -> Result:
-    """`alone` says whether it is the only block of its worker."""
+    program: BlockProgram[T],
+    context: RankContext,
+    chunks: Sequence[object],
+    title: str,
+    alone: bool,
+) -> Result[T]:
+    """Run one block's program. `alone` says whether it is the only block of its worker."""
     with as_block(None if alone else context.link.rank), span("run", title):
-        result = program(context, chunks)
+        result = program(context, cast("Sequence[Never]", chunks))
         # No message is left under way, and a block that still expects one finds out.
         if context.link.size > 1:
             context.collectives.barrier()

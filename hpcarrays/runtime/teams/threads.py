@@ -6,12 +6,13 @@ import threading
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
-from typing import Any
+from typing import TypeVar
 
 import dask.array as da
 from dask.array.utils import meta_from_array
 from dask.base import compute
 
+from hpcarrays.arrays import GridArray
 from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Partition
 from hpcarrays.lazy.arrays import chunked
@@ -21,6 +22,8 @@ from hpcarrays.runtime.transports.link import PATIENCE, Stopped
 from hpcarrays.runtime.transports.mail import Mailbox, ThreadLink
 from hpcarrays.runtime.transports.traced import traced
 from hpcarrays.workers import Workers, thread_count
+
+T = TypeVar("T")
 
 _GRACE = 10.0  # seconds for the blocks to stop
 
@@ -33,10 +36,10 @@ class ThreadTeam:
     def holds(self, placed: Placed) -> bool:
         return not placed.homes
 
-    def place(self, arrays: Sequence[Any], partition: Partition) -> list[Placed]:
+    def place(self, arrays: Sequence[GridArray | Placed], partition: Partition) -> list[Placed]:
         return [_place(array, partition) for array in arrays]
 
-    def run(self, job: Job, inputs: Sequence[Placed]) -> tuple[list[Placed], Any]:
+    def run(self, job: Job[T], inputs: Sequence[Placed]) -> tuple[list[Placed], T]:
         indices = list(job.partition)
         mailboxes, cancelled = [Mailbox() for _ in indices], threading.Event()
         threads, name = max(thread_count() // len(indices), 1), uuid.uuid4().hex
@@ -44,9 +47,9 @@ class ThreadTeam:
         def signal() -> int:
             return job.trap.caught if job.trap else 0
 
-        def run_block(rank: int) -> Result:
+        def run_block(rank: int) -> Result[T]:
             link = traced(ThreadLink(rank, mailboxes, lambda: not cancelled.is_set()), name)
-            report = (lambda step: None) if rank else job.watcher
+            report = (lambda step: None) if rank else job.report
             context = RankContext(link, Collectives(link), threads, signal, report)
             try:
                 chunks = [placed.part(indices[rank]) for placed in inputs]
@@ -70,11 +73,11 @@ class ThreadTeam:
 
 
 def _on_threads(
-    run_block: Callable[[int], Result], count: int, cancelled: threading.Event
-) -> list[Result]:
+    run_block: Callable[[int], Result[T]], count: int, cancelled: threading.Event
+) -> list[Result[T]]:
     """Each block's result. The first failure sets `cancelled`, and is raised."""
     pool = ThreadPoolExecutor(count, "hpcarrays-block")
-    futures: list[Future[Result]] = []
+    futures: list[Future[Result[T]]] = []
     try:
         futures += (pool.submit(run_block, rank) for rank in range(count))
         # With no timeout, a signal that another thread took would not wake this one.
@@ -108,7 +111,7 @@ def alone(context: RankContext) -> RankContext:
     return context._replace(link=link, collectives=Collectives(link))
 
 
-def _place(array: Any, partition: Partition) -> Placed:
+def _place(array: GridArray | Placed, partition: Partition) -> Placed:
     if isinstance(array, Placed):
         if array.partition == partition.narrowed(array.partition.shape):
             return array

@@ -10,6 +10,7 @@ import signal
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Generic, TypedDict, TypeVar
 
 from dask.typing import Key
 from distributed import Status, Worker, WorkerPlugin, get_worker, secede
@@ -33,18 +34,28 @@ from hpcarrays.runtime.transports.comms import CommLink, accept_messages, close_
 from hpcarrays.runtime.transports.link import Link, Stopped
 from hpcarrays.runtime.transports.traced import traced
 
+T = TypeVar("T")
+
 TOPIC = "hpcarrays-runs"
 
 _ALIVE = (Status.running, Status.paused, Status.closing_gracefully)
 _running: dict[tuple[str, int], Trap] = {}
 
 
+class RunEvent(TypedDict):
+    """What block 0 tells the client under `TOPIC`. The first has no step: all have started."""
+
+    run: str
+    transport: str
+    step: StepReport | None
+
+
 @dataclass(frozen=True)
-class Run:
+class Run(Generic[T]):
     """One attempt at a job. Its `name` is new, so no message of another can reach it."""
 
     name: str
-    program: BlockProgram
+    program: BlockProgram[T]
     homes: tuple[str, ...]
     transport: str
     traps_signals: bool
@@ -101,7 +112,7 @@ def panel_of(worker: Worker) -> Panel:
     return panel
 
 
-def run_block(run: Run, rank: int, *chunks: object) -> Result | Failure | Halted:
+def run_block(run: Run[T], rank: int, *chunks: object) -> Result[T] | Failure | Halted:
     """The task of one block."""
     worker = get_worker()
     # Leaving the thread pool lets other runs start, so that two cannot each wait for the other.
@@ -116,8 +127,8 @@ def run_block(run: Run, rank: int, *chunks: object) -> Result | Failure | Halted
 
 
 def host_block(
-    worker: Worker, run: Run, rank: int, chunks: Sequence[object], is_wanted: Callable[[], bool]
-) -> Result | Failure | Halted:
+    worker: Worker, run: Run[T], rank: int, chunks: Sequence[object], is_wanted: Callable[[], bool]
+) -> Result[T] | Failure | Halted:
     """Run one block on this thread, for as long as it `is_wanted`."""
     _running[run.name, rank] = trap = Trap()
     if run.traps_signals:
@@ -137,12 +148,12 @@ def host_block(
 
 def _run(
     worker: Worker,
-    run: Run,
+    run: Run[T],
     rank: int,
     trap: Trap,
     chunks: Sequence[object],
     is_wanted: Callable[[], bool],
-) -> Result:
+) -> Result[T]:
     if (worker.contact_address or worker.address) != run.homes[rank]:
         raise WorkerLostError(f"The worker {run.homes[rank]} has gone.")
 
@@ -150,7 +161,7 @@ def _run(
         if gauge and step is not None:
             gauge.hear(step)
         if run.is_watched and not rank:
-            worker.log_event(TOPIC, {"run": run.name, "transport": link.name, "step": step})
+            worker.log_event(TOPIC, RunEvent(run=run.name, transport=link.name, step=step))
 
     def wanted() -> bool:
         return is_wanted() and worker.status in _ALIVE

@@ -75,7 +75,7 @@ class AdjointProgram:
     memory: float
     sharing: int
 
-    def __call__(self, context: RankContext, chunks: Sequence[Reals]) -> Result:
+    def __call__(self, context: RankContext, chunks: Sequence[Reals]) -> Result[str]:
         gather = self.gathers[context.link.rank % len(self.gathers)]
         context = alone(context) if len(self.gathers) > 1 else context
         grid, shot_plan, vp = self.grid, gather.shot_plan, chunks[0][0]

@@ -8,7 +8,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 from dask.utils import format_bytes
@@ -256,7 +256,7 @@ class _Stack:
         if heard := int(signals.max()):
             driver.stop_if_signalled(heard)
         for index, part in zip(batch, images.fetch(), strict=True):
-            self.image[batch.box(index).within(Box.of_shape(batch.shape))[1:]] += part
+            self.image[batch.box(index).within(Box.of_shape(batch.shape))[1:]] += cast(Reals, part)
         for misfit in misfits.tolist():
             self.misfit += misfit
         self.done += count

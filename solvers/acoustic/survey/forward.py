@@ -58,7 +58,7 @@ class ForwardProgram:
     depth: int | None
     tasks: Sequence[ShotTask]
 
-    def __call__(self, context: RankContext, chunks: Sequence[Reals]) -> Result:
+    def __call__(self, context: RankContext, chunks: Sequence[Reals]) -> Result[str]:
         task = self.tasks[context.link.rank % len(self.tasks)]
         context = alone(context) if len(self.tasks) > 1 else context
         for store in (task.saving, *task.wavefields):

@@ -7,7 +7,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -171,7 +171,7 @@ class _Survey:
         self.cost = SurveyCost(before.steps + taken, before.seconds + seconds.max(), name)
         for shot, step, recorded in zip(shots, steps, traces, strict=True):
             if step == self.steps[shot]:
-                self._finish(shot, recorded)
+                self._finish(shot, cast(Reals, recorded))
         driver.stop_if_signalled(int(signals.max()))
 
     def _recall(self, shot: int) -> None:

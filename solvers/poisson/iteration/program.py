@@ -39,7 +39,9 @@ class PoissonProgram:
     rule: StopRule | None = None
     balance: bool = False
 
-    def __call__(self, context: RankContext, chunks: Sequence[Reals | Kept[Level]]) -> Result:
+    def __call__(
+        self, context: RankContext, chunks: Sequence[Reals | Kept[Level]]
+    ) -> Result[Solved | None]:
         named = zip(self.names, chunks, strict=True)
         given = {name: chunk for name, chunk in named if not isinstance(chunk, Kept)}
         kept: Kept[Level] = next((chunk for chunk in chunks if isinstance(chunk, Kept)), Kept())
