@@ -26,7 +26,7 @@ def pretend_workers(monkeypatch, rng):
     def homes(workers, graph, partition, costs, resident):
         return {index: f"worker-{rng.integers(3)}" for index in partition}
 
-    for module in ("lazy.run", "lazy.optimize", "sharing.lazy"):
+    for module in ("lazy.run", "lazy.optimize", "sharing.graph"):
         monkeypatch.setattr(f"hpcarrays.{module}.choose_homes", homes)
 
 

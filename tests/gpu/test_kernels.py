@@ -114,7 +114,7 @@ def test_the_search_runs_once_and_is_kept(backend, monkeypatch, tmp_path):
     )
 
     monkeypatch.setattr(search, "_found", {})
-    monkeypatch.delattr(search, "_race")
+    monkeypatch.delattr(search, "_time_all")
     np.testing.assert_array_equal(lazy, expected)
 
 

@@ -153,8 +153,8 @@ def test_scheduler_tasks_do_not_grow_with_steps_or_runs(client):
     assert tasks_for(1_000) == tasks_for(100_000) < 10
     for step in range(100_001, 100_010):
         tasks_for(step)
-    # Three fields, in two blocks.
-    scripts.wait_until(lambda: len(scheduler.tasks) == 6, 20)
+    # Three fields and what is kept for the next run, in two blocks.
+    scripts.wait_until(lambda: len(scheduler.tasks) == 8, 20)
     simulation = None
     gc.collect()
     scripts.wait_until(lambda: not scheduler.tasks, 20)
