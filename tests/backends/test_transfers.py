@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from devices import open_or_skip
-from hpcarrays.solvers.poisson.axes import Axis, Coarsening
+from hpcarrays.solvers.poisson.discretisation.axes import Axis, Coarsening
 
 import hpcarrays as ha
 from hpcarrays.backends.cpu.skewed import executor as cpu

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from hpcarrays.solvers.acoustic import Ricker, Shot, Solver, open_gathers, open_model, write_gathers
-from hpcarrays.solvers.acoustic.positions import on_model_axes
+from hpcarrays.solvers.acoustic.files.positions import on_model_axes
 
 import hpcarrays as ha
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import segyio
 import xarray as xr
-from hpcarrays.solvers.acoustic.gathers import open_gathers, write_gathers
+from hpcarrays.solvers.acoustic.files.gathers import open_gathers, write_gathers
 
 import hpcarrays as ha
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import segyio
 import xarray as xr
-from hpcarrays.solvers.acoustic.model import open_model
+from hpcarrays.solvers.acoustic.files.models import open_model
 
 import hpcarrays as ha
 
