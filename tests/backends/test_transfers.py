@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from devices import open_or_skip
-from hpcarrays.solvers.poisson.discretisation.axes import Axis, Coarsening
+from hpcarrays.solvers.poisson.discretisation.axes import Coarsening, NodeAxis
 
 import hpcarrays as ha
 from hpcarrays.backends.cpu.skewed import executor as cpu
@@ -23,7 +23,7 @@ def coarsening(rng, size):
     """Long runs in which every other node goes, between others in which none does."""
     intervals = rng.uniform(0.8, 1.2, size) * np.where(rng.random(size) < 0.03, 9, 1)
     intervals[-1] = 0
-    return Coarsening.within(Axis.of(intervals, (False, False), False), 3)
+    return Coarsening.within(NodeAxis.of(intervals, (False, False), False), 3)
 
 
 def interpolation(each):
