@@ -14,7 +14,7 @@ import hpcarrays as ha
 
 pytestmark = pytest.mark.slow
 
-SUITE = Path(__file__).parents[1] / "resident" / "test_transports.py"
+SUITE = Path(__file__).parents[1] / "runtime" / "test_transports.py"
 
 
 def test_the_transport_suite(tmp_path):
