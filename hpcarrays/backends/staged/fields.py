@@ -172,8 +172,11 @@ class StagedFields:
         if not (halos.roles and self._known):
             whole = self._traced("kernel", step, works, threads)
             return Round(Copies(()), whole, Copies(()), None, totals_of(works))
-        early, late = self._split(works, self._known, halos.roles)
         pack, unpack = self.exchanging(halos)
+        if not (halos.incoming or halos.outgoing):  # Its halos are images of its own cells.
+            whole = self._traced("kernel", step, works, threads)
+            return Round(pack, lambda: None, unpack, whole, totals_of(works))
+        early, late = self._split(works, self._known, halos.roles)
         interior = self._traced("interior", step, early, threads)
         border = self._traced("border", step, late, threads)
         return Round(pack, interior, unpack, border, totals_of(works))
@@ -202,7 +205,8 @@ class StagedFields:
     def _traced(
         self, kind: str, step: str, works: Sequence[Work], threads: int
     ) -> Callable[[], Parts]:
-        job, effort = self.job(works, threads), functools.cache(functools.partial(effort_of, works))
+        job = self.job(works, threads)
+        effort = functools.cache(functools.partial(effort_of, works, self._box))
         title, backend = self._title(step), self._backend
 
         def run() -> Parts:

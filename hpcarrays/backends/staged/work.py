@@ -162,12 +162,12 @@ def first_columns(works: Iterable[Work]) -> list[int]:
     return list(itertools.accumulate(counts, initial=0))[:-1]
 
 
-def effort_of(works: Iterable[Work]) -> tuple[int, int]:
-    """Cells times steps, and the bytes moved if each step passes once over each whole field."""
+def effort_of(works: Iterable[Work], own: Box) -> tuple[int, int]:
+    """`own` cells times steps, and the bytes moved if each step passes once over each field."""
     cells: Counter[int] = Counter()
     moved: Counter[tuple[int, Buffer, int]] = Counter()
     for work in (work for work in works if isinstance(work.operation, Map | Reduce | Transfer)):
-        size = sum([part.size for part in work.parts])
+        size = sum([(part & own).size for part in work.parts])
         cells[work.step] = max(cells[work.step], size)
         for way, buffers in enumerate((work.reads, work.writes)):
             for key in ((work.step, buffer, way) for buffer in buffers if all(buffer.strides)):
