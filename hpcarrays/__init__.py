@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from hpcarrays.cluster.connect import connect
     from hpcarrays.cluster.traces import trace
     from hpcarrays.frontend.field import Field
+    from hpcarrays.frontend.programs.program import Program, program
     from hpcarrays.frontend.stencil import Stencil, stencil
     from hpcarrays.grid.boundary import Fixed
     from hpcarrays.io.snapshot_reader import read_snapshots
@@ -46,6 +47,7 @@ else:
             "sharing": ["access", "schedule"],
             "sharing.parallel_for": ["parallel_for"],
             "frontend.field": ["Field"],
+            "frontend.programs.program": ["Program", "program"],
             "frontend.stencil": ["Stencil", "stencil"],
             "tracing.recording": ["region"],
             "tracing.trace": ["Trace"],
@@ -59,6 +61,7 @@ __all__ = [
     "Fixed",
     "HpcArraysError",
     "Interrupted",
+    "Program",
     "Simulation",
     "Snapshots",
     "Stencil",
@@ -70,6 +73,7 @@ __all__ = [
     "map_overlap",
     "optimize",
     "parallel_for",
+    "program",
     "read_snapshots",
     "region",
     "run_blocks",

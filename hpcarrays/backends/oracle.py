@@ -24,8 +24,21 @@ from hpcarrays.backends.staged.work import (
 from hpcarrays.backends.strategy import Action, Parts
 from hpcarrays.grid.box import Box
 from hpcarrays.ir.arithmetic import evaluate
+from hpcarrays.ir.folds import RECORD_WORDS, merged, record_of
 from hpcarrays.ir.formula import Apply, Literal, Read, Scalar, arguments, count_uses
-from hpcarrays.ir.operations import Fill, Inject, Map, Reduce, Sample, Transfer
+from hpcarrays.ir.operations import (
+    Copy,
+    Fill,
+    Fold,
+    Inject,
+    Map,
+    Pick,
+    Put,
+    Reduce,
+    Sample,
+    Stage,
+    Transfer,
+)
 from hpcarrays.ir.points import TAPS, TAPS_BEFORE
 from hpcarrays.plan.rounds import Rounds
 
@@ -68,6 +81,12 @@ class NumpyExecutor:
                 return functools.partial(self._map, operation, tables, work, box)
             case Reduce():
                 return functools.partial(self._reduce, operation, tables, work, box, totals)
+            case Fold():
+                return functools.partial(self._fold, operation, tables, work, box)
+            case Copy():
+                return functools.partial(_copy, operation, work, box)
+            case Put() | Pick():
+                return _at_cells(operation, tables, work, box)
             case Fill():
                 return functools.partial(_fill, operation, work.writes[0], box)
             case Transfer():
@@ -79,14 +98,16 @@ class NumpyExecutor:
 
     def _map(self, operation: Map, tables: Tables, work: Work, box: Box) -> None:
         copy, results = tables.ring[work.step], []
-        for value, new, written in zip(
+        for value, base, target, written in zip(
             self._evaluate(operation, tables, work, box),
-            operation.writes,
+            operation.bases,
+            work.writes,
             operation.written,
             strict=True,
         ):
             # A result may be a view of a buffer that another replaces, so all are copied first.
-            results.append(_cells(work.reads[operation.reads.index(new.base)], box, copy).copy())
+            around = work.reads[operation.reads.index(base)] if base else target
+            results.append(_cells(around, box, copy).copy())
             if (written & box).size:
                 inside = (written & box).within(box)
                 results[-1][inside] = np.broadcast_to(value, box.shape)[inside]
@@ -102,9 +123,13 @@ class NumpyExecutor:
             cells = np.broadcast_to(result, box.shape)
             totals[column] = fold.reduce(cells, None, np.float64, initial=totals[column])
 
-    def _evaluate(
-        self, operation: Map | Reduce, tables: Tables, work: Work, box: Box
-    ) -> list[_Cells]:
+    def _fold(self, operation: Fold, tables: Tables, work: Work, box: Box) -> None:
+        (terms,) = self._evaluate(operation, tables, work, box)
+        rows = rows_of(tables.series[operation.series], np.dtype(np.uint64), RECORD_WORDS)
+        new = record_of(np.broadcast_to(terms, box.shape), operation.largest)
+        rows[work.step] = merged(rows[work.step].tolist(), new, operation.largest)
+
+    def _evaluate(self, operation: Stage, tables: Tables, work: Work, box: Box) -> list[_Cells]:
         """The formula's outputs on `box`. Each value is let go after its last use."""
         formula, scalars = operation.update.formula, operation.update.scalars
         uses, values = count_uses(formula), dict[int, _Cells]()
@@ -113,12 +138,14 @@ class NumpyExecutor:
                 cells = box.shift(self._scheme.on_all_axes(node.offset, 0))
                 values[position] = _cells(work.reads[node.field], cells, tables.ring[work.step])
             elif isinstance(node, Apply):
-                values[position] = evaluate(node.op, [values[a] for a in node.args], node.dtype)
+                args = [values[arg] for arg in node.args]
+                values[position] = cast(_Cells, evaluate(node.op, args, node.dtype))
             elif isinstance(node, Literal | Scalar):
                 number = node.value if isinstance(node, Literal) else scalars[node.slot]
                 values[position] = np.array(number, node.dtype)
             else:
-                slot = tables.scalars.host[SCALAR_BYTES * node.slot :][:SCALAR_BYTES]
+                first = SCALAR_BYTES * (tables.first_slot(operation, work.step) + node.slot)
+                slot = tables.scalars.host[first : first + SCALAR_BYTES]
                 values[position] = slot.view(node.dtype)[0, ...]
             for argument in arguments(node):
                 uses[argument] -= 1
@@ -134,6 +161,28 @@ def _cells(buffer: Buffer, box: Box, copy: int = 0) -> _Cells:
 def _fill(fill: Fill, buffer: Buffer, box: Box) -> None:
     for array, index, values in ghost_copies(fill, buffer, box):
         array[index] = values
+
+
+def _copy(copy: Copy, work: Work, box: Box) -> None:
+    sources = copy.sources(box)
+    read = Box.of_spans((int(along.min()), int(along.max()) + 1) for along in sources)
+    index = np.ix_(*(along - start for along, start in zip(sources, read.start, strict=True)))
+    _cells(work.writes[0], box)[...] = _cells(work.reads[0], read)[index]
+
+
+def _at_cells(operation: Put | Pick, tables: Tables, work: Work, box: Box) -> Action:
+    field, cells = _cells(work.reads[0], box), operation.cells
+    here = np.flatnonzero(((cells >= box.start) & (cells < box.stop)).all(1))
+    row = cast(_Cells, rows_of(tables.series[operation.series], field.dtype, len(cells))[work.step])
+    index = tuple((cells[here] - box.start).T)
+
+    def run() -> None:
+        if isinstance(operation, Pick):
+            row[here] = field[index]
+        else:
+            field[index] = field[index] + row[here] if operation.adds else row[here]
+
+    return run
 
 
 def _injection(inject: Inject, tables: Tables, work: Work, box: Box) -> Action:

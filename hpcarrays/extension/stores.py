@@ -5,7 +5,7 @@ from a command's flags, and `check_stores` refuses a pair that cannot be used.
 
 An `Identity` says which run a checkpoint belongs to, with `identify_array` for its arrays. On the
 client, `last_saved` tells how far that run got, and `open_checkpoint` claims the folder and gives
-a `CheckpointWriter`, which travels to the blocks. Each block saves its part through a `Writer`.
+a `CheckpointWriter`, which travels to the blocks. Each block saves its `Part` through a `Writer`.
 
 For snapshots, the client calls `find_store` or `create_store`, and then `hold_store`. The blocks
 fill a subclass of `SnapshotStore`. An identity and a store's record are stored formats: keep them.
@@ -22,7 +22,7 @@ from hpcarrays.runtime.storage.checkpoint import (
 )
 from hpcarrays.runtime.storage.folder import writing
 from hpcarrays.runtime.storage.identity import Identity, identify_array
-from hpcarrays.runtime.storage.parallel import Writer, chunk_shape
+from hpcarrays.runtime.storage.parallel import Part, Writer, chunk_shape
 from hpcarrays.runtime.storage.snapshot_store import (
     SnapshotStore,
     create_store,
@@ -35,6 +35,7 @@ __all__ = [
     "OF_WAVES",
     "CheckpointWriter",
     "Identity",
+    "Part",
     "Saved",
     "SnapshotStore",
     "Writer",

@@ -40,6 +40,7 @@ def stencil_scheme(
             rules,
             constant=field >= updated,
             broadcast=_broadcast(shapes[field], shape, axes, rules),
+            given=True,
         )
         for field, (name, dtype, rules) in enumerate(
             zip(formula.fields, formula.dtypes, edges, strict=True)

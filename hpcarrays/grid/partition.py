@@ -80,6 +80,9 @@ class Partition:
         )
         return Partition(tuple(tuple(b - a for a, b in itertools.pairwise(c)) for c in cuts))
 
+    def without_empty(self) -> Partition:
+        return Partition(tuple(tuple(filter(None, sizes)) for sizes in self.chunks))
+
     def rank(self, index: Index) -> int:
         """A block's place in the order of iteration."""
         return sum(i * math.prod(self.counts[axis + 1 :]) for axis, i in enumerate(index))

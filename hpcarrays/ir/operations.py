@@ -11,6 +11,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from hpcarrays.grid.boundary import Rule
 from hpcarrays.grid.box import Box, Reach
 from hpcarrays.ir.formula import Update, reaches_by_output
@@ -25,7 +28,7 @@ class Version(NamedTuple):
 
     @property
     def base(self) -> Version:
-        """The one before, whose values it keeps wherever its operation writes none."""
+        """The one before. Unless its operation names another, it keeps that one's other cells."""
         return Version(self.field, self.number - 1)
 
 
@@ -61,12 +64,16 @@ class Map:
     Attributes
     ----------
     reads, writes
-        The version that each of the formula's fields stands for, and that each output is. The
-        base of each write is among the reads.
+        The version that each of the formula's fields stands for, and that each output is.
     written
         For each write, its part of `region`. The rest of the region is its frame.
     regroups
         Whether sums may be taken in another order than they were written in.
+    bases
+        For each write, the version that it equals in all other cells, which is among the reads. By
+        default that is the one before. With None, nothing will use those cells.
+    first_variable
+        The position among the scheme's scalars of the formula's first `Variable`.
     """
 
     update: Update
@@ -75,6 +82,11 @@ class Map:
     region: Box
     written: tuple[Box, ...]
     regroups: bool = False
+    bases: tuple[Version | None, ...] = ()
+    first_variable: int = 0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "bases", self.bases or tuple([new.base for new in self.writes]))
 
     @functools.cached_property
     def flows(self) -> tuple[Flow, ...]:
@@ -92,10 +104,128 @@ class Reduce:
 
     writes = ()
     regroups = False
+    first_variable = 0
 
     @functools.cached_property
     def flows(self) -> tuple[Flow, ...]:
         return tuple(Flow(None, reaches) for reaches in _reaches(self.update, self.reads))
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """Takes a formula's one output, over a region, into the step's record of `series`.
+
+    That is its sum or its `largest` value. Unlike a `Reduce`, whose sums are cheaper, it gives the
+    same bits on any blocks: `ir/folds.py` has the method. The output has 64 bits.
+    """
+
+    update: Update
+    reads: tuple[Version, ...]
+    region: Box
+    series: str
+    largest: bool
+    first_variable: int = 0
+
+    writes = ()
+    regroups = False
+
+    @property
+    def dtype(self) -> str:
+        formula = self.update.formula
+        return formula.nodes[formula.outputs[0]].dtype
+
+    @functools.cached_property
+    def flows(self) -> tuple[Flow, ...]:
+        return tuple(Flow(None, reaches) for reaches in _reaches(self.update, self.reads))
+
+
+Cells = NDArray[np.int64]
+"""Cells of the grid, by point and axis. They are sorted."""
+
+Sources = int | NDArray[np.int64]
+"""Along one axis, how far away the cell is that each one takes: alike for all, or for each."""
+
+
+@dataclass(frozen=True, eq=False)
+class Copy:
+    """Gives each cell of a region another cell's value: a shift, a mirror, or a row repeated.
+
+    `base` is as in a `Map`.
+    """
+
+    result: Version
+    base: Version | None
+    source: Version
+    region: Box
+    distances: tuple[Sources, ...]
+
+    @property
+    def reads(self) -> tuple[Version, ...]:
+        return (self.source, self.base) if self.base else (self.source,)
+
+    @property
+    def writes(self) -> tuple[Version, ...]:
+        return (self.result,)
+
+    @functools.cached_property
+    def flows(self) -> tuple[Flow, ...]:
+        reach = [(-int(np.min(d, initial=0)), int(np.max(d, initial=0))) for d in self.distances]
+        return (Flow(self.result, {self.source: tuple(reach)}),)
+
+    def sources(self, box: Box) -> list[NDArray[np.int64]]:
+        """Along each axis, the cells that those of `box` take."""
+        parts = zip(box.spans, box.within(self.region), self.distances, strict=True)
+        return [np.arange(*span) + (d if isinstance(d, int) else d[at]) for span, at, d in parts]
+
+
+@dataclass(frozen=True, eq=False)
+class Put:
+    """Sets some cells to the step's values of `series`, or `adds` those to them."""
+
+    result: Version
+    base: Version
+    series: str
+    cells: Cells
+    adds: bool
+
+    @property
+    def reads(self) -> tuple[Version, ...]:
+        return (self.base,)
+
+    @property
+    def writes(self) -> tuple[Version, ...]:
+        return (self.result,)
+
+    @functools.cached_property
+    def region(self) -> Box:
+        return _around(self.cells)
+
+    @functools.cached_property
+    def flows(self) -> tuple[Flow, ...]:
+        return (Flow(self.result, {self.base: ((0, 0),) * self.cells.shape[1]}),)
+
+
+@dataclass(frozen=True, eq=False)
+class Pick:
+    """Puts some cells' values, bit for bit, into the step's row of `series`."""
+
+    source: Version
+    series: str
+    cells: Cells
+
+    writes = ()
+
+    @property
+    def reads(self) -> tuple[Version, ...]:
+        return (self.source,)
+
+    @functools.cached_property
+    def region(self) -> Box:
+        return _around(self.cells)
+
+    @functools.cached_property
+    def flows(self) -> tuple[Flow, ...]:
+        return (Flow(None, {self.source: ((0, 0),) * self.cells.shape[1]}),)
 
 
 @dataclass(frozen=True, eq=False)
@@ -222,7 +352,21 @@ class Fill:
         return (Flow(self.version, {self.version: self.reach}),)
 
 
-Operation = Map | Reduce | Inject | Sample | Transfer | Fill
+Stage = Map | Reduce | Fold
+"""An operation with a formula, for which a back end builds a kernel."""
+
+Operation = Stage | Copy | Put | Pick | Inject | Sample | Transfer | Fill
+
+
+def base_of(operation: Operation, new: Version) -> Version | None:
+    """The version whose cells a result keeps wherever its operation writes none."""
+    if isinstance(operation, Map):
+        return operation.bases[operation.writes.index(new)]
+    return operation.base if isinstance(operation, Copy | Put) else new.base
+
+
+def _around(cells: Cells) -> Box:
+    return Box(tuple(cells.min(0).tolist()), tuple((cells.max(0) + 1).tolist()))
 
 
 def _reaches(update: Update, reads: tuple[Version, ...]) -> list[dict[Version, Reach]]:

@@ -15,7 +15,8 @@ import numpy as np
 from hpcarrays.arrays import HostArray
 from hpcarrays.grid.boundary import Edges, Word
 from hpcarrays.grid.box import Box, Reach
-from hpcarrays.ir.operations import Inject, Map, Operation, Sample, Version
+from hpcarrays.ir.folds import RECORD_WORDS
+from hpcarrays.ir.operations import Fold, Inject, Map, Operation, Pick, Put, Sample, Version
 from hpcarrays.ir.points import Points
 
 T = TypeVar("T")
@@ -40,6 +41,10 @@ class GridField:
         Those of a constant field that all blocks know. They broadcast to `box`.
     broadcast
         The axes along which one cell is stored, which stands for all, also past the box.
+    given
+        Whether it starts with values that its owner gives.
+    temporary
+        Whether it is only a name for versions that live within a step, in spare buffers.
     """
 
     box: Box
@@ -48,6 +53,8 @@ class GridField:
     constant: bool = False
     values: HostArray | None = None
     broadcast: frozenset[int] = frozenset()
+    given: bool = False
+    temporary: bool = False
 
     @classmethod
     def of_values(cls, box: Box, dtype: str, values: HostArray) -> GridField:
@@ -72,11 +79,19 @@ class Step(NamedTuple):
     follows
         The step that is always the last to change this one's fields before it runs, if there is
         one. Halos that it leaves filled are not exchanged again.
+    breaks
+        The positions of the operations before which a round must end. They cut it into phases.
     """
 
     operations: tuple[Operation, ...]
     results: Mapping[str, Version]
     follows: str | None = None
+    breaks: tuple[int, ...] = ()
+
+
+def phase_name(step: str, phase: int) -> str:
+    """The name by which one of a step's phases is run."""
+    return f"{step}, phase {phase + 1}" if phase else step
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,9 +107,13 @@ class Scheme:
     scalars
         The type of each number that is the same for all cells, and is set between steps.
     periodic
-        The axes along which every field and region goes on past the grid's ends.
+        The axes along which every field goes on past the grid's ends, and every region repeats.
     title
         What a step is called in a trace, with `{step}` for its name.
+    stepwise
+        Whether each step of a round has scalars of its own.
+    deepest
+        The most steps that a round may have.
     """
 
     shape: tuple[int, ...]
@@ -104,6 +123,8 @@ class Scheme:
     scalars: Mapping[str, str] = field(default_factory=dict)
     periodic: frozenset[int] = frozenset()
     title: str = "{step}"
+    stepwise: bool = False
+    deepest: int = ENDLESS
 
     @functools.cached_property
     def grid(self) -> Box:
@@ -156,3 +177,13 @@ class Scheme:
         """The points of each series that is injected, or of each that is sampled."""
         operations = (each for step in self.steps.values() for each in step.operations)
         return {each.series: each.points for each in operations if isinstance(each, kind)}
+
+    def exact_series(self, kind: type[Put | Pick | Fold]) -> dict[str, tuple[str, int]]:
+        """The type and the columns of each series that is put, picked or folded into."""
+        found = {}
+        for each in (each for step in self.steps.values() for each in step.operations):
+            if isinstance(each, Fold) and kind is Fold:
+                found[each.series] = "uint64", RECORD_WORDS
+            elif isinstance(each, Put | Pick) and isinstance(each, kind):
+                found[each.series] = self.fields[each.reads[0].field].dtype, len(each.cells)
+        return found

@@ -28,9 +28,12 @@ class _Text(str):
 def explain(lazy: object) -> str:
     """Describe a lazy result: its chunks, steps per exchange, tasks and halo bytes.
 
-    `lazy` is a Dask array, a DataArray or a Dataset, or a tuple of them. Nothing is computed.
+    `lazy` is a Dask array, a DataArray or a Dataset, or a tuple of them; or a `Simulation`. For a
+    program it also gives the stages, what is stored, and what ends a round. Nothing is computed.
     """
     require_graphs()
+    if describe := getattr(type(lazy), "_describe", None):
+        return _Text(describe(lazy))
     arrays = _arrays(lazy)
     if not arrays:
         raise BadTypeError(f"explain takes a lazy array, not {type(lazy).__name__} in memory.")
@@ -43,6 +46,7 @@ def explain(lazy: object) -> str:
     layers = graph.layers.values()
     runs = Counter(_describe(layer) for layer in layers if isinstance(layer, HaloLayer))
     lines += [f"{count} times, {run}" if count > 1 else run for run, count in runs.items()]
+    lines += [layer.description() for layer in layers if hasattr(layer, "description")]
     if overlaps := sum(isinstance(layer, ArrayOverlapLayer) for layer in layers):
         lines.append(f"{_count(overlaps, 'overlap')} of Dask's own, which optimize would rewrite")
     keys = list(flatten([array.__dask_keys__() for array in arrays]))

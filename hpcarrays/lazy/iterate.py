@@ -18,7 +18,7 @@ from hpcarrays.backends.strategy import Pieces, Strategy
 from hpcarrays.backends.sweep import label_of
 from hpcarrays.frontend.arguments import Arguments, parse_arguments
 from hpcarrays.frontend.arrays import ChunksLike, parse_chunks
-from hpcarrays.frontend.field import FieldLike
+from hpcarrays.frontend.programs.program import Program, refuse_stencil_options
 from hpcarrays.frontend.stencil import Stencil
 from hpcarrays.frontend.stencil import stencil as as_stencil
 from hpcarrays.grid.axes import DimsLike, whole_number
@@ -38,17 +38,19 @@ from hpcarrays.workers import Workers, thread_count
 
 
 def iterate(
-    stencil: Stencil | Callable[..., object],
+    stencil: Stencil | Program[..., object] | Callable[..., object],
     /,
-    *args: FieldLike,
+    *args: object,
     steps: int = 1,
-    boundary: BoundaryLike | Sequence[BoundaryLike] = "fixed",
+    boundary: BoundaryLike | Sequence[BoundaryLike] | None = None,
     dims: DimsLike | None = None,
     chunks: ChunksLike | None = None,
     backend: str = "auto",
-    **kwargs: FieldLike,
+    **kwargs: object,
 ) -> Any:  # One array or a tuple, as the stencil decides. A union would need a cast at each call.
-    """Apply a stencil `steps` times, lazily.
+    """Apply a stencil or a program `steps` times, lazily.
+
+    A program takes no `boundary` or `dims`, and may neither reduce a field nor copy cells from afar.
 
     Parameters
     ----------
@@ -74,7 +76,7 @@ def iterate(
     Returns
     -------
     dask.array.Array or xarray.DataArray
-        It is lazy. If the stencil updates several fields, a tuple of them.
+        It is lazy. If several arguments change, a tuple of them.
 
     Examples
     --------
@@ -83,7 +85,14 @@ def iterate(
     """
     require_graphs()
     steps = whole_number(steps, "steps")
-    given = parse_arguments(as_stencil(stencil), args, kwargs, boundary, dims)
+    if isinstance(stencil, Program):
+        from hpcarrays.frontend.programs.inputs import ProgramInputs
+        from hpcarrays.lazy.programs import iterate_program
+
+        refuse_stencil_options(stencil, boundary, dims)
+        return iterate_program(ProgramInputs(stencil, args, kwargs), steps, chunks, backend)
+    rules = "fixed" if boundary is None else boundary
+    given = parse_arguments(as_stencil(stencil), args, kwargs, rules, dims)
     updated, domain = len(given.recorded.outputs), Domain.of(given.scheme)
     workers = Workers.current()
     metas = [getattr(array, "_meta", array) for array in given.arrays]

@@ -36,8 +36,9 @@ def remove_copies(scheme: Scheme, step: Step) -> Step:
         update=replace(last.update, formula=shorter),
         writes=tuple(last.writes[i] for i in kept),
         written=tuple(last.written[i] for i in kept),
+        bases=tuple(last.bases[i] for i in kept),
     )
-    return Step((*step.operations[: len(earlier)], last), results, step.follows)
+    return step._replace(operations=(*step.operations[: len(earlier)], last), results=results)
 
 
 def _copied(scheme: Scheme, operation: Map, position: int) -> Version | None:

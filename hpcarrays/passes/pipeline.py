@@ -1,12 +1,15 @@
 """The list of passes, in their order.
 
     types           as a front end makes an operation    types.py
+    stages          on a program's arrays                programs/
+    fusion                                               fusion.py
     lowering        on each formula that is compiled     lowering.py
     regrouping                                           regrouping.py
     multiply-adds                                        multiply_adds.py
     copies          on each step that is staged          copies.py
     boundaries                                           boundaries.py
     buffers                                              buffers.py
+    images                                               images.py
 
 A formula's passes depend on its operation, and never on the strategy that runs it. So all the
 strategies of a back end give the same bits. The NumPy oracle runs formulas as they were written.
@@ -17,7 +20,7 @@ from __future__ import annotations
 import functools
 
 from hpcarrays.ir.formula import Formula
-from hpcarrays.ir.scheme import Scheme
+from hpcarrays.ir.scheme import Scheme, phase_name
 from hpcarrays.passes.boundaries import fill_boundaries
 from hpcarrays.passes.buffers import BufferedStep, assign_buffers
 from hpcarrays.passes.copies import remove_copies
@@ -36,10 +39,11 @@ def optimised(formula: Formula, regroups: bool, has_fma: bool) -> Formula:
 
 
 def buffered(scheme: Scheme) -> dict[str, BufferedStep]:
-    """A scheme's steps as operations on buffers."""
+    """A scheme's steps, or their phases, as operations on buffers."""
     steps = {}
     for name, step in scheme.steps.items():
         step = remove_copies(scheme, step)
         step = fill_boundaries(scheme, step)
-        steps[name] = assign_buffers(scheme, step)
+        phases = assign_buffers(scheme, step)
+        steps |= {phase_name(name, number): phase for number, phase in enumerate(phases)}
     return steps

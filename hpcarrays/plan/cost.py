@@ -37,6 +37,8 @@ _OPERATION, _ROW_READ, _STORE = 0.45, 1.0, 3.0  # in skewed tiles
 _ROWS_IN_FIRST_CACHE = 7
 # Cycles for a whole block in skewed tiles: to plan a run, and to start each step.
 _PLAN, _START = 1e7, 3e3
+_PLANES_OF_SKEW = 32, 12  # in up to two dimensions, and in three
+_MOST_OPERATIONS = 1024  # in a round
 
 
 class Counts(NamedTuple):
@@ -90,13 +92,24 @@ def step_seconds(formula: Formula, backend: str) -> float:
     """For one cell that is in the cache, on one core or one GPU."""
     counts = Counts.of(formula)
     operations = counts.operations + 200 * counts.calls * (backend != "numpy")
-    work = (operations + 6) * max(np.dtype(dtype).itemsize for dtype in formula.dtypes)
+    work = (operations + 6) * max((np.dtype(d).itemsize for d in formula.dtypes), default=8)
     return work * (5e-14 if is_on_device(backend) else 2e-10 if backend == "numpy" else 3e-12)
 
 
 def skewed_depth(ndim: int) -> int:
     """The most steps that are worth a round in skewed tiles. More would not fit in the cache."""
     return 8 if ndim == 3 else 32
+
+
+def program_depth(reach: Reach, operations: int) -> int:
+    """The most steps that are worth a round of a program, one of whose steps may do a great deal.
+
+    The planes that a tile's skew spans must fit in the cache, and each operation has to be planned.
+    """
+    planes = max(*reach[0], 1)
+    return max(
+        min(_PLANES_OF_SKEW[len(reach) == 3] // planes, _MOST_OPERATIONS // (operations + 1)), 1
+    )
 
 
 def skewed_cycles(counts: Counts, lanes: int, row: int, cells: int, steps: int) -> float:

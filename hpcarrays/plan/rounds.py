@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from hpcarrays.grid.box import Box, Reach, Span, hull, widest
 from hpcarrays.grid.footprint import Direction
-from hpcarrays.ir.operations import Fill, Map, Operation, Version
+from hpcarrays.ir.operations import Fill, Map, Operation, Version, base_of
 from hpcarrays.ir.scheme import GridField, Scheme
 from hpcarrays.passes.buffers import field_of
+from hpcarrays.passes.images import with_images
 from hpcarrays.passes.pipeline import buffered
 from hpcarrays.plan.dependences import Access, needed_along, shared_span, span_around
 
@@ -51,7 +52,8 @@ class Rounds:
     def __init__(self, scheme: Scheme) -> None:
         self.scheme, self.steps = scheme, buffered(scheme)
         used = (role for step in self.steps.values() for role in step.roles)
-        self.roles = tuple(dict.fromkeys([*scheme.fields, *used]))
+        lasting = (name for name, field in scheme.fields.items() if not field.temporary)
+        self.roles = tuple(dict.fromkeys([*lasting, *used]))
         self._none = ((0, 0),) * len(scheme.axes)
         self._calls: dict[str, list[Call]] = {}
 
@@ -61,7 +63,8 @@ class Rounds:
     def calls(self, name: str, count: int) -> list[Call]:
         """The operations of `count` steps, in order."""
         if name not in self._calls:
-            self._calls[name] = [self._call(name, each) for each in self.steps[name].operations]
+            operations = with_images(self.scheme, self.steps[name].operations)
+            self._calls[name] = [self._call(name, each) for each in operations]
         found = list(first := self._calls[name])
         for step, turn in enumerate(itertools.islice(self._turns(name), 1, count), 1):
             found += (_renamed(call, step, turn) for call in first)
@@ -90,6 +93,11 @@ class Rounds:
             and not self.field(role).constant
             and not _within(needs[role], filled.get(role, self._none))
         ]
+
+    def halo_widths(self, name: str, count: int) -> dict[str, Reach]:
+        """How far around a block a round needs each buffer that is `exchanged`."""
+        needs, _ = self._entry(name, count)
+        return {role: needs[role] for role in self.exchanged(name, count)}
 
     def rooms(self, rounds: Mapping[str, int], own: Box) -> dict[str, Box]:
         """The cells of each buffer that are read or written, in rounds that end right on `own`.
@@ -143,8 +151,9 @@ class Rounds:
                 for new, reach in wanted.items():
                     left.setdefault(step.buffer(new), reach)
                 for result, reaches in operation.flows:
-                    if result and self._keeps_cells(operation, result):
-                        reaches = {result.base: none, **reaches}
+                    base = result and base_of(operation, result)
+                    if result and base and self._keeps_cells(operation, result):
+                        reaches = {base: none, **reaches}
                     for version, reach in reaches.items():
                         role, further = step.buffer(version), wanted[result] if result else none
                         needs[role] = widest(
@@ -169,13 +178,14 @@ class Rounds:
     def _ever_written(self) -> dict[str, Box]:
         """For each field, a box beyond which it keeps the zeros that it started with.
 
-        A stencil's field, and one that takes turns with another, may hold anything anywhere.
+        One that is given, or that takes turns with another, may hold anything anywhere.
         """
         scheme, boxes = self.scheme, dict[str, list[Box]]()
         turning = {field_of(role) for step in self.steps.values() for role in step.turn}
         for operation in (each for step in self.steps.values() for each in step.operations):
             for name in (new.field for new in operation.writes):
-                whole = name in turning or scheme.fields[name].boundary
+                field = scheme.fields[name]
+                whole = name in turning or field.given or field.temporary
                 boxes.setdefault(name, []).append(scheme.cells(name) if whole else operation.region)
         return {name: hull(regions) for name, regions in boxes.items()}
 

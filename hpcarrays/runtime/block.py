@@ -49,13 +49,13 @@ class ResidentBlock:
         backend: str,
         partition: Partition,
         depth: int | None,
-        start: Mapping[str, Array] = MappingProxyType({}),
+        start: Mapping[str, Array | Piece] = MappingProxyType({}),
         strategy: str = "auto",
     ) -> None:
         """Choose a strategy and a depth, unless they are given, and allocate the fields.
 
-        `start` has some fields' first values, as chunks that broadcast to the block. Others start
-        as zero. A stencil needs all.
+        `start` has some fields' first values, as chunks that broadcast to the block, or as pieces
+        of it. Others start as zero. A stencil needs all.
         """
         self.context, self.scheme, self.partition = context, scheme, partition
         self.box = partition.box(partition.index(context.link.rank))
@@ -206,10 +206,11 @@ class ResidentBlock:
         alike = chosen == 1 or link.size == 1
         return mine if alike else int(self.context.collectives.all_reduce(mine, np.minimum))
 
-    def _entered(self, name: str, chunk: Array) -> Piece:
+    def _entered(self, name: str, given: Array | Piece) -> Piece:
         """A chunk in `space`. It is converted first, while it is small."""
+        box, chunk = given if isinstance(given, Piece) else (self.box, given)
         converted = chunk.astype(self.scheme.fields[name].dtype, copy=False)  # type: ignore[attr-defined]
-        return Piece(self.box, self.space.from_chunk(np.broadcast_to(converted, self.box.shape)))
+        return Piece(box, self.space.from_chunk(np.broadcast_to(converted, box.shape)))
 
     def _exchange_for(self, roles: Collection[str], step: str | None = None) -> BufferExchange:
         return BufferExchange(self.space, self._plan, self.context.link.rank, roles, step)

@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hpcarrays.arrays import Array, HostArray
 from hpcarrays.backends.pieces import Piece, host_chunk
@@ -18,6 +19,7 @@ from hpcarrays.errors import NonFiniteError
 from hpcarrays.frontend.stencil_scheme import STEP
 from hpcarrays.grid.box import Box, tile_shape
 from hpcarrays.runtime.block import ResidentBlock
+from hpcarrays.runtime.teams.team import RankContext
 
 _TILE = 2**20  # cells that are compared at once
 _PROBE = 2**9  # cells
@@ -64,13 +66,7 @@ class Convergence:
         for tile in self._tiles():
             with block.space.stream(True):
                 lost += self._lost(tile, self._on_host([own.view(tile) for own in block.updated]))
-        counts = block.context.collectives.all_reduce(lost, np.add)
-        for name, count in zip(block.scheme.fields, counts, strict=False):
-            if count:
-                raise NonFiniteError(
-                    f"By step {step:,}, {count:,} cells of {name} that were finite have become NaN "
-                    "or infinite. The step may be unstable, or may spread a NaN of the inputs."
-                )
+        refuse_lost_cells(block.context, list(block.scheme.fields), lost, step)
 
     def _probe_change(self, steps: int) -> float:
         """The probe's largest change in the last of the next `steps` steps."""
@@ -85,7 +81,7 @@ class Convergence:
             earlier, later = (self._on_host(pieces) for _, pieces in self._lookaheads[key])
         if any(self._lost(self._probe, later)):
             return math.nan  # It outweighs the other blocks' changes, so all cells are looked at.
-        return max(map(_largest, map(_distance, earlier, later)))
+        return max(map(largest_change, earlier, later))
 
     def _compare_all(self) -> tuple[float, bool]:
         """The largest change in the next step, and whether a cell is lost after it."""
@@ -119,6 +115,24 @@ class Convergence:
             0 if now.all() else int(np.count_nonzero(np.asarray(was.view(box).data) & ~now))
             for was, now in pairs
         ]
+
+
+def refuse_lost_cells(
+    context: RankContext, names: Sequence[str], lost: ArrayLike, step: int
+) -> None:
+    """Raise if any block has `lost` cells of a field. All blocks call it."""
+    counts = context.collectives.all_reduce(np.array(lost, np.int64), np.add)
+    for name, count in zip(names, counts, strict=False):
+        if count:
+            raise NonFiniteError(
+                f"By step {step:,}, {count:,} cells of {name} that were finite have become NaN "
+                "or infinite. The step may be unstable, or may spread a NaN of the inputs."
+            )
+
+
+def largest_change(old: HostArray, new: HostArray) -> float:
+    """How much a cell has changed at most. One that stays NaN hasn't."""
+    return _largest(_distance(old, new))
 
 
 def _distance(old: HostArray, new: HostArray) -> HostArray:

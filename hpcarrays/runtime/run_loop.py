@@ -55,7 +55,7 @@ class RunLoop:
 
     def run(
         self,
-        advance: Callable[[int, int], None],
+        advance: Callable[[int, int], int | None],
         first: int,
         last: int,
         hooks: Sequence[Hook] = (),
@@ -63,7 +63,7 @@ class RunLoop:
     ) -> int:
         """Go from the step `first` to `last`, and return the step reached.
 
-        `advance(step, count)` takes one round. The loop ends early after a signal, or once it
+        `advance(step, count)` takes one round, and says so if it was shorter. The loop ends early after a signal, or once it
         `is_done`. Hooks that fall on one step are called in their order.
         """
         step, periods = first, [(hook.every, hook.origin) for hook in hooks if hook.every]
@@ -78,8 +78,7 @@ class RunLoop:
             count = min(self._depth, last - step, *[n - (step - at) % n for n, at in periods])
             began = time.perf_counter()
             self._poll.start()
-            advance(step, count)
-            step += count
+            step += advance(step, count) or count
             if (heard := self._poll.finish()) is not None:
                 self.signal = heard
                 self._context.report(self._progress(step))

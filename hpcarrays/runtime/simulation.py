@@ -1,61 +1,59 @@
-"""`Simulation`: a stencil whose blocks stay on their workers, and that goes on after a failure."""
+"""`Simulation`: a run whose blocks stay on their workers, and that goes on after a failure."""
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import logging
 import math
-import numbers
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
-import dask.array as da
 import numpy as np
 
-from hpcarrays.arrays import Array, GridArray, HostArray
+from hpcarrays.arrays import GridArray
 from hpcarrays.backends.choice import affordable, check_backend, strategy_setting
-from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.errors import BadValueError
 from hpcarrays.frontend.arguments import parse_arguments
 from hpcarrays.frontend.arrays import ChunksLike, is_in_memory
-from hpcarrays.frontend.field import FieldLike
+from hpcarrays.frontend.programs.program import Program, refuse_stencil_options
 from hpcarrays.frontend.stencil import Stencil
 from hpcarrays.frontend.stencil import stencil as as_stencil
-from hpcarrays.grid.axes import DimsLike, whole_number
+from hpcarrays.grid.axes import DimsLike
 from hpcarrays.grid.boundary import BoundaryLike
 from hpcarrays.grid.partition import Partition
-from hpcarrays.io.labels import as_dataset
 from hpcarrays.lazy.arrays import require_graphs
-from hpcarrays.lazy.held_inputs import is_private, private_copy
 from hpcarrays.plan.cost import depth_setting
-from hpcarrays.plan.domain import Domain
-from hpcarrays.runtime.capacity import check_room, parse_blocks, smallest_device
+from hpcarrays.runtime.block_run import BlockSetup
+from hpcarrays.runtime.capacity import check_room, smallest_device
 from hpcarrays.runtime.driver import Driver, Progress
+from hpcarrays.runtime.goal import Ending, Goal, Position, parse_goal
 from hpcarrays.runtime.load_balance import blocks_for
-from hpcarrays.runtime.stencil_run import BlockSetup, Ending, Goal, Position, StencilRun
+from hpcarrays.runtime.stencil_subject import StencilSubject
 from hpcarrays.runtime.storage.checkpoint import Checkpoint, last_saved, open_checkpoint
-from hpcarrays.runtime.storage.identity import identify, identify_array, with_one_frame
 from hpcarrays.runtime.storage.snapshots import (
     Snapshots,
     check_stores,
     open_snapshots,
     stored_steps,
 )
+from hpcarrays.runtime.subject import Subject
 from hpcarrays.runtime.teams.team import Job, Outline, Placed, Team
+from hpcarrays.workers import Workers
 
 if TYPE_CHECKING:
     import xarray as xr
 
-_LAST_STEP = 2**62
 _SHORT = 0.25  # seconds
 _ROOMY = 0.4
 """The share of the memory below which a run keeps its blocks, and so needs up to twice as much."""
 
 
 class Simulation:
-    """A long run of a stencil, with no scheduler between its steps.
+    """A long run of a stencil or a program, with no scheduler between its steps.
 
-    The stencil, its arguments, `boundary`, `dims` and `backend` are as in `iterate`, and so are
+    It, its arguments, `boundary`, `dims` and `backend` are as in `iterate`, and so are
     the bits of the result. The run is of the values that the arrays have now: those in memory
     are copied.
 
@@ -77,33 +75,36 @@ class Simulation:
     2
     """
 
+    _keeps_names = False
+
     def __init__(
         self,
-        stencil: Stencil | Callable[..., object],
+        stencil: Stencil | Program[..., object] | Callable[..., object],
         /,
-        *args: FieldLike,
-        boundary: BoundaryLike | Sequence[BoundaryLike] = "fixed",
+        *args: object,
+        boundary: BoundaryLike | Sequence[BoundaryLike] | None = None,
         dims: DimsLike | None = None,
         chunks: ChunksLike | None = None,
         backend: str = "auto",
         checkpoint: Checkpoint | None = None,
         snapshots: Snapshots | None = None,
-        **kwargs: FieldLike,
+        **kwargs: object,
     ) -> None:
         require_graphs()
         check_stores(checkpoint, snapshots)
-        self._given = given = parse_arguments(as_stencil(stencil), args, kwargs, boundary, dims)
-        # A run reads its inputs later, and again after a failure.
-        given.arrays[:] = map(private_copy, given.arrays)
-        self._metas = [getattr(array, "_meta", array) for array in given.arrays]
-        check_backend(backend, self._metas, lambda: False)
-        self._blocks = parse_blocks(chunks, given.arrays[0], given.names)
+        if isinstance(stencil, Program):
+            from hpcarrays.frontend.programs.inputs import ProgramInputs
+            from hpcarrays.runtime.program_subject import ProgramSubject
+
+            refuse_stencil_options(stencil, boundary, dims)
+            self._subject: Subject = ProgramSubject(ProgramInputs(stencil, args, kwargs), chunks)
+        else:
+            rules = "fixed" if boundary is None else boundary
+            given = parse_arguments(as_stencil(stencil), args, kwargs, rules, dims)
+            self._subject = StencilSubject(given, chunks, self._keeps_names)
+        check_backend(backend, self._subject.metas, lambda: False)
         self._backend, self._checkpoint, self._snapshots = backend, checkpoint, snapshots
-        self._names, self._updated = given.recorded.fields, len(given.recorded.outputs)
-        # Labels that clash are refused now, and not after the run.
-        self._labels = self._labelled(self._placeholders())
-        self._variables = dict(self._labels.data_vars.variables)
-        self._identity = identify(given) if checkpoint or snapshots else {}
+        self._identity = self._subject.identify() if checkpoint or snapshots else {}
         # Each field as it is at `_at`, if the workers still hold it.
         self._placed: list[Placed] = []
         # Which cells of each updated field were finite in the inputs.
@@ -126,7 +127,8 @@ class Simulation:
         step: int,
         tol: float | None = None,
         *,
-        check_every: int = 100,
+        until: Callable[..., object] | None = None,
+        check_every: int | None = None,
         progress: bool | None = None,
     ) -> xr.Dataset:
         """Run now, up to `step`.
@@ -136,15 +138,20 @@ class Simulation:
         tol
             Stop at the first multiple of `check_every` steps whose last step changed no cell by
             more than this. Cells that are NaN in the inputs, such as land, may stay so.
+        until
+            For a program, stop once this is true. Its parameters name the program's numbers, as in
+            ``lambda t: t >= 0.2``, or `step`, which is the number of steps taken.
+        check_every
+            The steps between two tests: by default 100 for `tol`, and 1 for `until`.
         progress
             Whether to show a bar. By default, only in a terminal or a notebook.
 
         Returns
         -------
         xarray.Dataset
-            The updated fields, named after the stencil's arguments, as Dask arrays on the workers.
-            They never change. `attrs["step"]` is their step; with `tol`, `attrs["converged"]` is 1
-            or 0.
+            The arguments that change, by name. Fields are Dask arrays on the workers, and never
+            change. `attrs["step"]` is their step; with `tol` or `until`, `attrs["converged"]` is 1
+            if that stopped the run, and otherwise 0.
 
         Raises
         ------
@@ -153,9 +160,10 @@ class Simulation:
         FloatingPointError
             With `tol`, if a cell that was finite in the inputs no longer is.
         """
-        goal = _parse_goal(step, tol, check_every)
+        goal, subject = parse_goal(step, tol, until, check_every), self._subject
         self._refuse_below(goal, self.step)
-        progress_bar = Progress(self._given.recorded.name, goal.step, self.step, progress)
+        subject.check_goal(goal, self.step)
+        progress_bar = Progress(subject.name, goal.step, self.step, progress)
         driver = Driver(
             lambda: self._saved().step, self._state if self._checkpoint else None, progress_bar
         )
@@ -166,15 +174,19 @@ class Simulation:
                 self._catch_up(self._saved())
             raise
         driver.stop_if_signalled(ending.signal)
-        dataset = self._dataset([placed.lazy() for placed in self._placed[: self._updated]])
+        dataset = subject.dataset(self._placed[: subject.updated], self._at)
         dataset.attrs["step"] = self.step
-        if tol is not None:
+        if tol is not None or until:
             dataset.attrs["converged"] = int(goal.has_converged(self._at))
         return dataset
 
     def _attempt(self, team: Team, goal: Goal, driver: Driver) -> Ending:
-        setup, identity = self._set_up(team, goal), (self._identity, self._names)
-        partition = setup.partition
+        subject, setup = self._subject, self._set_up(team.workers, goal.step - self.step)
+        identity, partition, updated = (
+            (self._identity, subject.names),
+            setup.partition,
+            subject.updated,
+        )
         with contextlib.ExitStack() as stack:
             saving = recording = None
             if self._checkpoint:
@@ -189,23 +201,31 @@ class Simulation:
             if saving and saving.last:
                 driver.stop_if_signalled()
             if self._snapshots:
-                store = open_snapshots(self._snapshots, *identity, partition, self._template)
-                recording = stack.enter_context(store)
+                template = subject.template(partition, self._snapshots.fields)
+                recording = stack.enter_context(
+                    open_snapshots(self._snapshots, *identity, *template)
+                )
 
             restores = bool(saving and saving.last and not self._placed)
-            arrays = self._placed or self._given.arrays[self._updated * restores :]
-            inputs = team.place(arrays, partition)
+            first = updated * restores
+            inputs = team.place(
+                self._placed or subject.arrays[first:], partition, subject.boxes[first:]
+            )
             if not self._placed:
-                self._check_unchanged(inputs)
+                subject.check_unchanged(inputs, self._identity)
             finite = [] if goal.tolerance is None else self._place_finite(team, partition)
-            program = StencilRun(setup, self._at, goal, saving, recording, restores)
-            name, cells = self._given.recorded.name, math.prod(partition.shape)
+            program = subject.block_run(setup, self._at, goal, saving, recording, restores)
+            name, cells = subject.name, math.prod(partition.shape)
             outline = Outline(name, cells, self.step, goal.step)
             watched = driver.trap, driver.show, outline
             job = Job(program, partition, setup.backend, *watched, self._is_short(goal))
             results, ending = team.run(job, [*inputs, *finite, *self._kept])
-        self._placed = [*results[: self._updated], *inputs[self._updated * (not restores) :]]
-        self._kept += results[self._updated :]
+        fields = (
+            dataclasses.replace(placed, partition=partition.clipped(box)) if box else placed
+            for placed, box in zip(results[:updated], subject.boxes, strict=False)
+        )
+        self._placed = [*fields, *inputs[updated - first :]]
+        self._kept += results[updated:]
         if steps := ending.position.step - self.step:
             self._step_seconds = ending.seconds / steps
         self._at, self._ending = ending.position, ending
@@ -216,82 +236,69 @@ class Simulation:
         is_bare = bool(self._kept) and not (self._checkpoint or self._snapshots)
         return is_bare and (goal.step - self.step) * self._step_seconds < _SHORT
 
-    def _set_up(self, team: Team, goal: Goal) -> BlockSetup:
+    def _set_up(self, workers: Workers, steps: int) -> BlockSetup:
         """What the blocks are made from. While the workers and the settings stay, so does that."""
-        workers, domain = team.workers, Domain.of(self._given.scheme)
-        backend = check_backend(self._backend, self._metas, workers.have_gpus)
+        subject, scheme = self._subject, self._subject.scheme
+        backend = check_backend(self._backend, subject.metas, workers.have_gpus)
         depth, strategy = depth_setting(), strategy_setting()
-        work = domain.box.size * (goal.step - self.step)
-        partition = self._blocks
-        if not partition:
-            count = max(len(workers.memory), 1)
-            partition = blocks_for(workers, domain.shape, count, domain.cut_costs, backend, work)
+        count, work = max(len(workers.memory), 1), scheme.grid.size * steps
+        partition = subject.blocks or blocks_for(
+            workers, scheme.shape, count, subject.cut_costs, backend, work
+        )
         where = workers, backend, partition, depth, strategy
         if not self._setup or where != self._where:
-            share = self._check_room(team, partition, backend)
+            device = smallest_device(workers, backend)
+            cell_bytes = subject.cell_bytes(bool(device))
+            share = check_room(partition, cell_bytes, workers, device)
+            keeps = share < _ROOMY and (
+                bool(device) or cell_bytes * scheme.grid.size <= subject.most_kept
+            )
             strategy = affordable(strategy, share)
-            on_host = isinstance(self._metas[0], np.ndarray)
             self._setup = BlockSetup(
-                self._given.scheme, backend, partition, depth, strategy, share < _ROOMY, on_host
+                scheme, backend, partition, depth, strategy, keeps, subject.on_host
             )
             self._where, self._kept = where, []
         return self._setup
 
-    def _place_finite(self, team: Team, partition: Partition) -> list[Placed]:
-        held = self._finite and all(map(team.holds, self._finite))
-        fields = self._given.arrays[: self._updated]
-        masks = self._finite if held else list(map(_finite_cells, fields))
-        self._finite = team.place(masks, partition)
-        return self._finite
+    def _describe(self) -> str:
+        """For `explain`."""
+        return self._subject.describe(self._set_up(Workers.current(), 0))
 
-    def _check_unchanged(self, inputs: Sequence[Placed]) -> None:
-        """An input that is read from a file may no longer be the one that the stores name."""
-        stored = [each for each in self._identity.get("arguments", ()) if isinstance(each, dict)]
-        names = self._given.update.formula.fields
-        last_first = map(reversed, (inputs, self._given.arrays, stored, names))
-        for placed, array, identity, name in zip(*last_first, strict=False):
-            if not is_private(array) and identify_array(placed.lazy()) != identity:
-                raise BadValueError(
-                    f"The input {name} has changed since the Simulation was made, or gives other "
-                    "values each time it is computed. Make a new Simulation, or persist it first."
-                )
+    def _place_finite(self, team: Team, partition: Partition) -> list[Placed]:
+        subject, held = self._subject, self._finite and all(map(team.holds, self._finite))
+        masks = (
+            self._finite if held else list(map(_finite_cells, subject.arrays[: subject.updated]))
+        )
+        self._finite = team.place(masks, partition, subject.boxes[: subject.updated])
+        return self._finite
 
     def _stored_position(self) -> Position:
         """Where the stores say that the run is. It refuses those of another simulation."""
         try:
             return self._checked_position()
         except BadValueError as refusal:
-            self._given = with_one_frame(self._given)
-            self._identity = identify(self._given)
+            if not (difference := self._subject.take_earlier_form()):
+                raise
+            self._identity = self._subject.identify()
             try:
                 position = self._checked_position()
             except BadValueError:
                 raise refusal from None
-        logging.getLogger("hpcarrays").warning(
-            "The stored run holds one frame fixed in all fields, and goes on so. In a new run, "
-            "each field's frame is as wide as its own expression reads."
-        )
+        logging.getLogger("hpcarrays").warning(difference)
         return position
 
     def _checked_position(self) -> Position:
         if self._snapshots:
-            stored_steps(Path(self._snapshots.path), self._identity, self._names)
+            subject = self._subject
+            _, blocks = subject.template(
+                Partition.whole(subject.scheme.shape), self._snapshots.fields
+            )
+            stored_steps(Path(self._snapshots.path), self._identity, subject.names, list(blocks))
         return self._saved()
-
-    def _check_room(self, team: Team, partition: Partition, backend: str) -> float:
-        """Refuse a grid that cannot fit, and give the share of the memory that it takes."""
-        sizes = [np.dtype(dtype).itemsize for dtype in self._given.update.formula.dtypes]
-        cells = math.prod(partition.shape)
-        whole = [n for n, a in zip(sizes, self._given.arrays, strict=True) if a.size == cells]
-        # An updated field is there as it came and as it is; a device has a third buffer.
-        updated = sum(sizes[: self._updated])
-        device = smallest_device(team.workers, backend)
-        needed = sum(whole) + updated + sum(sizes) * bool(device)
-        return check_room(partition, needed, team.workers, device)
 
     def _saved(self) -> Position:
         path = self._checkpoint and Path(self._checkpoint.path)
-        last = path and last_saved(path, self._identity, self._names)
+        last = path and last_saved(path, self._identity, self._subject.names)
         return Position(last.step, last.change) if last else Position(0)
 
     def _catch_up(self, saved: Position) -> None:
@@ -312,33 +319,11 @@ class Simulation:
         assert self._checkpoint
         return f"{self._checkpoint.path} is at step {self.step:,}"
 
-    def _dataset(self, arrays: Sequence[da.Array]) -> xr.Dataset:
-        """The results with their labels, whose axes may be in another order than the grid's."""
-        dims = next(iter(self._variables.values())).dims
-        data = {
-            name: array if like.dims == dims else array.transpose([*map(dims.index, like.dims)])
-            for (name, like), array in zip(self._variables.items(), arrays, strict=True)
-        }
-        return self._labels.copy(data=data)
-
-    def _labelled(self, arrays: Sequence[Array | da.Array]) -> xr.Dataset:
-        return as_dataset(dict(zip(self._names, arrays, strict=False)), self._given.given)
-
-    def _template(self) -> xr.Dataset:
-        """The labels, on arrays that take no memory, with their axes in the grid's order."""
-        return self._labels.transpose(*next(iter(self._variables.values())).dims)
-
-    def _placeholders(self) -> list[HostArray]:
-        fields = self._given.arrays[: self._updated]
-        return [np.broadcast_to(np.zeros((), a.dtype.name), a.shape) for a in fields]
-
 
 class NamedSimulation(Simulation):
     """A simulation whose results and snapshots have the names of the DataArrays it was given."""
 
-    def _labelled(self, arrays: Sequence[Array | da.Array]) -> xr.Dataset:
-        given = cast("list[xr.DataArray]", self._given.given)
-        return as_dataset({cast(str, g.name): a for g, a in zip(given, arrays, strict=True)}, given)
+    _keeps_names = True
 
 
 def last_ending(simulation: Simulation) -> Ending:
@@ -353,15 +338,3 @@ def _finite_cells(array: GridArray) -> GridArray:
         return everywhere
     finite = np.isfinite(array)
     return everywhere if is_in_memory(finite) and finite.all() else finite
-
-
-def _parse_goal(step: object, tol: object, check_every: object) -> Goal:
-    last = whole_number(step, "The step to run to")
-    if last > _LAST_STEP:
-        raise BadValueError(f"The step to run to is {last}, past the limit of 2**62.")
-    if tol is not None and (isinstance(tol, bool) or not isinstance(tol, numbers.Real)):
-        raise BadTypeError(f"tol must be a number or None, not {tol!r}.")
-    if tol is not None and not float(tol) >= 0:
-        raise BadValueError(f"tol must be 0 or more, not {tol}.")
-    tolerance = None if tol is None else float(tol)
-    return Goal(last, tolerance, whole_number(check_every, "check_every", 1))

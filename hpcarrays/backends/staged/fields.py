@@ -23,7 +23,7 @@ from hpcarrays.backends.staged.work import (
 )
 from hpcarrays.backends.strategy import Halos, Parts, Round
 from hpcarrays.grid.box import Box, images
-from hpcarrays.ir.operations import Inject, Sample, Transfer
+from hpcarrays.ir.operations import Fold, Inject, Pick, Put, Sample, Transfer
 from hpcarrays.ir.scheme import GridField
 from hpcarrays.plan import dependences
 from hpcarrays.plan.rounds import Rounds
@@ -68,23 +68,37 @@ class StagedFields:
         self.sampled = {name: p.within(box) for name, p in scheme.series(Sample).items()}
         columns = {name: len(points.cells) for name, points in scheme.series(Inject).items()}
         columns |= {name: len(numbers) for name, numbers in self.sampled.items()}
-        dtype = np.dtype(next(iter(scheme.fields.values())).dtype)
-        series = {name: space.message(depth * n * dtype.itemsize) for name, n in columns.items()}
-        self._rows = {name: rows_of(series[name], dtype, n) for name, n in columns.items()}
-        scalars = space.message(SCALAR_BYTES * len(scheme.scalars))
-        slots = scalars.host.reshape(-1, SCALAR_BYTES)
-        self._scalars = {
-            name: slot.view(dtype)
-            for (name, dtype), slot in zip(scheme.scalars.items(), slots, strict=True)
-        }
-        self._tables = Tables(box, scalars, series, np.zeros(depth, np.int64))
+        real = next(iter(scheme.fields.values())).dtype
+        forms = {name: (real, count) for name, count in columns.items()}
+        for kind in (Put, Pick, Fold):
+            forms |= scheme.exact_series(kind)
+        series = {n: space.message(depth * c * np.dtype(t).itemsize) for n, (t, c) in forms.items()}
+        self._rows = {n: rows_of(series[n], np.dtype(t), c) for n, (t, c) in forms.items()}
+        # A point that is another block's stays zero.
+        for name in scheme.exact_series(Pick):
+            self._rows[name][:] = 0
+            space.stage_in([series[name]])
+
+        slots, rows = len(scheme.scalars), depth if scheme.stepwise else 1
+        scalars = space.message(SCALAR_BYTES * slots * rows)
+        row = {"names": [*scheme.scalars], "formats": [*scheme.scalars.values()]}
+        row_type = np.dtype(
+            row
+            | {
+                "offsets": range(0, SCALAR_BYTES * slots, SCALAR_BYTES),
+                "itemsize": SCALAR_BYTES * slots,
+            }
+        )  # type: ignore[call-overload]
+        self._scalars = scalars.host.view(row_type) if slots else np.zeros(rows, row_type)
+        ring = np.zeros(depth, np.int64)
+        self._tables = Tables(box, scalars, series, ring, slots * scheme.stepwise)
         self.job = executor.on_block(self._tables)
         self.set(dict.fromkeys(scheme.scalars, 0))
 
     def own(self, field: str) -> Piece:
-        box = self._box & self._scheme.fields[field].box
+        box = self._box & self._rounds.field(field).box
         if not box.size:
-            return Piece(box, np.zeros(box.shape, self._scheme.fields[field].dtype))
+            return Piece(box, np.zeros(box.shape, self._rounds.field(field).dtype))
         return Piece(box, self.buffers[field].view(box))
 
     @property
@@ -110,6 +124,11 @@ class StagedFields:
             self._scalars[name][0] = value
         self._space.stage_in([self._tables.scalars])
 
+    def set_steps(self, rows: Sequence[tuple[object, ...]]) -> None:
+        """Give each step of the next round all its scalars. It belongs in a stream."""
+        self._scalars[: len(rows)] = rows
+        self._space.stage_in([self._tables.scalars])
+
     def feed(self, count: int, series: Mapping[str, ArrayLike], ring: ArrayLike) -> None:
         """Give the next round its injected series, and its copies of the rings. In a stream."""
         self._tables.ring[:count] = ring
@@ -118,7 +137,7 @@ class StagedFields:
         self._space.stage_in(self._tables.series[name] for name in series)
 
     def samples(self, name: str, count: int) -> HostArray:
-        """What the last round sampled at this block's points, by step. It belongs in a stream."""
+        """What the last round left in a series, by step. It belongs in a stream."""
         self._space.stage_out([self._tables.series[name]])
         return self._rows[name][:count]
 

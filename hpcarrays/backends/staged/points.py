@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from hpcarrays.grid.box import Box
-from hpcarrays.ir.operations import Transfer
+from hpcarrays.ir.operations import Cells, Transfer
 from hpcarrays.ir.points import TAPS, TAPS_AFTER, TAPS_BEFORE, AxisMap, Points
 
 _AT_ONCE = 4096  # points
@@ -65,6 +65,11 @@ def probes_in(points: Points, own: Box, dtype: DTypeLike) -> Probes:
     order = np.lexsort(points.cells[mine].T[::-1])
     weights = _on_three_axes(points.weights[mine[order]], np.arange(TAPS) == TAPS_BEFORE)
     return Probes(_on_three_axes(points.cells[mine[order]], 0), order, weights.astype(dtype))
+
+
+def cells_on_three_axes(cells: Cells) -> Cells:
+    """Each cell as its plane, its row, and its place in that."""
+    return _on_three_axes(cells if cells.shape[1] > 1 else np.insert(cells, 0, 0, 1), 0)
 
 
 def map_tables(transfer: Transfer, dtype: DTypeLike) -> list[AxisMap]:

@@ -119,7 +119,7 @@ class Buffer:
         spans = zip(box.spans, self.strides, strict=True)
         return Box.of_spans((a, b) if stride else (a, min(a + 1, b)) for (a, b), stride in spans)
 
-    def write(self, box: Box, values: ArrayLike) -> None:
+    def write(self, box: Box, values: ArrayLike, copy: int = 0) -> None:
         """Copy from the host. It belongs in a stream."""
         host = np.broadcast_to(np.asarray(values, self.dtype), box.shape)
-        self.view(box)[(slice(None),) * len(box.start)] = self.space.from_chunk(host)
+        self.view(box, copy)[(slice(None),) * len(box.start)] = self.space.from_chunk(host)

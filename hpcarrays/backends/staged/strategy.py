@@ -16,7 +16,16 @@ from hpcarrays.grid.box import Box, hull, widest
 from hpcarrays.grid.partition import Partition
 from hpcarrays.ir.operations import Map
 from hpcarrays.ir.scheme import Scheme
-from hpcarrays.plan.cost import Costs, best_depth, is_on_device, step_seconds
+from hpcarrays.plan.cost import (
+    Costs,
+    best_depth,
+    depth_setting,
+    is_on_device,
+    program_depth,
+    round_seconds,
+    skewed_depth,
+    step_seconds,
+)
 from hpcarrays.plan.domain import Domain
 from hpcarrays.plan.rounds import RoundReads, Rounds
 from hpcarrays.plan.run_plan import RunPlan
@@ -43,17 +52,8 @@ class StagedStrategy:
         return RoundReads(self.rounds, counts)
 
     def depth(self, partition: Partition, round_seconds: float, chosen: int | None) -> int:
-        scheme, rounds = self._scheme, self.rounds
-        if chosen or not scheme.wrapping <= scheme.periodic:
-            # An image is computed only along an axis that is periodic for all.
-            return min(chosen or 1, _DEEPEST if scheme.wrapping <= scheme.periodic else 1)
-        operations = (each for step in rounds.steps.values() for each in step.operations)
-        formulas = [each.update.formula for each in operations if isinstance(each, Map)]
-        # Its operands come from the second or third cache.
-        step = 4 * max(step_seconds(formula, self.backend) for formula in formulas)
-        costs = Costs(step, round_seconds, _PASS * step * (self.backend == "cpu"))
-        reach = widest(list(map(rounds.reach, rounds.steps)), len(scheme.shape))
-        return best_depth(partition, reach, costs, self._executor.deepest, imaged=scheme.periodic)
+        deepest = self._executor.deepest
+        return staged_depth(self.rounds, self.backend, partition, round_seconds, chosen, deepest)
 
     def hold(self, plan: RunPlan, box: Box, start: Mapping[str, Sequence[Piece]]) -> StagedFields:
         known = plan.known(box) if plan.has_halos else None
@@ -133,3 +133,38 @@ class StagedStrategy:
             copies()
         else:
             copies.on_threads(CORES.share(threads))
+
+
+def planned_depth(rounds: Rounds, backend: str, partition: Partition, way: str) -> int:
+    """`staged_depth`, with nothing built. `way` is as in `round_seconds`."""
+    on_device = is_on_device(backend)
+    deepest = 32 if on_device else 2 if backend == "numpy" else skewed_depth(len(partition.shape))
+    return staged_depth(
+        rounds, backend, partition, round_seconds(way, on_device), depth_setting(), deepest
+    )
+
+
+def staged_depth(
+    rounds: Rounds,
+    backend: str,
+    partition: Partition,
+    round_seconds: float,
+    chosen: int | None,
+    deepest: int,
+) -> int:
+    """The steps in a round, for an executor to which up to `deepest` are worth it."""
+    scheme = rounds.scheme
+    # An image is computed only along an axis that is periodic for all.
+    most = min(scheme.deepest, _DEEPEST if scheme.wrapping <= scheme.periodic else 1)
+    if chosen or most == 1:
+        return min(chosen or 1, most)
+    operations = (each for step in rounds.steps.values() for each in step.operations)
+    formulas = [each.update.formula for each in operations if isinstance(each, Map)]
+    # Its operands come from the second or third cache.
+    step = 4 * max((step_seconds(formula, backend) for formula in formulas), default=1e-10)
+    costs = Costs(step, round_seconds, _PASS * step * (backend in ("cpu", "auto")))
+    reach = widest(list(map(rounds.reach, rounds.steps)), len(scheme.shape))
+    most = min(most, deepest)
+    if scheme.stepwise:
+        most = min(most, program_depth(reach, len(rounds.calls(next(iter(rounds.steps)), 1))))
+    return best_depth(partition, reach, costs, most, imaged=scheme.periodic)

@@ -15,7 +15,7 @@ from hpcarrays.backends.space import Message
 from hpcarrays.backends.staged.storage import Buffer
 from hpcarrays.backends.strategy import Parts
 from hpcarrays.grid.box import Box
-from hpcarrays.ir.operations import Map, Operation, Reduce, Total, Transfer
+from hpcarrays.ir.operations import Fold, Operation, Reduce, Stage, Total, Transfer
 from hpcarrays.ir.scheme import Scheme
 from hpcarrays.plan.dependences import Access
 from hpcarrays.plan.rounds import Call
@@ -74,10 +74,10 @@ class Tables(NamedTuple):
     own
         The block's cells.
     scalars
-        The scheme's, in their order.
+        The scheme's, in their order. If it is `stepwise`, each step has a row of that many `slots`.
     series
         Each has a row for every step of a round. Its columns are all the points that are injected,
-        or those in `own` that are sampled.
+        put or picked; those in `own` that are sampled; or the words of a fold's record.
     ring
         For each step of the round that is about to run, the copy of the rings that it uses.
     """
@@ -86,6 +86,11 @@ class Tables(NamedTuple):
     scalars: Message
     series: Mapping[str, Message]
     ring: NDArray[np.int64]
+    slots: int = 0
+
+    def first_slot(self, operation: Stage, step: int) -> int:
+        """Where a stage's variables start among the scalars, in one step of a round."""
+        return step * self.slots + operation.first_variable
 
 
 class Executor(Protocol):
@@ -126,25 +131,30 @@ class StageForm(NamedTuple):
         For each of those, the buffer that its frame is copied from, or None if it has no frame.
     largest
         For each output of a reduction, whether it is a largest value, and not a sum.
+    fold
+        For a fold, "sum" or "largest".
     """
 
     in_rows: tuple[bool, ...]
     targets: tuple[int, ...]
     bases: tuple[int | None, ...]
     largest: tuple[bool, ...]
+    fold: str = ""
 
     @classmethod
     def of(cls, scheme: Scheme, call: Call) -> StageForm:
         operation = call.operation
-        assert isinstance(operation, Map | Reduce)
+        assert isinstance(operation, Stage)
         fields = (scheme.fields[version.field] for version in operation.reads)
         in_rows = tuple([scheme.axes[-1] not in field.broadcast for field in fields])
         if isinstance(operation, Reduce):
             return cls(in_rows, (), (), tuple([total.largest for total in operation.totals]))
+        if isinstance(operation, Fold):
+            return cls(in_rows, (), (), (), "largest" if operation.largest else "sum")
         roles = [*call.reads, *(role for role in call.writes if role not in call.reads)]
         bases = (
-            None if written == operation.region else operation.reads.index(new.base)
-            for new, written in zip(operation.writes, operation.written, strict=True)
+            None if written == operation.region or not base else operation.reads.index(base)
+            for base, written in zip(operation.bases, operation.written, strict=True)
         )
         in_rows += (True,) * (len(roles) - len(in_rows))
         return cls(in_rows, tuple(map(roles.index, call.writes)), tuple(bases), ())
@@ -166,7 +176,7 @@ def effort_of(works: Iterable[Work], own: Box) -> tuple[int, int]:
     """`own` cells times steps, and the bytes moved if each step passes once over each field."""
     cells: Counter[int] = Counter()
     moved: Counter[tuple[int, Buffer, int]] = Counter()
-    for work in (work for work in works if isinstance(work.operation, Map | Reduce | Transfer)):
+    for work in (work for work in works if isinstance(work.operation, Stage | Transfer)):
         size = sum([(part & own).size for part in work.parts])
         cells[work.step] = max(cells[work.step], size)
         for way, buffers in enumerate((work.reads, work.writes)):

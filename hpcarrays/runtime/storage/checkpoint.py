@@ -19,12 +19,10 @@ from typing import TYPE_CHECKING, TypedDict, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcarrays.arrays import HostArray
 from hpcarrays.backends.pieces import Piece
 from hpcarrays.errors import BadValueError, ExistingFileError, StorageError, UnavailableError
 from hpcarrays.grid.axes import whole_number
 from hpcarrays.grid.box import Box
-from hpcarrays.grid.partition import Partition
 from hpcarrays.runtime.storage.digest import digest_of, digest_of_block
 from hpcarrays.runtime.storage.folder import (
     LOCK,
@@ -36,7 +34,7 @@ from hpcarrays.runtime.storage.folder import (
     writing,
 )
 from hpcarrays.runtime.storage.identity import Identity, difference
-from hpcarrays.runtime.storage.parallel import Writer, chunk_shape
+from hpcarrays.runtime.storage.parallel import Part, chunk_shape
 from hpcarrays.runtime.teams.team import RankContext
 from hpcarrays.tracing.recording import span
 
@@ -148,36 +146,30 @@ class CheckpointWriter:
 
     def save(
         self,
-        writer: Writer,
-        own: Mapping[str, Piece],
+        context: RankContext,
+        parts: Mapping[str, Part],
         step: int,
         change: float | None = None,
-        extents: Mapping[str, Box] | None = None,
-        tables: Mapping[str, HostArray] | None = None,
     ) -> CheckpointWriter:
-        """Write the blocks' `own` cells as the checkpoint of `step`, and return the next writer.
-
-        A field that has `extents` is zero outside them. `tables` are small arrays that are stored
-        whole, and only block 0's count.
-        """
+        """Write the blocks' parts as the checkpoint of `step`, and return the next writer."""
         if self.last and self.last.step == step:
             return self
         path, group = self.claim.path, f"step-{step}-{self.claim.token[:8]}"
-        collectives, tables = writer.context.collectives, tables or {}
+        collectives, leads = context.collectives, not context.link.rank
         with writing(path), span("checkpoint", "save"):
-            if writer.leads:
-                _create(path / group, own, extents or {}, tables, writer.partition)
+            if leads:
+                _create(path / group, parts)
             collectives.barrier()
-            mine = [writer.write(path / group / name, piece) for name, piece in own.items()]
-            mine += [digest_of(table) if writer.leads else 0 for table in tables.values()]
+            mine = [
+                writer.write(path / group / name, piece) for name, (writer, piece) in parts.items()
+            ]
             digests = collectives.all_reduce(np.array(mine, np.uint64), np.add).tolist()
             change = change if change is not None and np.isfinite(change) else None
-            last = Saved(step, change, group, [*own, *tables], [f"{d:016x}" for d in digests])
-            if writer.leads:
+            last = Saved(step, change, group, list(parts), [f"{d:016x}" for d in digests])
+            if leads:
                 for folder, _, files in os.walk(path / group):
                     # The blocks have seen to their own chunks.
-                    mine_too = not tables.keys().isdisjoint(Path(folder).relative_to(path).parts)
-                    for name in [*(files if mine_too else {_ROOT} & set(files)), ""]:
+                    for name in [*{_ROOT} & set(files), ""]:
                         flush(Path(folder, name))
                 self.claim.verify()
                 _write_record(path, self.identity, last)
@@ -185,16 +177,16 @@ class CheckpointWriter:
         return dataclasses.replace(self, last=last)
 
     def restore(
-        self, context: RankContext, shape: tuple[int, ...], wanted: Sequence[tuple[Box, str]]
+        self, context: RankContext, wanted: Sequence[tuple[tuple[int, ...], Box, str]]
     ) -> Iterator[tuple[int, Piece]]:
-        """Read the checkpoint's first arrays, chunk by chunk, each on its `wanted` box.
+        """Read the checkpoint's first arrays, chunk by chunk, each with its shape, box and type.
 
         It yields an array's number and a piece of it. Take them all, since the digests are checked
         at the end: a missing chunk reads as zeros, and nothing else would tell.
         """
         assert self.last
-        mine, grid = [0] * len(wanted), Box.of_shape(shape)
-        for field, (box, dtype) in enumerate(wanted):
+        mine = [0] * len(wanted)
+        for field, (shape, box, dtype) in enumerate(wanted):
             with _reading(self.claim.path, self.last, field) as array:
                 if (array.shape, array.dtype.name) != (shape, dtype):
                     raise ValueError(f"it is {array.dtype} of shape {array.shape}")
@@ -203,7 +195,7 @@ class CheckpointWriter:
                     _reading(self.claim.path, self.last, field, array),
                     span("checkpoint", "restore"),
                 ):
-                    data = np.asarray(array[tile.within(grid)])
+                    data = np.asarray(array[tile.within(Box.of_shape(shape))])
                 mine[field] = (mine[field] + digest_of_block(data, tile)) % 2**64
                 yield field, Piece(tile, data)
         found = context.collectives.all_reduce(np.array(mine, np.uint64), np.add)
@@ -238,30 +230,20 @@ def _check_digest(path: Path, last: Saved, field: int, digest: int) -> None:
         raise _damaged(path, f"{last.arrays[field]} is not what was written")
 
 
-def _create(
-    folder: Path,
-    own: Mapping[str, Piece],
-    extents: Mapping[str, Box],
-    tables: Mapping[str, HostArray],
-    partition: Partition,
-) -> None:
+def _create(folder: Path, parts: Mapping[str, Part]) -> None:
     import zarr
 
     group = zarr.create_group(folder, zarr_format=3)
-    for name, piece in own.items():
-        dtype = piece.data.dtype
-        cells = partition.clipped(extents[name]) if name in extents else partition
+    for name, (writer, piece) in parts.items():
+        dtype, shape = piece.data.dtype, writer.partition.shape
         group.create_array(
             name,
-            shape=partition.shape,
+            shape=shape,
             dtype=dtype,
-            chunks=chunk_shape(cells, dtype.itemsize),
+            chunks=chunk_shape(writer.filled, dtype.itemsize),
             compressors=None,
-            dimension_names=[f"axis_{axis}" for axis in range(len(partition.shape))],
+            dimension_names=[f"axis_{axis}" for axis in range(len(shape))],
         )
-    for name, table in tables.items():
-        chunks = chunk_shape(Partition.whole(table.shape), table.itemsize)
-        group.create_array(name, data=table, chunks=chunks, compressors=None)
 
 
 def _read_record(path: Path) -> _RootRecord | None:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import TypedDict, cast
 
 from hpcarrays.arrays import GridArray
+from hpcarrays.errors import BadValueError
 from hpcarrays.frontend.arguments import Arguments
 from hpcarrays.frontend.boundaries import inherited
 from hpcarrays.frontend.stencil_scheme import stencil_scheme
@@ -20,7 +21,7 @@ from hpcarrays.plan.domain import Domain
 from hpcarrays.runtime.storage.digest import digest_of
 
 Identity = Mapping[str, Sequence[object]]
-"""A run's description as JSON: its "stencil", its "arguments", and the keys of `_RULES`."""
+"""A run's description as JSON: its "stencil" or "program", its "arguments", and the keys of `_RULES`."""
 
 
 class _ArrayIdentity(TypedDict):
@@ -51,7 +52,9 @@ def identify(given: Arguments) -> Identity:
         "axes": list(given.order),
         "boundary": list(map(texts, domain.edges[:updated])),
         "arguments": [
-            _number(given.scalars[slot]) if slot in given.scalars else identify_array(next(arrays))
+            number_text(given.scalars[slot])
+            if slot in given.scalars
+            else identify_array(next(arrays))
             for slot in range(len(formula.fields))
         ],
     }
@@ -84,8 +87,15 @@ def with_one_frame(given: Arguments) -> Arguments:
 def difference(stored: Identity, now: Identity, names: tuple[str, ...]) -> str | None:
     """The first way in which `stored` is of another simulation, as the end of a sentence."""
     olds, news = (cast("list[str | _ArrayIdentity]", each["arguments"]) for each in (stored, now))
-    if stored["stencil"] != now["stencil"] or len(olds) != len(names):
-        return "another stencil"
+    kind = "stencil" if "stencil" in now else "program"
+    is_other = stored.get(kind) != now[kind]
+    # A program's numbers are part of its step, so its arguments tell more.
+    if (
+        kind not in stored
+        or len(olds) != len(names)
+        or (is_other and (kind == "stencil" or olds == news))
+    ):
+        return f"another {kind}"
     for name, old, new in zip(names, olds, news, strict=True):
         if old != new:
             if _described(old) == _described(new):
@@ -98,6 +108,13 @@ def difference(stored: Identity, now: Identity, names: tuple[str, ...]) -> str |
     return None
 
 
+def changed_input(name: str) -> BadValueError:
+    return BadValueError(
+        f"The input {name} has changed since the Simulation was made, or gives other values each "
+        "time it is computed. Make a new Simulation, or persist it first."
+    )
+
+
 def _fingerprint(formula: Formula) -> str:
     """A hash of the expression's tree, whatever the order of its nodes."""
     hashes: list[str] = []
@@ -108,7 +125,7 @@ def _fingerprint(formula: Formula) -> str:
         elif isinstance(node, Read):
             words = ["read", node.field, *node.offset]
         elif isinstance(node, Literal):
-            words = ["literal", _number(node.value)]
+            words = ["literal", number_text(node.value)]
         else:
             words = ["scalar", node.slot]
         hashes.append(_hash(words))
@@ -119,15 +136,17 @@ def _hash(words: Sequence[object]) -> str:
     return hashlib.sha256(" ".join(map(str, words)).encode()).hexdigest()
 
 
-def _number(value: float) -> str:
+def number_text(value: float) -> str:
     """A number as text, in which 1 and 1.0 are the same."""
+    if isinstance(value, complex):
+        return repr(value)
     exact = isinstance(value, float) or abs(int(value)) <= 2**53
     return repr(float(value) if exact else int(value))
 
 
 def _rule(rule: Rule) -> str:
     if isinstance(rule, Constant):
-        return _number(rule.value.item())
+        return number_text(rule.value.item())
     return f"fixed:{rule.width}" if isinstance(rule, Fixed) else rule.value
 
 

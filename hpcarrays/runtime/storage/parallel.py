@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from hpcarrays.arrays import HostArray
 from hpcarrays.backends.pieces import Piece
 from hpcarrays.backends.space import Space
 from hpcarrays.grid.box import Box, tile_shape
-from hpcarrays.grid.partition import Partition
+from hpcarrays.grid.partition import Index, Partition
 from hpcarrays.runtime.storage.digest import digest_of_block
 from hpcarrays.runtime.storage.folder import flush
 from hpcarrays.runtime.teams.team import RankContext
@@ -29,13 +32,24 @@ class Writer:
     `leads` is true on block 0, which also writes whatever is written only once.
     """
 
-    def __init__(self, context: RankContext, partition: Partition, space: Space) -> None:
+    def __init__(
+        self, context: RankContext, partition: Partition, space: Space, index: Index | None = None
+    ) -> None:
+        """`index` is the block's position in the array's `partition`, unless its rank gives that."""
         self.context, self.partition, self._space = context, partition, space
-        self.leads = not context.link.rank
+        self._index = partition.index(context.link.rank) if index is None else index
+        self.filled = partition
+        self.leads, self.is_idle = not context.link.rank, False
 
     def on(self, box: Box) -> Writer:
         """A writer for an array that holds values only on `box`."""
         return Writer(self.context, self.partition.clipped(box), self._space)
+
+    def within(self, box: Box) -> Writer:
+        """A writer for an array of the whole grid that is zero outside `box`, in chunks to suit."""
+        writer = copy.copy(self)
+        writer.filled = self.partition.clipped(box)
+        return writer
 
     def write(self, folder: Path, piece: Piece, before: tuple[int, ...] = ()) -> int:
         """Write to the array in `folder`, at the leading indices `before`. Returns a digest.
@@ -61,13 +75,12 @@ class Writer:
                     flush(folder / key)
                 digest += digest_of_block(data, part)
 
-        parts = list(piece.box.tiles(chunk)) if piece.box.size else []
+        parts = list(piece.box.tiles(chunk)) if piece.box.size and not self.is_idle else []
         alone = {part for part in parts if part == _chunk_box(part, chunk) & grid}
         put(sorted(alone))
         periods = [self._most_sharing(axis, size) for axis, size in enumerate(chunk)]
-        index = self.partition.index(self.context.link.rank)
         for colour in itertools.product(*map(range, periods)):
-            if colour == tuple(i % n for i, n in zip(index, periods, strict=True)):
+            if colour == tuple(i % n for i, n in zip(self._index, periods, strict=True)):
                 put([part for part in parts if part not in alone])
             self.context.collectives.barrier()
         return digest % 2**64
@@ -75,7 +88,21 @@ class Writer:
     def _most_sharing(self, axis: int, size: int) -> int:
         """The most blocks along `axis` that have cells in one chunk of that `size`."""
         starts = {cut - cut % size for cut in self.partition.cuts[axis][:-1]}
-        return max(len(list(self.partition.owners(axis, (at, at + size)))) for at in starts)
+        return max(1, *(len(list(self.partition.owners(axis, (a, a + size)))) for a in starts))
+
+
+class Part(NamedTuple):
+    """A block's piece of an array, and the writer for that array."""
+
+    writer: Writer
+    piece: Piece
+
+    @classmethod
+    def whole(cls, context: RankContext, array: HostArray) -> Part:
+        """That of an array which every block has, and block 0 writes."""
+        writer = Writer(context, Partition.whole(array.shape), Space(), (0,) * array.ndim)
+        writer.is_idle = not writer.leads
+        return cls(writer, Piece(Box.of_shape(array.shape), array))
 
 
 def _chunk_position(part: Box, chunk: Sequence[int]) -> tuple[int, ...]:

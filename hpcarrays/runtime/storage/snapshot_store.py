@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hpcarrays.backends.pieces import Piece
 from hpcarrays.errors import (
     BadTypeError,
     BadValueError,
@@ -30,7 +29,8 @@ from hpcarrays.io.snapshot_files import (
     recorded_kind,
 )
 from hpcarrays.runtime.storage.folder import Claim, claimed, creating, flush, is_vacant, writing
-from hpcarrays.runtime.storage.parallel import Writer
+from hpcarrays.runtime.storage.parallel import Part
+from hpcarrays.runtime.teams.team import RankContext
 from hpcarrays.tracing.recording import span
 
 if TYPE_CHECKING:
@@ -50,14 +50,14 @@ class SnapshotStore:
     claim: Claim
 
     def _extend(
-        self, writer: Writer, own: Mapping[str, Piece], dim: str, number: int, step: int
+        self, context: RankContext, own: Mapping[str, Part], dim: str, number: int, step: int
     ) -> None:
         """Add the snapshot of `step` at the end of `dim`, where it has that `number`."""
         import zarr
 
         path = self.claim.path
-        with self._writing(writer):
-            if writer.leads:
+        with self._writing(context):
+            if not context.link.rank:
                 for name in [*own, dim]:
                     array = zarr.open_array(path / name, mode="r+")
                     array.resize((number + 1, *array.shape[1:]))
@@ -65,33 +65,33 @@ class SnapshotStore:
                 array.with_config({"write_empty_chunks": True})[number] = step
                 flush(path / dim / str(number // array.chunks[0]))
                 flush(path / dim)
-            writer.context.collectives.barrier()
-            self._write(writer, own, (number,))
-            if writer.leads:
+            context.collectives.barrier()
+            self._write(own, (number,))
+            if not context.link.rank:
                 # Readers go by this, so they see only whole snapshots.
                 zarr.consolidate_metadata(path, zarr_format=2)
                 for name in (".zmetadata", ""):
                     flush(path / name)
 
-    def _fill(self, writer: Writer, own: Mapping[str, Piece], shot: int, frame: int) -> None:
+    def _fill(self, context: RankContext, own: Mapping[str, Part], shot: int, frame: int) -> None:
         """Write a snapshot to the place that was made for it. Shots may do so side by side."""
-        with self._writing(writer):
-            self._write(writer, own, (shot, frame))
-            if writer.leads:
+        with self._writing(context):
+            self._write(own, (shot, frame))
+            if not context.link.rank:
                 marks = finished_frames(self.claim.path, shot)
                 with open(os.open(marks, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
                     file.seek(frame)
                     file.write(b"\1")
 
     @contextlib.contextmanager
-    def _writing(self, writer: Writer) -> Iterator[None]:
+    def _writing(self, context: RankContext) -> Iterator[None]:
         with writing(self.claim.path), span("checkpoint", "snapshot"):
-            if writer.leads:
+            if not context.link.rank:
                 self.claim.verify()
             yield
 
-    def _write(self, writer: Writer, own: Mapping[str, Piece], place: Index) -> None:
-        for name, piece in own.items():
+    def _write(self, own: Mapping[str, Part], place: Index) -> None:
+        for name, (writer, piece) in own.items():
             writer.write(self.claim.path / name, piece, place)
             if writer.leads:
                 flush(self.claim.path / name)

@@ -28,7 +28,7 @@ from hpcarrays.lazy import pinning
 from hpcarrays.lazy.arrays import chunked, from_layer
 from hpcarrays.lazy.tasks import PinnedCall, receive
 from hpcarrays.runtime.teams import relay, worker
-from hpcarrays.runtime.teams.team import Job, Placed, Summary
+from hpcarrays.runtime.teams.team import Job, Placed, Summary, partitions_for
 from hpcarrays.runtime.teams.worker import Failure, Halted, Run, RunEvent
 from hpcarrays.runtime.transports.choice import wanted_transport
 from hpcarrays.workers import Workers, roll_call
@@ -83,9 +83,15 @@ class ClusterTeam:
             and all(f.client is self._client and f.status == "finished" for f in placed.futures)
         )
 
-    def place(self, arrays: Sequence[GridArray | Placed], partition: Partition) -> list[Placed]:
-        placed = [self._place(array, partition) for array in arrays]
-        self._wait([f for each in placed for f in each.futures], self._homes(partition))
+    def place(
+        self,
+        arrays: Sequence[GridArray | Placed],
+        partition: Partition,
+        boxes: Sequence[Box | None] = (),
+    ) -> list[Placed]:
+        homes, partitions = self._homes(partition), partitions_for(len(arrays), partition, boxes)
+        placed = [self._place(*each, homes) for each in zip(arrays, partitions, strict=True)]
+        self._wait([future for each in placed for future in each.futures], homes)
         return placed
 
     def run(self, job: Job[T], inputs: Sequence[Placed]) -> tuple[list[Placed], T]:
@@ -161,8 +167,7 @@ class ClusterTeam:
         homes = place(partition, list(self.workers.memory), [1] * len(partition.chunks))
         return tuple(homes[index] for index in partition)
 
-    def _place(self, array: GridArray | Placed, grid: Partition) -> Placed:
-        homes = self._homes(grid)
+    def _place(self, array: GridArray | Placed, grid: Partition, homes: tuple[str, ...]) -> Placed:
         if isinstance(array, Placed):
             if (array.partition, array.homes) == (grid.narrowed(array.partition.shape), homes):
                 return array

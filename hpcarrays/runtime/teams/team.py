@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import uuid
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +15,7 @@ from dask.array.utils import meta_from_array
 from dask.task_spec import DataNode, TaskRef
 
 from hpcarrays.arrays import GridArray, NumpyLike
+from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Index, Partition
 from hpcarrays.lazy.arrays import from_layer
 from hpcarrays.runtime.signals import Trap
@@ -188,12 +190,27 @@ class Placed:
         return cast("list[Future[object]]", list(self.parts.values()))
 
     def lazy(self) -> da.Array:
-        name = f"resident-{uuid.uuid4().hex}"
-        layer = {
-            (name, *index): part if isinstance(part, TaskRef) else DataNode((name, *index), part)
-            for index, part in self.parts.items()
+        """The array, without its empty blocks."""
+        name, chunks = f"resident-{uuid.uuid4().hex}", self.partition.chunks
+        kept = [[i for i, size in enumerate(sizes) if size] or [0] for sizes in chunks]
+        places = itertools.product(*(range(len(along)) for along in kept))
+        parts = {
+            (name, *place): self.parts[index]
+            for place, index in zip(places, itertools.product(*kept), strict=True)
         }
-        return from_layer(layer, name, [], self.partition.chunks, self.meta)
+        layer = {key: p if isinstance(p, TaskRef) else DataNode(key, p) for key, p in parts.items()}
+        return from_layer(
+            layer,
+            name,
+            [],
+            tuple(tuple(s[i] for i in along) for s, along in zip(chunks, kept, strict=True)),
+            self.meta,
+        )
+
+
+def partitions_for(count: int, grid: Partition, boxes: Sequence[Box | None]) -> list[Partition]:
+    """The blocks of each of `count` arrays that are to be placed."""
+    return [grid.clipped(box) if box else grid for box in boxes or [None] * count]
 
 
 class Team(Protocol):
@@ -205,8 +222,16 @@ class Team(Protocol):
         """Whether the team can still reach all of the array."""
         ...
 
-    def place(self, arrays: Sequence[GridArray | Placed], partition: Partition) -> list[Placed]:
-        """Bring each array, which may be `Placed` already, to where its blocks will run."""
+    def place(
+        self,
+        arrays: Sequence[GridArray | Placed],
+        partition: Partition,
+        boxes: Sequence[Box | None] = (),
+    ) -> list[Placed]:
+        """Bring each array, which may be `Placed` already, to where its blocks will run.
+
+        One that has a box fills only those cells of the grid, and some of its blocks may be empty.
+        """
         ...
 
     def run(self, job: Job[T], inputs: Sequence[Placed]) -> tuple[list[Placed], T]:

@@ -16,7 +16,7 @@ from hpcarrays.arrays import GridArray
 from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Partition
 from hpcarrays.lazy.arrays import chunked
-from hpcarrays.runtime.teams.team import Job, Placed, RankContext, Result, play
+from hpcarrays.runtime.teams.team import Job, Placed, RankContext, Result, partitions_for, play
 from hpcarrays.runtime.transports.collectives import Collectives
 from hpcarrays.runtime.transports.link import PATIENCE, Stopped
 from hpcarrays.runtime.transports.mail import Mailbox, ThreadLink
@@ -36,8 +36,13 @@ class ThreadTeam:
     def holds(self, placed: Placed) -> bool:
         return not placed.homes
 
-    def place(self, arrays: Sequence[GridArray | Placed], partition: Partition) -> list[Placed]:
-        return [_place(array, partition) for array in arrays]
+    def place(
+        self,
+        arrays: Sequence[GridArray | Placed],
+        partition: Partition,
+        boxes: Sequence[Box | None] = (),
+    ) -> list[Placed]:
+        return list(map(_place, arrays, partitions_for(len(arrays), partition, boxes)))
 
     def run(self, job: Job[T], inputs: Sequence[Placed]) -> tuple[list[Placed], T]:
         indices = list(job.partition)

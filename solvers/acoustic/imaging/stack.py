@@ -22,7 +22,6 @@ from hpcarrays.extension.runtime import (
     Partition,
     Placed,
     Progress,
-    Space,
     Team,
     depth_setting,
     lone_context,
@@ -31,7 +30,7 @@ from hpcarrays.extension.schemes import Box
 from hpcarrays.extension.stores import (
     CheckpointWriter,
     Identity,
-    Writer,
+    Part,
     check_stores,
     identify_array,
     open_checkpoint,
@@ -271,6 +270,7 @@ class _Stack:
 
     def _save(self) -> None:
         if self._saving and self.done:
-            writer = Writer(lone_context(), Partition.whole(self.image.shape), Space())
+            context = lone_context()
             tables = {_TABLES[self._folds]: self.image, "misfit": np.array([self.misfit])}
-            self._saving = self._saving.save(writer, {}, self.done, tables=tables)
+            parts = {name: Part.whole(context, table) for name, table in tables.items()}
+            self._saving = self._saving.save(context, parts, self.done)

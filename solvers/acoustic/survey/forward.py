@@ -22,7 +22,7 @@ from hpcarrays.extension.runtime import (
     host_chunk,
 )
 from hpcarrays.extension.schemes import Box, Points, tile_shape
-from hpcarrays.extension.stores import CheckpointWriter, Writer, read_table
+from hpcarrays.extension.stores import CheckpointWriter, Part, Writer, read_table
 
 from ..physics.linearisation import CONTRAST, born_scheme
 from ..physics.quantities import Reals
@@ -186,13 +186,12 @@ class _ForwardShot:
         """Write the checkpoint. A finished shot keeps only its traces."""
         assert self._saving
         fields = self._stored_fields(step) if step < self._steps else {}
-        self._saving = self._saving.save(
-            self._writer,
-            {name: self.block.own(field) for name, field in fields.items()},
-            step,
-            extents={name: self._scheme.fields[field].box for name, field in fields.items()},
-            tables={TRACES: self.record.gather()[:step]},
-        )
+        parts = {
+            name: Part(self._writer.within(self._scheme.fields[field].box), self.block.own(field))
+            for name, field in fields.items()
+        }
+        parts[TRACES] = Part.whole(self._context, self.record.gather()[:step])
+        self._saving = self._saving.save(self._context, parts, step)
 
     def _restore(self) -> int:
         """Load the checkpoint, if there is one, and return its step."""
@@ -200,8 +199,10 @@ class _ForwardShot:
         if not (saving and saving.last):
             return 0
         fields = list(self._stored_fields(saving.last.step).values())
-        wanted = [(self.block.own(field).box, self._grid.dtype) for field in fields]
-        for number, piece in saving.restore(self._context, self._grid.shape, wanted):
+        wanted = [
+            (self._grid.shape, self.block.own(field).box, self._grid.dtype) for field in fields
+        ]
+        for number, piece in saving.restore(self._context, wanted):
             self.block.write(fields[number], piece.box, np.asarray(piece.data))
         traces = read_table(saving.claim.path, saving.last, TRACES)
         self.record.own[: len(traces)] = traces[:, self.block.staged.sampled[TRACES]]

@@ -16,6 +16,7 @@ from hpcarrays.extension.runtime import Partition, Piece
 from hpcarrays.extension.schemes import Box
 from hpcarrays.extension.stores import (
     OF_WAVES,
+    Part,
     SnapshotStore,
     Writer,
     chunk_shape,
@@ -52,7 +53,7 @@ class WavefieldStore(SnapshotStore):
             return
         shared, back = own.box & self.window, [-start for start in self.window.start]
         piece = Piece(shared.shift(back), own.view(shared).data if shared.size else np.empty(0))
-        self._fill(writer.on(self.window), {"pressure": piece}, shot, frame)
+        self._fill(writer.context, {"pressure": Part(writer.on(self.window), piece)}, shot, frame)
 
 
 @contextlib.contextmanager

@@ -14,12 +14,18 @@ from hpcarrays.backends.cpu.skewed import structs
 from hpcarrays.backends.cpu.skewed.source import BuiltStage
 from hpcarrays.backends.cpu.skewed.structs import Bounds, BufferAddress
 from hpcarrays.backends.kernel_axes import KernelAxes
-from hpcarrays.backends.staged.points import map_tables, probes_in, shares_in, steady_runs
+from hpcarrays.backends.staged.points import (
+    cells_on_three_axes,
+    map_tables,
+    probes_in,
+    shares_in,
+    steady_runs,
+)
 from hpcarrays.backends.staged.storage import Buffer
-from hpcarrays.backends.staged.work import Tables, Work
+from hpcarrays.backends.staged.work import SCALAR_BYTES, Tables, Work
 from hpcarrays.grid.boundary import Constant, source_cell
 from hpcarrays.grid.box import Box
-from hpcarrays.ir.operations import Fill, Inject, Map, Reduce, Sample, Transfer
+from hpcarrays.ir.operations import Copy, Fill, Inject, Map, Pick, Put, Sample, Stage, Transfer
 from hpcarrays.passes.multiply_adds import slot_values
 
 
@@ -45,19 +51,49 @@ class ArgumentMaker:
         origin = start + (buffer.origin_of(copy) + first) * size
         return BufferAddress(origin=origin, batch=batch * size, plane=plane * size, row=row * size)
 
-    def stage(self, operation: Map | Reduce, work: Work, built: BuiltStage) -> CArguments:
+    def stage(self, operation: Stage, work: Work, built: BuiltStage) -> CArguments:
         scalars = slot_values(built.formula, operation.update.scalars)
         written = operation.written if isinstance(operation, Map) else ()
         core = functools.reduce(Box.__and__, written, operation.region)
-        buffers = work.buffers
+        buffers, first_slot = work.buffers, self._tables.first_slot(operation, work.step)
         given = structs.stage_struct(len(buffers), len(written), len(scalars))(
             fields=tuple(map(self.place, buffers)),
-            variables=self._tables.scalars.host.ctypes.data,
+            variables=self._tables.scalars.host.ctypes.data + SCALAR_BYTES * first_slot,
             core=self._axes.bounds(core),
             written=tuple([Bounds(*self._axes.bounds(box)) for box in written]),
             scalars=tuple(scalars),
         )
         return CArguments(_address(built.library, "stage"), given)
+
+    def copy(self, copy: Copy, work: Work) -> CArguments:
+        distances = self._axes.pick(copy.distances, 0)
+        given = structs.Copying(
+            target=self.place(work.writes[0]),
+            source=self.place(work.reads[0]),
+            bytes=work.writes[0].dtype.itemsize,
+            first=self._axes.pick(copy.region.start, 0),
+            shifts=tuple([each if isinstance(each, int) else 0 for each in distances]),
+            distances=tuple([0 if isinstance(d, int) else d.ctypes.data for d in distances]),
+        )
+        return CArguments(_address(self._driver, "copy"), given, distances)
+
+    def at_cells(self, operation: Put | Pick, work: Work) -> CArguments:
+        dtype, count = work.reads[0].dtype, len(operation.cells)
+        if operation not in self._made:
+            self._made[operation] = [cells_on_three_axes(operation.cells)]
+        series = self._tables.series[operation.series].host.ctypes.data
+        given = structs.CellList(
+            field=self.place(work.reads[0]),
+            bytes=dtype.itemsize,
+            series=series + work.step * count * dtype.itemsize,
+            count=count,
+            cells=self._made[operation][0].ctypes.data,
+        )
+        if isinstance(operation, Pick) or not operation.adds:
+            return CArguments(_address(self._driver, type(operation).__name__.lower()), given)
+        # Integers wrap around alike, whether they have a sign or not.
+        name = f"add_{'f' if dtype.kind == 'f' else 'u'}{8 * dtype.itemsize}"
+        return CArguments(_address(self._driver, name), given)
 
     def fill(self, fill: Fill, work: Work) -> CArguments:
         (buffer,), ghosts = work.writes, range(*fill.region.spans[fill.axis])

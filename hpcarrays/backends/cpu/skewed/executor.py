@@ -19,7 +19,21 @@ from hpcarrays.backends.kernel_axes import KernelAxes
 from hpcarrays.backends.staged.storage import Buffer
 from hpcarrays.backends.staged.work import StageForm, Tables, Work, first_columns, totals_of
 from hpcarrays.backends.strategy import Action, Parts
-from hpcarrays.ir.operations import Fill, Inject, Map, Operation, Reduce, Sample, Transfer
+from hpcarrays.ir.folds import RECORD_WORDS
+from hpcarrays.ir.operations import (
+    Copy,
+    Fill,
+    Fold,
+    Inject,
+    Map,
+    Operation,
+    Pick,
+    Put,
+    Reduce,
+    Sample,
+    Stage,
+    Transfer,
+)
 from hpcarrays.plan.cost import skewed_depth
 from hpcarrays.plan.rounds import Rounds
 from hpcarrays.plan.tiles import Tiles, tiles_for
@@ -37,14 +51,14 @@ class SkewedExecutor:
         scheme, compiler = rounds.scheme, find_compiler()
         self._scheme, self._axes = scheme, KernelAxes(scheme.axes, len(scheme.shape))
         sizes = [np.dtype(field.dtype).itemsize for field in scheme.fields.values()]
-        self._itemsize, self.alignment = max(sizes), 64 // min(sizes)
+        self._itemsize = max(sizes)
         self.deepest = skewed_depth(len(scheme.axes))
 
         calls = [call for name in rounds.steps for call in rounds.calls(name, 1)]
         stages = {
             operation: (operation.update.formula, operation.regroups, StageForm.of(scheme, call))
             for call in calls
-            if isinstance(operation := call.operation, Map | Reduce)
+            if isinstance(operation := call.operation, Stage)
         }
         has_points = any(isinstance(call.operation, Inject | Sample | Transfer) for call in calls)
         real = next(iter(scheme.fields.values())).dtype if has_points else None
@@ -60,6 +74,8 @@ class SkewedExecutor:
         self._stages: dict[Operation, BuiltStage] = {
             operation: build_stage(*kind, compiler) for operation, kind in stages.items()
         }
+        # Cuts are rounded to it, so it would skew the tiles for nothing if it were any larger.
+        self.alignment = max([64 // max(sizes), *(built.lanes for built in self._stages.values())])
 
     def on_block(self, tables: Tables) -> _TiledRounds:
         return _TiledRounds(self, tables)
@@ -75,7 +91,7 @@ class _TiledRounds:
 
     def __call__(self, works: Sequence[Work], threads: int) -> Callable[[], Parts]:
         executor, axes = self._executor, self._axes
-        totals = np.zeros((max(len(work.parts) for work in works), len(totals_of(works))))
+        totals = np.zeros((max((len(w.parts) for w in works), default=0), len(totals_of(works))))
         columns = dict(zip(map(id, works), first_columns(works), strict=True))
         # One whose parts are all done later still holds back those that depend on it.
         works = [work for work in works if work.box.size]
@@ -106,6 +122,9 @@ class _TiledRounds:
                     tally = RowSums(work.operation, axes.bounds(part), tiles.cuts_rows, results)
                     tallies.append((executor._stages[work.operation].library.finish, tally))
                     entry.tally = ctypes.addressof(tally)
+                elif isinstance(work.operation, Fold):
+                    records = self._tables.series[work.operation.series].host.ctypes.data
+                    entry.tally = records + 8 * RECORD_WORDS * work.step
                 entries.append(entry)
         sweep = self._sweep((Entry * len(entries))(*entries), tiles, batches, threads, sharers)
 
@@ -164,7 +183,7 @@ class _TiledRounds:
         planes = tiles.cuts[0]
         if planes.shape[1] < 4:
             return {}
-        sizes = [work.box.size * isinstance(work.operation, Map | Reduce) for work in works]
+        sizes = [work.box.size * isinstance(work.operation, Stage) for work in works]
         half = max(sizes) / 2
         large = [number for number, size in enumerate(sizes) if size > half]
         buffers = dict.fromkeys(buffer for number in large for buffer in works[number].buffers)
@@ -175,7 +194,8 @@ class _TiledRounds:
 
     def _arguments_of(self, work: Work) -> CArguments:
         operation = work.operation
-        by_step = isinstance(operation, Inject | Sample) or _rings_of(work)
+        has_series = isinstance(operation, Inject | Sample | Put | Pick)
+        by_step = has_series or self._tables.slots or _rings_of(work)
         key = operation, work.reads, work.writes, work.step if by_step else 0
         if key not in self._arguments:
             self._arguments[key] = self._make(operation, work)
@@ -183,8 +203,12 @@ class _TiledRounds:
 
     def _make(self, operation: Operation, work: Work) -> CArguments:
         match operation:
-            case Map() | Reduce():
+            case Map() | Reduce() | Fold():
                 return self._maker.stage(operation, work, self._executor._stages[operation])
+            case Copy():
+                return self._maker.copy(operation, work)
+            case Put() | Pick():
+                return self._maker.at_cells(operation, work)
             case Fill():
                 return self._maker.fill(operation, work)
             case Transfer():

@@ -22,10 +22,11 @@ _MOST_NODES_TWICE = 150  # Past this, two planes at once would only spill their 
 
 
 class BuiltStage(NamedTuple):
-    """A formula as it was rewritten, and the library with its function `stage`."""
+    """A formula as it was rewritten, the library with its function `stage`, and its vectors' cells."""
 
     formula: Formula
     library: ctypes.CDLL
+    lanes: int
 
 
 @functools.lru_cache(maxsize=16)
@@ -46,11 +47,12 @@ def build_stage(
     formula: Formula, regroups: bool, form: StageForm, compiler: Compiler
 ) -> BuiltStage:
     formula = optimised(formula, regroups, compiler.target.has_fma)
-    source = _write(formula, form, compiler.target)
-    return BuiltStage(formula, cache.load(source, identifier(formula.name), compiler))
+    source, lanes = _write(formula, form, compiler.target)
+    return BuiltStage(formula, cache.load(source, identifier(formula.name), compiler), lanes)
 
 
-def _write(formula: Formula, form: StageForm, target: Target) -> str:
+def _write(formula: Formula, form: StageForm, target: Target) -> tuple[str, int]:
+    """The source, and the cells of each of its vectors."""
     dtypes = [*formula.dtypes]
     names = [f"f{i}_{identifier(name)}" for i, name in enumerate(formula.fields)]
     for output, number in zip(formula.outputs, form.targets, strict=False):
@@ -62,11 +64,13 @@ def _write(formula: Formula, form: StageForm, target: Target) -> str:
     lanes = min(8 * target.vector_bytes // widths[-1], 32)
     shifts = target.vector_bytes == 64 and widths[0] == widths[-1] >= 32
     # Each row has its own sums, and those of two would not fit in the registers.
-    twice = formula.ndim > 1 and any(formula.footprint().reach[0]) and not form.largest
+    twice = formula.ndim > 1 and any(formula.footprint().reach[0]) and bool(form.targets)
     together = (2, 1) if twice and len(formula.nodes) <= _MOST_NODES_TWICE else (1,)
-    return _TEMPLATES.get_template("stage.c").render(
+    output = formula.nodes[formula.outputs[0]].dtype
+    return _TEMPLATES.get_template("fold.c" if form.fold else "stage.c").render(
         name=identifier(formula.name),
-        type=type_name(dtypes[0]),
+        fold=form.fold,
+        type=type_name(output if form.fold else dtypes[0]),
         widths=widths,
         lanes=lanes,
         fields=names,
@@ -77,7 +81,7 @@ def _write(formula: Formula, form: StageForm, target: Target) -> str:
         largest=form.largest,
         summed=[total for total, is_largest in enumerate(form.largest) if not is_largest],
         widths_of_sums=[width for width in (8, 4, 2) if 8 * width <= target.vector_bytes],
-    )
+    ), lanes
 
 
 class _VectorLoop:
@@ -111,6 +115,8 @@ class _VectorLoop:
             for total, (largest, result) in enumerate(zip(form.largest, results, strict=False)):
                 into = f"RAISE(largest{total}" if largest else f"ADD(sum{total}"
                 self.stores.append(f"{into}, {result});")
+            if form.fold:
+                self.stores.append(f"vu64 bits = (vu64){results[0]};")
             for output, (target, base) in enumerate(zip(form.targets, form.bases, strict=True)):
                 self._store(output, plane, results[output], target, base, dtypes[target])
             # Rows are too short, and too many, for the processor to see which comes next.

@@ -56,6 +56,31 @@ class Ghosts(Structure):
     )
 
 
+class Copying(Structure):
+    """What a copy is given. See `cells.c`."""
+
+    _fields_ = (
+        ("target", BufferAddress),
+        ("source", BufferAddress),
+        ("bytes", c_int64),
+        ("first", c_int64 * 3),
+        ("shifts", c_int64 * 3),
+        ("distances", c_void_p * 3),
+    )
+
+
+class CellList(Structure):
+    """What a put or a pick is given. See `cells.c`."""
+
+    _fields_ = (
+        ("field", BufferAddress),
+        ("bytes", c_int64),
+        ("series", c_void_p),
+        ("count", c_int64),
+        ("cells", c_void_p),
+    )
+
+
 class PointList(Structure):
     """The cells at which a field is injected or sampled. See `Points` in `points.c`."""
 

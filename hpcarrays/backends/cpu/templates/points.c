@@ -1,27 +1,6 @@
 /* Adding to a field at points, and sampling it there. */
 
-typedef struct { i64 z, y, x; } Cell;
 typedef struct { BufferAddress field, scale; real *series; i64 count; const Cell *cells; } Points;
-
-/* The first of the sorted cells that is not before this one. */
-static i64 find(const Points *points, i64 z, i64 y, i64 x)
-{
-    i64 low = 0, high = points->count;
-    while (low < high) {
-        const i64 middle = (low + high) / 2;
-        const Cell cell = points->cells[middle];
-        if (cell.z != z ? cell.z < z : cell.y != y ? cell.y < y : cell.x < x)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
-#define EACH_POINT(i, points) \
-    for (i64 z = start[0]; z < stop[0]; z++) \
-        for (i64 i = find(points, z, start[1], start[2]), end = find(points, z, stop[1] - 1, stop[2]); i < end; i++) \
-            if (start[2] <= (points)->cells[i].x && (points)->cells[i].x < stop[2])
 
 typedef struct { Points at; const i64 *starts, *points; const real *weights; i64 scale_stride; } Shares;
 

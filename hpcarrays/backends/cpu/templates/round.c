@@ -82,6 +82,8 @@ void sweep_batch(const TilePlan *plan)
 }
 
 {% include "ghosts.c" %}
+
+{% include "cells.c" %}
 {% if type %}
 
 typedef {{ type }} real;

@@ -10,21 +10,40 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcarrays.backends.gpu.arrays import upload
+from hpcarrays.backends.gpu.arrays import allocate, upload
 from hpcarrays.backends.gpu.device import CompiledKernel, Device, KernelArgument, Launch
 from hpcarrays.backends.gpu.registry import open_device
 from hpcarrays.backends.gpu.space import DeviceMessage, memory_of
-from hpcarrays.backends.gpu.stages.source import PLACE_WORDS, points_source, stage_source
+from hpcarrays.backends.gpu.stages.source import (
+    PLACE_WORDS,
+    cells_source,
+    merge_source,
+    points_source,
+    stage_source,
+)
 from hpcarrays.backends.kernel_axes import KernelAxes
 from hpcarrays.backends.staged.ghosts import ghost_copies
-from hpcarrays.backends.staged.points import map_tables, probes_in, shares_in
+from hpcarrays.backends.staged.points import cells_on_three_axes, map_tables, probes_in, shares_in
 from hpcarrays.backends.staged.storage import Buffer
 from hpcarrays.backends.staged.work import StageForm, Tables, Work, first_columns, totals_of
 from hpcarrays.backends.strategy import Action, Parts
 from hpcarrays.errors import UnavailableError
 from hpcarrays.grid.box import Box
+from hpcarrays.ir.folds import RECORD_WORDS
 from hpcarrays.ir.formula import Formula
-from hpcarrays.ir.operations import Fill, Inject, Map, Reduce, Sample, Transfer
+from hpcarrays.ir.operations import (
+    Copy,
+    Fill,
+    Fold,
+    Inject,
+    Map,
+    Pick,
+    Put,
+    Reduce,
+    Sample,
+    Stage,
+    Transfer,
+)
 from hpcarrays.ir.scheme import Scheme
 from hpcarrays.passes.multiply_adds import slot_values
 from hpcarrays.passes.pipeline import optimised
@@ -43,7 +62,9 @@ class GpuExecutor:
         self._scheme, self._device = scheme, device = rounds.scheme, open_device(backend)
         dtypes = [np.dtype(field.dtype) for field in scheme.fields.values()]
         operations = (each for step in rounds.steps.values() for each in step.operations)
-        is_wide = np.float64 in dtypes or any(isinstance(each, Reduce) for each in operations)
+        is_wide = np.float64 in dtypes or any(
+            isinstance(each, Reduce | Fold) for each in operations
+        )
         if is_wide and not device.has_float64:
             raise UnavailableError(
                 f"{device.name} lacks float64, which this needs. Use another, or backend='cpu'."
@@ -110,6 +131,12 @@ class _LaunchedRounds:
         match operation := work.operation:
             case Map() | Reduce():
                 return [self._stage(operation, work, box)]
+            case Fold():
+                return self._fold(operation, work, box)
+            case Copy():
+                return [self._copy(operation, work, box)]
+            case Put() | Pick():
+                return [self._at_cells(operation, work, box)]
             case Fill():
                 copies = ghost_copies(operation, work.writes[0], box)
                 return [functools.partial(operator.setitem, *copy) for copy in copies]
@@ -118,7 +145,7 @@ class _LaunchedRounds:
             case Inject() | Sample():
                 return [self._points(operation, work, box)]
 
-    def _stage(self, operation: Map | Reduce, work: Work, box: Box) -> Launch:
+    def _stage(self, operation: Stage, work: Work, box: Box) -> Launch:
         formula, threads = _optimised(operation), self._threads
         bounds = self._axes.bounds(box)
         planes, rows, cells = self._axes.pick(box.shape, 1)
@@ -131,13 +158,58 @@ class _LaunchedRounds:
         segments = -(-planes // segment)
         args: list[KernelArgument] = [buffer.memory for buffer in work.buffers]
         args += [self._stage_table(operation, work).memory, memory_of(self._tables.scalars)]
+        args.append(np.int64(self._tables.first_slot(operation, work.step)))
         args += map(np.int64, (*bounds, across, *tiles, segment, segments))
         kernel = _stage_kernel(
             self._device, formula, StageForm.of(self._scheme, work.call), threads
         )
         return Launch(kernel, side_by_side * segments, threads, args)
 
-    def _stage_table(self, operation: Map | Reduce, work: Work) -> DeviceMessage:
+    def _fold(self, fold: Fold, work: Work, box: Box) -> list[Launch | Action]:
+        """Each group leaves a record, and then one group merges those."""
+        device, stage = self._device, self._stage(fold, work, box)
+        stage.args.append(records := allocate(device, 8 * RECORD_WORDS * stage.groups))
+        kernel = _merge_kernel(device, "largest" if fold.largest else "sum", self._threads)
+        args: list[KernelArgument] = [records, memory_of(self._tables.series[fold.series])]
+        args += map(np.int64, (stage.groups, RECORD_WORDS * work.step))
+        return [stage, Launch(kernel, 1, self._threads, args)]
+
+    def _copy(self, copy: Copy, work: Work, box: Box) -> Launch:
+        ends, distances = (work.writes[0], work.reads[0]), self._axes.pick(copy.distances, 0)
+        if copy not in self._uploaded:
+            self._uploaded[copy] = (
+                self._upload([np.array(d, np.int64, ndmin=1) for d in distances]),
+                0,
+            )
+        args: list[KernelArgument] = [buffer.memory for buffer in ends]
+        args += [self._place_table(ends), *self._uploaded[copy][0]]
+        args += [np.int64(not isinstance(each, int)) for each in distances]
+        args += map(np.int64, (*self._axes.pick(copy.region.start, 0), *self._axes.bounds(box)))
+        threads = min(self._threads, 64)
+        kernel = _cells_kernel(self._device, "copy", ends[0].dtype.name, threads)
+        return Launch(kernel, -(-box.size // threads), threads, args)
+
+    def _at_cells(self, operation: Put | Pick, work: Work, box: Box) -> Launch:
+        field, count = work.reads[0], len(operation.cells)
+        if operation not in self._uploaded:
+            self._uploaded[operation] = self._upload([cells_on_three_axes(operation.cells)]), count
+        args: list[KernelArgument] = [
+            field.memory,
+            memory_of(self._tables.series[operation.series]),
+        ]
+        args += [self._place_table(work.reads), *self._uploaded[operation][0]]
+        args += map(np.int64, (count, work.step * count, *self._axes.bounds(box)))
+        name = "pick" if isinstance(operation, Pick) else "add" if operation.adds else "put"
+        threads = min(self._threads, 64)
+        kernel = _cells_kernel(self._device, name, field.dtype.name, threads)
+        return Launch(kernel, -(-count // threads), threads, args)
+
+    def _place_table(self, buffers: tuple[Buffer, ...]) -> KernelArgument:
+        if buffers not in self._uploaded:
+            self._uploaded[buffers] = self._upload([self._places(buffers)]), 0
+        return self._uploaded[buffers][0][0]
+
+    def _stage_table(self, operation: Stage, work: Work) -> DeviceMessage:
         """The table on the device that gives a stage its buffers' places, its boxes and scalars.
 
         With ring buffers it is rewritten before each round, so that recorded launches stay valid.
@@ -156,7 +228,7 @@ class _LaunchedRounds:
 
     def _point_to_rings(self, work: Work) -> None:
         """Rewrite a stage's table for the slot of the ring buffers that its step now uses."""
-        assert isinstance(work.operation, Map | Reduce)
+        assert isinstance(work.operation, Stage)
         table, buffers = self._stage_table(work.operation, work), work.buffers
         places = self._places(buffers, int(self._tables.ring[work.step]))
         table.host.view(np.int64)[: PLACE_WORDS * len(buffers)] = places
@@ -189,12 +261,10 @@ class _LaunchedRounds:
             else:
                 host = probes_in(operation.points, self._tables.own, field.dtype)
             self._uploaded[key] = self._upload(host), len(host[0])
-        if buffers not in self._uploaded:
-            self._uploaded[buffers] = self._upload([self._places(buffers)]), 0
         tables, count = self._uploaded[key]
         row = work.step * (len(operation.points.cells) if injects else count)
         args: list[KernelArgument] = [buffer.memory for buffer in buffers]
-        args += [memory_of(self._tables.series[operation.series]), *self._uploaded[buffers][0]]
+        args += [memory_of(self._tables.series[operation.series]), self._place_table(buffers)]
         args += [*tables, *map(np.int64, (count, row, *self._axes.bounds(box)))]
         name, threads = "inject" if injects else "sample", min(self._threads, 64)
         kernel = _points_kernel(self._device, name, field.dtype.name, threads)
@@ -216,7 +286,7 @@ def _has_rings(work: Work) -> bool:
     return any(buffer.copies > 1 for buffer in work.buffers)
 
 
-def _optimised(operation: Map | Reduce) -> Formula:
+def _optimised(operation: Stage) -> Formula:
     return optimised(operation.update.formula, operation.regroups, True)
 
 
@@ -230,3 +300,13 @@ def _stage_kernel(
 @functools.cache
 def _points_kernel(device: Device, name: str, dtype: str, threads: int) -> CompiledKernel:
     return device.compile(points_source(dtype, device.dialect, threads), name)
+
+
+@functools.cache
+def _cells_kernel(device: Device, name: str, dtype: str, threads: int) -> CompiledKernel:
+    return device.compile(cells_source(dtype, device.dialect, threads), f"{name}_cells")
+
+
+@functools.cache
+def _merge_kernel(device: Device, fold: str, threads: int) -> CompiledKernel:
+    return device.compile(merge_source(fold, device.dialect, threads), "merge")

@@ -22,6 +22,17 @@ def points_source(dtype: str, dialect: str, threads: int) -> str:
     )
 
 
+def cells_source(dtype: str, dialect: str, threads: int) -> str:
+    """The kernels `copy`, `put` and `pick`."""
+    template = _TEMPLATES.get_template("cells.c")
+    return template.render(dialect=dialect, type=type_name(dtype), threads=threads)
+
+
+def merge_source(fold: str, dialect: str, threads: int) -> str:
+    """The kernel `merge`, which takes the records of a fold's groups into its series."""
+    return _TEMPLATES.get_template("merge.c").render(dialect=dialect, fold=fold, threads=threads)
+
+
 def stage_source(formula: Formula, form: StageForm, dialect: str, threads: int) -> str:
     """The kernel `stage`, for an optimised formula."""
     names = [f"f{i}_{identifier(name)}" for i, name in enumerate(formula.fields)]
@@ -54,6 +65,8 @@ def stage_source(formula: Formula, form: StageForm, dialect: str, threads: int) 
         last.append(
             f"total{i} = LARGER(total{i}, (f64){result});" if largest else f"total{i} += {result};"
         )
+    if form.fold:
+        last.append(f"TAKE({results[0]});")
     queues = [range(min(planes), max(planes) + 1) if planes else () for planes in queued]
     return _TEMPLATES.get_template("stage.c").render(
         name=identifier(formula.name),
@@ -72,4 +85,6 @@ def stage_source(formula: Formula, form: StageForm, dialect: str, threads: int) 
         constants=listing.constants,
         body=listing.body + last,
         largest=form.largest,
+        fold=form.fold,
+        type=type_name(formula.nodes[formula.outputs[0]].dtype),
     )

@@ -1,0 +1,145 @@
+"""Taking a program's steps on one block: the host's part of each, around the grid's rounds."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import cast
+
+import numpy as np
+
+from hpcarrays.arrays import ByteArray, HostArray
+from hpcarrays.backends.space import Space
+from hpcarrays.backends.staged.fields import StagedFields
+from hpcarrays.ir.array_graph import Value
+from hpcarrays.ir.folds import merged
+from hpcarrays.ir.host import Host, Phase, Registers
+from hpcarrays.ir.scheme import phase_name
+from hpcarrays.ir.spreads import Spread
+from hpcarrays.passes.programs.compiled import STEP, CompiledProgram
+
+Series = dict[str, HostArray]
+"""What a round has left in each series that the grid fills, by step."""
+
+
+class ProgramSteps:
+    """Advances a program on a block's fields. All blocks of a run make the same calls.
+
+    Attributes
+    ----------
+    host
+        It has the arguments that are not on the grid.
+    """
+
+    def __init__(
+        self,
+        program: CompiledProgram,
+        values: Mapping[int, Value],
+        fields: StagedFields,
+        space: Space,
+        run: Callable[[str, int], object],
+        gather: Callable[[ByteArray], HostArray] | None = None,
+    ) -> None:
+        """`run` takes a round of a phase. `gather` gives all blocks' bytes, if there are others."""
+        self._scheme, self._phases, self.host = (
+            program.scheme,
+            program.host.phases,
+            Host(program.host, values),
+        )
+        self._fields, self._space, self._run, self._gather = fields, space, run, gather
+        self._names = [phase_name(STEP, number) for number in range(len(self._phases) - 1)]
+        self._scalars: list[object] = [0] * len(program.scheme.scalars)
+
+    def advance(self, step: int, count: int, ends: Callable[[int], bool] | None = None) -> int:
+        """Take a round's steps, and say how many.
+
+        It stops at an earlier step if that `ends` the run. Then only what the grid has no part in
+        can have been looked at.
+        """
+        with np.errstate(all="ignore"):
+            steps = self.host.ahead(step, count, ends)
+            rows: list[dict[str, HostArray]] = [{} for _ in steps]
+            for number, (done, following) in enumerate(
+                zip(self._phases, self._phases[1:], strict=False)
+            ):
+                series = self.take_round(number, steps)
+                if self._gather and series:
+                    series = combined(done, self._gathered(series))
+                for place, (registers, row) in enumerate(zip(steps, rows, strict=True)):
+                    for name, values in series.items():
+                        row[name] = values[place]
+                    self.host.take_phase(following, registers, row)
+        return len(steps)
+
+    def take_round(self, number: int, steps: Sequence[Registers]) -> Series:
+        """Run a phase on the grid for some steps, and give this block's part of what it fills."""
+        phase, fields, count = self._phases[number], self._fields, len(steps)
+        with self._space.stream(True):
+            if phase.scalars:
+                fields.set_steps([self._scalars_of(phase, registers) for registers in steps])
+            if phase.puts or phase.folds or phase.spreads:
+                puts = {
+                    name: [np.ravel(each[n])[at] for each in steps]
+                    for name, (n, at) in phase.puts.items()
+                }
+                fields.feed(count, {**puts, **dict.fromkeys(phase.folds, 0)}, range(count))
+            for name, (instruction, spread) in phase.spreads.items():
+                for slot, registers in enumerate(steps):
+                    self._spread(name, spread, registers[instruction], slot)
+        self._run(self._names[number], count)
+        with self._space.stream(True):
+            return {name: fields.samples(name, count) for name in (*phase.folds, *phase.picks)}
+
+    def _scalars_of(self, phase: Phase, registers: Registers) -> tuple[object, ...]:
+        for slot, (instruction, index) in phase.scalars.items():
+            self._scalars[slot] = registers[instruction][index] if index else registers[instruction]
+        return tuple(self._scalars)
+
+    def _spread(self, name: str, spread: Spread, array: Value, slot: int) -> None:
+        """Fill one slot of a field's ring buffer, halos and images too."""
+        buffer, periods = self._fields.buffers[name], self._scheme.shape
+        box = buffer.distinct(buffer.live)
+        cells = [np.arange(*span) % period for span, period in zip(box.spans, periods, strict=True)]
+        values = spread.turning(array.shape)(array)[np.ix_(*spread.tables(array.shape, cells))]
+        buffer.write(box, values, slot)
+
+    def _gathered(self, series: Series) -> list[Series]:
+        """All blocks' parts of the series, in one message."""
+        assert self._gather
+        everyones = self._gather(
+            np.concatenate([values.reshape(-1).view(np.uint8) for values in series.values()])
+        )
+        ends = np.cumsum([values.nbytes for values in series.values()]).tolist()
+        return [
+            {
+                name: data[end - own.nbytes : end].view(own.dtype).reshape(own.shape)
+                for (name, own), end in zip(series.items(), ends, strict=True)
+            }
+            for data in everyones
+        ]
+
+
+def make_rings(program: CompiledProgram, fields: StagedFields, depth: int) -> None:
+    """Give each step of a round its own copy of the fields that the host fills. In a stream."""
+    for name in (
+        {name for phase in program.host.phases for name in phase.spreads} if depth > 1 else ()
+    ):
+        fields.make_ring(name, depth)
+
+
+def combined(phase: Phase, parts: Sequence[Series]) -> Series:
+    """The series of the whole grid, from each block's."""
+    found: Series = {}
+    for name, largest in phase.folds.items():
+        by_step = zip(*(part[name].tolist() for part in parts), strict=True)
+        merge = functools.partial(merged, largest=largest)
+        found[name] = np.array([functools.reduce(merge, records) for records in by_step], np.uint64)
+    for name in phase.picks:
+        # A cell is zero in every block but its own.
+        dtype = parts[0][name].dtype
+        bits = (
+            cast("np.typing.NDArray[np.uint8]", part[name].view(f"u{dtype.itemsize}"))
+            for part in parts
+        )
+        found[name] = functools.reduce(np.bitwise_or, bits).view(dtype)
+    return found

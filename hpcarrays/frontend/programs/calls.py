@@ -1,0 +1,244 @@
+"""Recording a call of one of NumPy's ufuncs or functions, or refusing it with what to write."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NoReturn, cast
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hpcarrays.frontend.programs import contractions, layouts, reductions, values
+from hpcarrays.frontend.programs.recorder import GraphRecorder, refusal
+from hpcarrays.frontend.programs.selections import Selection
+from hpcarrays.frontend.programs.stand_ins import (
+    Function,
+    Operand,
+    StandIn,
+    as_stand_in,
+    maybe_view,
+    new_array,
+    node_of,
+)
+from hpcarrays.ir.array_graph import Value
+
+RECORDED: dict[object, Function] = {
+    **values.FUNCTIONS,
+    **layouts.FUNCTIONS,
+    **reductions.FUNCTIONS,
+    **contractions.FUNCTIONS,
+}
+"""For each of NumPy's functions, one that takes the recorder and then the same arguments."""
+
+_RECURRENCE = "Each cell would wait for the one before it. Use an explicit form, with slices."
+_SOLVE = "It couples all cells. Use sweeps such as Jacobi's, or hpcarrays.solvers.poisson."
+_POSITIONS = "Its result's size or places would change from step to step. Use a mask and np.where."
+_ADVICE = {
+    **dict.fromkeys(("cumsum", "cumprod", "accumulate", "cumulative_sum"), _RECURRENCE),
+    **dict.fromkeys(("solve", "inv", "lstsq"), _SOLVE),
+    **dict.fromkeys(("nonzero", "argwhere", "unique", "argmax", "argmin", "argsort"), _POSITIONS),
+    **dict.fromkeys(("sort", "median", "percentile"), "Use min, max or mean."),
+}
+_GENERAL = (
+    "Write it with slices, np.roll, np.pad, np.where, element-wise functions and sum, min or max."
+)
+
+
+def call_ufunc(
+    recorder: GraphRecorder,
+    ufunc: np.ufunc,
+    method: str,
+    args: Sequence[object],
+    options: Mapping[str, object],
+) -> object:
+    if method == "reduce":
+        return _with_out(
+            recorder,
+            functools.partial(reductions.reduce, recorder, ufunc),
+            args,
+            {"axis": 0, **options},
+        )
+    if method == "at" and ufunc in (np.add, np.subtract):
+        return _add_at(recorder, ufunc, *args)
+    if ufunc is np.matmul and method == "__call__":
+        return call_function(recorder, ufunc, args, options)
+    if ufunc is np.divmod and not options:
+        return np.floor_divide(*cast("list[Value]", args)), np.remainder(*cast("list[Value]", args))
+    if method != "__call__" or ufunc.nout != 1 or ufunc.signature:
+        return _on_constants(recorder, getattr(ufunc, method), args, options)
+    return _elementwise(recorder, ufunc, args, **options)  # type: ignore[arg-type]
+
+
+def call_function(
+    recorder: GraphRecorder,
+    function: Function,
+    args: Sequence[object],
+    options: Mapping[str, object],
+) -> object:
+    if function in RECORDED:
+        result = _with_out(recorder, functools.partial(RECORDED[function], recorder), args, options)
+        if result is not NotImplemented:
+            return result
+    return _on_constants(recorder, function, args, options)
+
+
+def wrapped(recorder: GraphRecorder, value: object) -> object:
+    """A result of NumPy's, with stand-ins for its arrays, so that they can be assigned to."""
+    if type(value) is np.ndarray and value.dtype.kind in "biufc":
+        return new_array(recorder, node_of(recorder, value), False)
+    if type(value) in (list, tuple):
+        return type(value)(wrapped(recorder, part) for part in cast("list[object]", value))  # type: ignore[call-arg]
+    return value
+
+
+def _with_out(
+    recorder: GraphRecorder,
+    function: Function,
+    args: Sequence[object],
+    options: Mapping[str, object],
+) -> object:
+    rest = dict(options)
+    out = rest.pop("out", None)
+    result = function(*args, **rest)
+    if out is None or result is NotImplemented:
+        return result
+    target = _target(out[0] if isinstance(out, tuple) else out)
+    cast(StandIn, target).write(node_of(recorder, result))
+    return target
+
+
+def _target(out: object) -> Operand:
+    if not isinstance(out, Operand):
+        raise refusal(
+            "This assigns to an array that the program neither made nor was given. Pass it as an "
+            "argument, or make it in the program, as with np.zeros_like(u)."
+        )
+    return out
+
+
+def _elementwise(
+    recorder: GraphRecorder,
+    ufunc: np.ufunc,
+    args: Sequence[object],
+    out: tuple[object] | None = None,
+    where: object = True,
+    dtype: DTypeLike | None = None,
+    casting: str = "same_kind",
+    **layout: object,
+) -> object:
+    target = _target(out[0]) if out else None
+    selection, args = values.on_same_cells([*args, where])
+    *args, where = args
+    nodes = [node_of(recorder, arg) for arg in args]
+    if dtype is not None and np.dtype(dtype) != np.bool:
+        nodes = [recorder.cast(node, np.dtype(dtype).name) for node in nodes]
+    result = recorder.ufunc(ufunc, *nodes)
+    if target is None:
+        array = new_array(recorder, result)
+        return array if selection is None else selection.like(array)
+    if isinstance(target, Selection) and selection is None:
+        target.cells[target.points] = new_array(recorder, result)
+        return target
+    array = target.cells if isinstance(target, Selection) else cast(StandIn, target)
+    _, _, shape, made, _ = recorder.nodes[result]
+    if not np.can_cast(made, array.dtype, casting):  # type: ignore[arg-type]
+        raise TypeError(
+            f"the result of {ufunc.__name__} is {made}, which {array.dtype} cannot hold"
+        )
+    if np.broadcast_shapes(shape, array.shape) != array.shape:
+        raise ValueError(f"a result of shape {shape} does not fit an array of shape {array.shape}")
+    if where is not True:
+        result = recorder.where(
+            node_of(recorder, where), recorder.cast(result, array.dtype.name), array.node
+        )
+    array.write(result)
+    return target
+
+
+def _add_at(
+    recorder: GraphRecorder, ufunc: np.ufunc, array: object, index: object, added: object
+) -> None:
+    """`np.add.at`, as one assignment for each time that a cell is named."""
+    target = cast(StandIn, _target(array))
+    numbers = np.arange(target.size).reshape(target.shape)
+    places = numbers[
+        cast("tuple[slice]", _constants(index, "np.add.at needs constant indices.", {}))
+    ]
+    amounts = cast(
+        StandIn,
+        new_array(recorder, recorder.broadcast(node_of(recorder, added), places.shape), False),
+    )
+    flat, left = places.reshape(-1), np.arange(places.size)
+    while left.size:
+        _, firsts = np.unique(flat[left], return_index=True)
+        now, left = left[firsts], np.delete(left, firsts)
+        cells = np.unravel_index(flat[now], target.shape)
+        amount = amounts[np.unravel_index(now, places.shape)] if places.ndim else amounts
+        target[cells] = ufunc(cast(Value, target[cells]), cast(Value, amount))
+
+
+def _on_constants(
+    recorder: GraphRecorder,
+    function: Function,
+    args: Sequence[object],
+    options: Mapping[str, object],
+) -> object:
+    """Let NumPy itself work out a call on arrays that are the same at every step."""
+    name = getattr(function, "__name__", "that")
+    if not all(
+        operand.is_constant for operand in _stand_ins(recorder, [args, [*options.values()]])
+    ):
+        _refuse(name, str(getattr(function, "__module__", "")))
+    given: dict[int, tuple[StandIn, Value]] = {}
+    real_args = cast("list[object]", _constants(list(args), "", given))
+    result = function(
+        *real_args, **{key: _constants(each, "", given) for key, each in options.items()}
+    )
+    for stand_in, array in given.values():
+        if not np.array_equal(array, stand_in.value(""), equal_nan=True):  # It works in place.
+            stand_in.write(node_of(recorder, array))
+        if result is array:
+            return stand_in
+        if isinstance(result, np.ndarray) and np.may_share_memory(result, array):
+            return maybe_view(stand_in, node_of(recorder, result), name)
+    if isinstance(result, np.flatiter | np.nditer | memoryview):
+        _refuse(name, "")
+    return wrapped(recorder, result)
+
+
+def _refuse(name: str, module: str) -> NoReturn:
+    advice = (
+        "Use differences, with slices or np.roll."
+        if "fft" in module
+        else _ADVICE.get(name, _GENERAL)
+    )
+    raise refusal(f"A program cannot use {name} in this way, on values that change. {advice}")
+
+
+def _stand_ins(recorder: GraphRecorder, value: object) -> Iterator[StandIn]:
+    if isinstance(value, Operand):
+        yield as_stand_in(recorder, value)
+    elif isinstance(value, list | tuple):
+        for part in value:
+            yield from _stand_ins(recorder, part)
+
+
+def _constants(value: object, advice: str, given: dict[int, tuple[StandIn, Value]]) -> object:
+    """`value` with copies of NumPy's own in place of stand-ins. Arrays are noted in `given`."""
+    if isinstance(value, list | tuple):
+        parts = [_constants(part, advice, given) for part in value]
+        return parts if isinstance(value, list) else tuple(parts)
+    if not isinstance(value, Operand):
+        return value
+    stand_in = as_stand_in(value.recorder, value)
+    if stand_in.is_scalar:
+        return (
+            stand_in.value(advice) if stand_in.is_plain else np.asarray(stand_in.value(advice))[()]
+        )
+    return given.setdefault(id(value), (stand_in, np.array(stand_in.value(advice))))[1]
+
+
+Operand.handlers |= cast(
+    "dict[str, Callable[..., object]]", {"ufunc": call_ufunc, "function": call_function}
+)

@@ -1,0 +1,88 @@
+"""What stands for an array's memory while a program is recorded. Views of one array share it."""
+
+from __future__ import annotations
+
+import weakref
+
+from hpcarrays.frontend.programs.recorder import GraphRecorder, refusal
+from hpcarrays.ir.windows import Window
+
+
+class Contents:
+    """An array's memory, as the node that it holds now.
+
+    Attributes
+    ----------
+    argument
+        The number of the argument that it is, if it is one.
+    protest
+        Why it can't be written to, if it can't.
+    """
+
+    def __init__(
+        self, recorder: GraphRecorder, node: int, argument: int | None = None, protest: str = ""
+    ) -> None:
+        self.recorder, self.held, self.argument, self.protest = recorder, node, argument, protest
+        recorder.memories.append(weakref.ref(self))
+
+    @property
+    def root(self) -> Contents:
+        """The memory that this is a part of, or else itself."""
+        return self
+
+    def read(self) -> int:
+        return self.held
+
+    def write(self, node: int) -> None:
+        if self.protest:
+            raise refusal(self.protest)
+        if self.argument is not None and node != self.held:
+            self.recorder.changing.add(self.argument)
+        self.held = node
+
+
+class TableEntry(Contents):
+    """One entry of a table, at an index that changes from step to step."""
+
+    def __init__(self, table: Contents, window: Window, axis: int, index: int) -> None:
+        self.recorder, self.argument, self.protest = table.recorder, None, ""
+        self._table, self._window, self._place = table, window, (axis, index)
+
+    @property
+    def root(self) -> Contents:
+        return self._table.root
+
+    def read(self) -> int:
+        return self.recorder.lookup(self._shown(), *self._place)
+
+    def write(self, node: int) -> None:
+        table = self.recorder.store(self._shown(), *self._place, node)
+        self._table.write(self.recorder.assign(self._table.read(), self._window, table))
+
+    def _shown(self) -> int:
+        return self.recorder.view(self._table.read(), self._window)
+
+
+class MaybeView(Contents):
+    """A result that NumPy gives as a view or as a copy, depending on how its source lies in memory.
+
+    The two are the same until either array changes.
+    """
+
+    _PROTEST = (
+        "Whether {} gives a view or a copy depends on the array's layout, and here that would "
+        "matter. Add .copy() to it, or use slices."
+    )
+
+    def __init__(self, source: Contents, node: int, function: str) -> None:
+        super().__init__(source.recorder, node, protest=self._PROTEST.format(function))
+        self._source, self._then = source, source.read()
+
+    @property
+    def root(self) -> Contents:
+        return self._source.root
+
+    def read(self) -> int:
+        if self._source.read() != self._then:
+            raise refusal(self.protest)
+        return self.held

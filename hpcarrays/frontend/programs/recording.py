@@ -1,0 +1,261 @@
+"""Calling a program with stand-ins until its graph holds for every step."""
+
+from __future__ import annotations
+
+import gc
+import traceback
+from collections.abc import Mapping
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from hpcarrays.errors import BadTypeError, BadValueError, HpcArraysError
+from hpcarrays.frontend.programs.arguments import STEP, Leaf, ProgramCall, flattened
+from hpcarrays.frontend.programs.memory import Contents
+from hpcarrays.frontend.programs.namespace import Namespace
+from hpcarrays.frontend.programs.recorder import GraphRecorder, is_users, line_of
+from hpcarrays.frontend.programs.stand_ins import Function, Operand, StandIn, as_stand_in, node_of
+from hpcarrays.frontend.randomness import generator_states
+from hpcarrays.ir.array_graph import Argument, ArrayGraph, StepNumber
+from hpcarrays.ir.windows import Window
+
+_MOST_CALLS = 12
+
+
+class Kind(NamedTuple):
+    """What an argument is, apart from its shape."""
+
+    dtype: str
+    is_scalar: bool
+    is_plain: bool
+
+    @classmethod
+    def of(cls, value: object) -> Kind:
+        is_plain = getattr(value, "is_plain", type(value) in (bool, int, float, complex))
+        is_scalar = getattr(value, "is_scalar", is_plain or isinstance(value, np.generic))
+        dtype = getattr(value, "dtype", None) or np.dtype(type(value))
+        return cls(np.dtype(dtype).name, is_scalar, is_plain)
+
+
+def record(call: ProgramCall) -> ArrayGraph:
+    """The program's step. The types of its arguments are those that they settle on.
+
+    A first call takes every argument for constant. Each later one knows which changed in the one
+    before, and to what type, until two calls agree.
+    """
+    changing: dict[int, Kind] = {}
+    earlier, function = None, call.program.py_func
+    for _ in range(_MOST_CALLS):
+        states = generator_states(function)
+        graph, kinds = _record_once(call, changing)
+        is_same = earlier and (earlier.nodes, earlier.results) == (graph.nodes, graph.results)
+        if is_same and kinds == changing and states == generator_states(function):
+            call.refuse_shared_memory(list(graph.results))
+            return graph
+        earlier, changing = graph, changing | kinds
+    raise BadValueError(
+        f"{_definition(call)}: {call.program.__name__} draws random numbers, reads something else "
+        "that changes from call to call, or returns types that never settle. It is recorded once "
+        "for all steps. Pass random numbers in a table, and read them as noise[step]."
+    )
+
+
+def _record_once(
+    call: ProgramCall, changing: Mapping[int, Kind]
+) -> tuple[ArrayGraph, dict[int, Kind]]:
+    recorder = GraphRecorder([leaf.value for leaf in call.leaves], changing)
+    results, kinds = _call(call, recorder, changing)
+    _refuse_leaks(call, recorder)
+    names = tuple(leaf.name for leaf in call.leaves)
+    graph = ArrayGraph(
+        call.program.__name__, tuple(recorder.nodes), tuple(recorder.lines), names, results
+    )
+    return graph, kinds
+
+
+def _call(
+    call: ProgramCall, recorder: GraphRecorder, changing: Mapping[int, Kind]
+) -> tuple[dict[int, int], dict[int, Kind]]:
+    """Each changed argument's last node, and its kind."""
+    namespace = Namespace(recorder)
+    given = [
+        _stand_in(recorder, namespace, n, leaf, changing.get(n))
+        for n, leaf in enumerate(call.leaves)
+    ]
+    bound = call.rebuilt(given)
+    if call.takes_step:
+        step = recorder.add(StepNumber(), (), (), "int64", True)
+        given[[leaf.path for leaf in call.leaves].index((STEP,))] = bound.arguments[STEP] = StandIn(
+            Contents(recorder, step), Window.whole(()), True
+        )
+    returned = _run(
+        call, cast(Function, namespace.translated(call.program.py_func)), bound.args, bound.kwargs
+    )
+    if reassigned := namespace.reassigned():
+        raise _refusal(
+            call,
+            f"It assigns to {reassigned[0]}, which would be lost. Pass that as an argument, and return its next value.",
+        )
+    ends = _ends(call, dict(flattened(bound.arguments)), returned)
+
+    results, kinds, written = {}, {}, set()
+    for number, (leaf, before, after) in enumerate(zip(call.leaves, given, ends, strict=True)):
+        start = recorder.starts.get(number)
+        if isinstance(before, StandIn) and start is not None and before.contents.read() != start:
+            written.add(number)
+        if number in changing or (
+            number in written if after is before else not _is_same(before, after, start)
+        ):
+            results[number], kinds[number] = _result(call, recorder, leaf, after)
+    _refuse_aliases(call, ends, written)
+    return results, kinds
+
+
+def _stand_in(
+    recorder: GraphRecorder, namespace: Namespace, number: int, leaf: Leaf, kind: Kind | None
+) -> object:
+    """A number that never changes is given as it is, so that it can be a bound or a count."""
+    if not (kind or leaf.is_array):
+        return namespace.translated(leaf.value) if callable(leaf.value) else leaf.value
+    kind, shape = kind or Kind.of(leaf.value), np.shape(leaf.array)
+    node = recorder.starts[number] = recorder.add(
+        Argument(number), (), shape, kind.dtype, kind.is_plain
+    )
+    return StandIn(Contents(recorder, node, number), Window.whole(shape), kind.is_scalar)
+
+
+def _run(
+    call: ProgramCall, function: Function, args: tuple[object, ...], kwargs: Mapping[str, object]
+) -> object:
+    try:
+        return function(*args, **kwargs)
+    except HpcArraysError:
+        raise
+    except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
+        if isinstance(error.__cause__, HpcArraysError):  # NumPy has put its own error over it.
+            raise error.__cause__ from None
+        lines = [
+            line_of(*at)
+            for at in traceback.walk_tb(error.__traceback__)
+            if is_users(at[0].f_globals.get("__name__"))
+        ]
+        kind = BadTypeError if isinstance(error, TypeError | AttributeError) else BadValueError
+        where = lines[-1] if lines else _definition(call)
+        raise kind(
+            f"{where}: {call.program.__name__} raised {error!r} as it was recorded."
+        ) from error
+
+
+def _ends(
+    call: ProgramCall, held: dict[tuple[object, ...], object], returned: object
+) -> list[object]:
+    """What each leaf is for the next step. `held` is what the containers hold after the call."""
+    new = () if returned is None else returned if isinstance(returned, tuple) else (returned,)
+    if len(new) > len(paths := call.positional()):
+        raise _refusal(
+            call,
+            f"It returns {len(new)} values, but has only {len(paths)} arguments for them to replace.",
+        )
+    for path, value in zip(paths, new, strict=False):
+        held = {key: part for key, part in held.items() if key[: len(path)] != path}
+        held |= flattened(value, path)
+    if odd := held.keys() ^ {leaf.path for leaf in call.leaves}:
+        raise _refusal(
+            call,
+            f"After a step, {min(odd, key=repr)[0]} is not made up as it was. Keep a list's length "
+            "and a dict's keys, return values in the order of the arguments, and record a series "
+            "in an array, with series[step] = value.",
+        )
+    return [held[leaf.path] for leaf in call.leaves]
+
+
+def _is_same(before: object, after: object, start: int | None) -> bool:
+    if isinstance(after, StandIn):
+        return after.node == start
+    return type(before) is type(after) and np.isscalar(before) and bool(before == after)
+
+
+def _result(
+    call: ProgramCall, recorder: GraphRecorder, leaf: Leaf, value: object
+) -> tuple[int, Kind]:
+    is_numeric = isinstance(value, Operand | np.ndarray) or Leaf((), value, value).is_number
+    if not (is_numeric and (leaf.is_array or leaf.is_number)):
+        raise _refusal(
+            call,
+            f"It turns {leaf.name} from {type(leaf.value).__name__} into {type(value).__name__}. Only arrays and numbers can change.",
+        )
+    node = node_of(recorder, value)
+    shape, first, kind = (
+        np.shape(leaf.array),
+        Kind.of(leaf.value),
+        Kind.of(as_stand_in(recorder, value) if isinstance(value, Operand) else value),
+    )
+    if recorder.nodes[node].shape != shape:
+        raise _refusal(
+            call,
+            f"It returns shape {recorder.nodes[node].shape} for {leaf.name}, which has shape {shape}. "
+            "Returned values replace the arguments in their order, and must keep their shapes.",
+        )
+    if not np.can_cast(first.dtype, kind.dtype, "same_kind"):
+        raise _refusal(
+            call,
+            f"It returns {kind.dtype} for {leaf.name}, which is given as {first.dtype}. Give it as {kind.dtype}, or convert what is returned.",
+        )
+    return node, kind
+
+
+def _refuse_aliases(call: ProgramCall, ends: list[object], written: set[int]) -> None:
+    """In the next step, an assignment to one of two arguments that share memory would reach both."""
+    owners: dict[Contents, int] = {}
+    for number, end in enumerate(ends):
+        if isinstance(end, StandIn) and not end.is_scalar:
+            other = owners.setdefault(end.contents.root, number)
+            is_outer = end.contents.root.protest or end.window.repeats
+            # What is swapped may come round to an argument that is assigned to.
+            if (
+                written
+                and (other != number or is_outer)
+                and (not written.isdisjoint([number, other]) or _are_swapped(ends, written))
+            ):
+                first, second = call.leaves[other].name, call.leaves[number].name
+                what = (
+                    f"{first} and {second} share memory"
+                    if other != number
+                    else f"{second} shares another array's memory"
+                )
+                raise _refusal(
+                    call, f"After a step, {what}, and the next assigns to it. Return a .copy()."
+                )
+
+
+def _are_swapped(ends: list[object], written: set[int]) -> bool:
+    sources = (
+        cast(StandIn, ends[number]) for number in written if isinstance(ends[number], StandIn)
+    )
+    return any(source.contents.root.argument not in (None, *written) for source in sources)
+
+
+def _refuse_leaks(call: ProgramCall, recorder: GraphRecorder) -> None:
+    """A stand-in that is still held somewhere was meant as a result, or as state."""
+
+    def is_leaked() -> bool:
+        alive = (ref() for ref in recorder.memories)
+        return any(m and m.argument is None and not recorder.is_constant(m.held) for m in alive)
+
+    if is_leaked():
+        gc.collect()
+        if is_leaked():
+            raise _refusal(
+                call,
+                "It keeps a value outside its arguments, as in a list or an attribute, which would "
+                "be lost. Pass an array for it, and assign with series[step] = value.",
+            )
+
+
+def _definition(call: ProgramCall) -> str:
+    code = getattr(call.program.py_func, "__code__", None)
+    return f"{code.co_filename}, line {code.co_firstlineno}" if code else repr(call.program)
+
+
+def _refusal(call: ProgramCall, advice: str) -> BadTypeError:
+    return BadTypeError(f"{_definition(call)} ({call.program.__name__}): {advice}")

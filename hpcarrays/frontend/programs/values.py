@@ -1,0 +1,333 @@
+"""NumPy's functions that work cell by cell, make arrays, or take differences.
+
+Each takes the recorder, and then NumPy's own arguments. It gives `NotImplemented` for a form that
+it doesn't know, which NumPy then works out if its arrays are constant.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import DTypeLike
+
+from hpcarrays.frontend.programs.recorder import GraphRecorder
+from hpcarrays.frontend.programs.selections import Selection
+from hpcarrays.frontend.programs.stand_ins import (
+    Function,
+    Operand,
+    StandIn,
+    as_stand_in,
+    new_array,
+    node_of,
+)
+
+Floats = np.typing.NDArray[np.floating]
+"""A stand-in, as the type checker is to see it: it has the arithmetic of NumPy's arrays."""
+
+
+def as_floats(recorder: GraphRecorder, value: object) -> Floats:
+    return cast(Floats, value if isinstance(value, Operand) else as_stand_in(recorder, value))
+
+
+def on_same_cells(args: Sequence[object]) -> tuple[Selection | None, list[object]]:
+    """The selection that all the arguments fit, if there is one, and what then stands for each."""
+    selection = next((arg for arg in args if isinstance(arg, Selection)), None)
+    lined_up = [selection.lined_up(arg) for arg in args] if selection is not None else [None]
+    return (None, list(args)) if any(arg is None for arg in lined_up) else (selection, lined_up)
+
+
+def full(
+    recorder: GraphRecorder,
+    shape: object,
+    fill_value: object,
+    dtype: DTypeLike | None = None,
+    order: object = None,
+) -> object:
+    sizes = (
+        np.broadcast_to(0, cast("Sequence[int]", shape)).shape
+        if np.ndim(cast(int, shape))
+        else (int(cast(int, shape)),)
+    )
+    node = node_of(recorder, fill_value)
+    node = recorder.cast(
+        node, recorder.nodes[node].dtype if dtype is None else np.dtype(dtype).name
+    )
+    return new_array(recorder, recorder.broadcast(node, sizes), False)
+
+
+def _filled(
+    value: int,
+    recorder: GraphRecorder,
+    shape: object,
+    dtype: DTypeLike | None = None,
+    order: object = None,
+) -> object:
+    return full(recorder, shape, value, np.dtype(dtype))
+
+
+def _full_like(
+    recorder: GraphRecorder,
+    a: object,
+    fill_value: object,
+    dtype: DTypeLike | None = None,
+    order: object = None,
+    subok: bool = True,
+    shape: object = None,
+) -> object:
+    like = a.cells if isinstance(a, Selection) else as_stand_in(recorder, a)
+    array = full(
+        recorder,
+        like.shape if shape is None else shape,
+        fill_value,
+        like.dtype if dtype is None else dtype,
+    )
+    return a.like(array) if isinstance(a, Selection) and shape is None else array
+
+
+def _filled_like(
+    value: int, recorder: GraphRecorder, a: object, *args: DTypeLike, **options: DTypeLike
+) -> object:
+    return _full_like(recorder, a, value, *args, **options)  # type: ignore[arg-type]
+
+
+def _array(
+    recorder: GraphRecorder,
+    a: object,
+    dtype: DTypeLike | None = None,
+    *,
+    copy: bool | None = True,
+    **layout: object,
+) -> object:
+    if "ndmin" in layout:
+        return NotImplemented
+    if isinstance(a, Selection):
+        return a.astype(a.dtype if dtype is None else dtype)
+    array = as_stand_in(recorder, a)
+    wanted = array.dtype if dtype is None else np.dtype(dtype)
+    if not copy and array is a and wanted == array.dtype and not array.is_scalar:
+        return a
+    return new_array(recorder, recorder.cast(array.node, wanted.name), False)
+
+
+def _copy(recorder: GraphRecorder, a: object, order: object = None, subok: bool = False) -> object:
+    return _array(recorder, a)
+
+
+def _copyto(
+    recorder: GraphRecorder,
+    dst: object,
+    src: object,
+    casting: str = "same_kind",
+    where: object = True,
+) -> object:
+    if not isinstance(dst, StandIn):
+        return NotImplemented
+    new = recorder.cast(node_of(recorder, src), dst.dtype.name)
+    dst.write(new if where is True else recorder.where(node_of(recorder, where), new, dst.node))
+    return None
+
+
+def _where(recorder: GraphRecorder, *args: object) -> object:
+    if len(args) != 3:
+        return NotImplemented
+    selection, cells = on_same_cells(args)
+    array = new_array(recorder, recorder.where(*(node_of(recorder, arg) for arg in cells)), False)
+    return selection.like(array) if selection is not None else array
+
+
+def _select(
+    recorder: GraphRecorder,
+    condlist: Sequence[object],
+    choicelist: Sequence[object],
+    default: object = 0,
+) -> object:
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        default = _where(recorder, condition, choice, default)
+    return default
+
+
+def _clip(
+    recorder: GraphRecorder,
+    a: object,
+    a_min: Floats | None = None,
+    a_max: Floats | None = None,
+    **bounds: Floats | None,
+) -> object:
+    low, high, array = bounds.get("min", a_min), bounds.get("max", a_max), as_floats(recorder, a)
+    array = +array if low is None else np.maximum(array, low)
+    return array if high is None else np.minimum(array, high)
+
+
+def _nan_to_num(
+    recorder: GraphRecorder,
+    x: Floats,
+    copy: bool = True,
+    nan: float = 0.0,
+    posinf: float | None = None,
+    neginf: float | None = None,
+) -> object:
+    if x.dtype.kind != "f":
+        return _array(recorder, x, copy=copy)
+    top, real = np.finfo(x.dtype).max, x.dtype.type
+    choices = [
+        real(nan),
+        top if posinf is None else real(posinf),
+        -top if neginf is None else real(neginf),
+    ]
+    result = _select(recorder, [np.isnan(x), x == np.inf, x == -np.inf], choices, x)
+    if copy:
+        return result
+    x[...] = result
+    return x
+
+
+def _round(recorder: GraphRecorder, a: Floats, decimals: int = 0) -> object:
+    if a.dtype.kind != "f":
+        return +a if decimals >= 0 else NotImplemented
+    scale = 10.0 ** abs(decimals)
+    return np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
+
+
+def _isclose(
+    recorder: GraphRecorder,
+    a: Floats,
+    b: Floats,
+    rtol: float = 1e-5,
+    atol: float = 1e-8,
+    equal_nan: bool = False,
+) -> object:
+    close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+    return close | np.isnan(a) & np.isnan(b) if equal_nan else close
+
+
+def _sinc(recorder: GraphRecorder, x: Floats) -> object:
+    angle = np.pi * np.where(x == 0, 1e-20, x)
+    return np.sin(angle) / angle
+
+
+def _polyval(recorder: GraphRecorder, p: Floats, x: Floats) -> object:
+    total = cast(Floats, np.zeros_like(x))
+    for coefficient in as_floats(recorder, p):
+        total = total * x + coefficient
+    return total
+
+
+def _along(array: Floats, axis: int, part: slice | int) -> Floats:
+    return array[(slice(None),) * axis + (part,)]
+
+
+def _diff(recorder: GraphRecorder, a: object, n: int = 1, axis: int = -1, **ends: object) -> object:
+    array = as_floats(recorder, a)
+    axis = normalize_axis_index(axis, array.ndim)
+    if ends and n:
+        thin = tuple(1 if each == axis else size for each, size in enumerate(array.shape))
+        parts = [
+            as_floats(recorder, part)
+            for part in (ends.get("prepend"), array, ends.get("append"))
+            if part is not None
+        ]
+        array = np.concatenate(
+            [part if part.ndim else np.broadcast_to(part, thin) for part in parts], axis
+        )
+    minus = np.not_equal if array.dtype == np.bool else np.subtract
+    for _ in range(n):
+        array = minus(_along(array, axis, slice(1, None)), _along(array, axis, slice(-1)))
+    return array
+
+
+def _gradient(
+    recorder: GraphRecorder,
+    f: object,
+    *spacings: Floats,
+    axis: int | Sequence[int] | None = None,
+    edge_order: int = 1,
+) -> object:
+    array = as_floats(recorder, f)
+    array = array if array.dtype.kind == "f" else array.astype(np.float64)
+    axes = range(array.ndim) if axis is None else normalize_axis_tuple(axis, array.ndim)
+    if len(spacings) != len(axes) and (len(spacings) > 1 or any(map(np.ndim, spacings))):
+        raise TypeError("invalid number of arguments")
+    steps = spacings if len(spacings) == len(axes) else (spacings or (1.0,)) * len(axes)
+    results = [
+        _derivative(array, a, cast(Floats, step), edge_order)
+        for a, step in zip(axes, steps, strict=True)
+    ]
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _derivative(array: Floats, axis: int, spacing: Floats, edge_order: int) -> Floats:
+    """Centred differences inside, and one-sided ones at the ends, as `np.gradient` takes them."""
+    if edge_order not in (1, 2) or array.shape[axis] <= edge_order:
+        raise ValueError("edge_order must be 1 or 2, and less than the length of the axis")
+    result, f = np.empty_like(array), np.moveaxis(array, axis, -1)
+    slope = np.moveaxis(result, axis, -1)
+    if np.ndim(spacing):
+        if np.shape(spacing) != (array.shape[axis],):
+            raise ValueError("the coordinates must be as many as the cells along their axis")
+        gaps = np.diff(spacing) * 1.0
+        before, after = gaps[:-1], gaps[1:]
+        slope[..., 1:-1] = (
+            -after / (before * (before + after)) * f[..., :-2]
+            + (after - before) / (before * after) * f[..., 1:-1]
+            + before / (after * (before + after)) * f[..., 2:]
+        )
+    else:
+        slope[..., 1:-1] = (f[..., 2:] - f[..., :-2]) / (2.0 * spacing)
+    for end, way in ((0, 1), (-1, -1)):
+        near = way * (gaps[end] if np.ndim(spacing) else spacing)
+        slope[..., end] = first = (f[..., end + way] - f[..., end]) / near
+        if edge_order == 2:
+            far = way * (gaps[end + way] if np.ndim(spacing) else spacing)
+            second = (f[..., end + 2 * way] - f[..., end + way]) / far
+            slope[..., end] = first - (second - first) * (near / (near + far))
+    return result
+
+
+def _result_type(recorder: GraphRecorder, *args: DTypeLike) -> object:
+    samples = (
+        a.dtype.type(1).item() if a.is_plain else a.dtype for a in args if isinstance(a, StandIn)
+    )
+    return np.result_type(*samples, *(arg for arg in args if not isinstance(arg, StandIn)))
+
+
+def _size(recorder: GraphRecorder, a: StandIn, axis: int | None = None) -> object:
+    return a.size if axis is None else a.shape[axis]
+
+
+FUNCTIONS: dict[object, Function] = {
+    np.full: full,
+    np.full_like: _full_like,
+    # What is left of an empty array is zero, so that no run depends on old memory.
+    **{f: functools.partial(_filled, n) for f, n in ((np.zeros, 0), (np.empty, 0), (np.ones, 1))},
+    **{
+        f: functools.partial(_filled_like, n)
+        for f, n in ((np.zeros_like, 0), (np.empty_like, 0), (np.ones_like, 1))
+    },
+    np.array: _array,
+    **dict.fromkeys((np.asarray, np.asanyarray), functools.partial(_array, copy=False)),
+    np.copy: _copy,
+    np.astype: lambda recorder, x, dtype, copy=True: x.astype(dtype, copy=copy),
+    np.copyto: _copyto,
+    np.where: _where,
+    np.select: _select,
+    np.clip: _clip,
+    np.nan_to_num: _nan_to_num,
+    np.round: _round,
+    np.around: _round,
+    np.isclose: _isclose,
+    np.sinc: _sinc,
+    np.polyval: _polyval,
+    np.real: lambda recorder, val: NotImplemented if val.dtype.kind == "c" else val,
+    np.diff: _diff,
+    np.gradient: _gradient,
+    np.shape: lambda recorder, a: as_floats(recorder, a).shape,
+    np.ndim: lambda recorder, a: as_floats(recorder, a).ndim,
+    np.size: _size,
+    np.isscalar: lambda recorder, element: getattr(element, "is_scalar", False),
+    np.iscomplexobj: lambda recorder, x: as_floats(recorder, x).dtype.kind == "c",
+    np.result_type: _result_type,
+}

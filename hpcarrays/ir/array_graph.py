@@ -1,0 +1,315 @@
+"""The array graph: one step of a program, as operations on whole arrays.
+
+It works by value, so an assignment gives a new array. A node refers to earlier ones by position.
+Each operation can be called on NumPy's values, which defines what it means.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hpcarrays.arrays import HostArray
+from hpcarrays.errors import BadTypeError
+from hpcarrays.ir.windows import Window, as_slice
+
+Value: TypeAlias = HostArray
+"""What a node stands for. It may also be a number, or a CuPy or Dask array, which act alike."""
+
+
+@dataclass(frozen=True)
+class Argument:
+    """One of the program's arrays or numbers, as the step starts."""
+
+    number: int
+
+
+@dataclass(frozen=True)
+class StepNumber:
+    """The number of the step, counted from 0."""
+
+
+@dataclass(frozen=True)
+class Known:
+    """A number or an array that is known when the program is recorded."""
+
+    value: Value = field(compare=False)
+    digest: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        import xxhash
+
+        text = repr(self.value)
+        if isinstance(self.value, np.ndarray):
+            cells = np.ascontiguousarray(unrepeated(self.value))
+            text = f"{self.value.shape} {cells.shape} {cells.dtype} "
+            text += xxhash.xxh3_128_hexdigest(cells.reshape(-1).view(np.uint8).data)
+        object.__setattr__(self, "digest", text)
+
+    def __call__(self) -> Value:
+        return self.value
+
+
+@dataclass(frozen=True)
+class Elementwise:
+    """A ufunc, or `np.where`. Its arguments broadcast, and have the types of its loop."""
+
+    function: Callable[..., Value]
+
+    def __call__(self, *args: Value) -> Value:
+        return self.function(*args)
+
+
+@dataclass(frozen=True)
+class PythonCall:
+    """One of Python's operators or functions on plain numbers, whose result is made a `kind`."""
+
+    function: Callable[..., object]
+    kind: type[bool | int | float]
+
+    def __call__(self, *args: Value) -> Value:
+        return cast(Value, self.kind(cast(float, self.function(*args))))
+
+
+@dataclass(frozen=True)
+class Cast:
+    """The same values in another type."""
+
+    dtype: str
+
+    def __call__(self, value: Value) -> Value:
+        if isinstance(value, int | float | complex):
+            return cast(Value, np.dtype(self.dtype).type(value))
+        return value.astype(self.dtype)
+
+
+@dataclass(frozen=True)
+class View:
+    """Some of an array's elements, in another arrangement."""
+
+    window: Window
+
+    def __call__(self, array: Value) -> Value:
+        return self.window(array)
+
+
+@dataclass(frozen=True)
+class Reshape:
+    """An array's elements, in their order, in a shape that no view gives."""
+
+    shape: tuple[int, ...]
+
+    def __call__(self, array: Value) -> Value:
+        return array.reshape(self.shape)
+
+
+@dataclass(frozen=True)
+class Assign:
+    """The first argument, with the second at `ranges`, which ascend. That has their shape."""
+
+    ranges: tuple[range, ...]
+
+    def __call__(self, base: Value, values: Value) -> Value:
+        if hasattr(values, "dask") and not hasattr(base, "dask"):
+            base = np.asarray(base, like=values)
+        result = base.copy()
+        result[tuple(map(as_slice, self.ranges))] = values
+        return result
+
+
+@dataclass(frozen=True)
+class Roll:
+    """`np.roll` along one axis. The second argument is the result again, made of two slices."""
+
+    axis: int
+    shift: int
+
+    def __call__(self, array: Value, spelt: Value) -> Value:
+        return spelt
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """A ufunc's reduction over some axes, which go. The result has the argument's type."""
+
+    function: np.ufunc
+    axes: tuple[int, ...]
+
+    def __call__(self, array: Value) -> Value:
+        result: Value = self.function.reduce(np.asarray(array), self.axes, array.dtype)
+        return result
+
+
+@dataclass(frozen=True)
+class Take:
+    """The elements at some places, which are counted through the flattened array."""
+
+    places: Known
+
+    def __call__(self, array: Value) -> Value:
+        places = cast("NDArray[np.intp]", self.places.value)
+        return np.asarray(array)[np.unravel_index(places, array.shape)]
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """The first argument with the second at some places, or added there. Those ascend."""
+
+    places: Known
+    adds: bool
+
+    def __call__(self, base: Value, values: Value) -> Value:
+        result = np.array(base, order="C")
+        flat = cast("NDArray[np.floating]", result.reshape(-1))
+        places = cast("NDArray[np.intp]", self.places.value)
+        flat[places] = flat[places] + cast(float, values) if self.adds else values
+        return result
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """A table's entry along one axis, at an index that changes from step to step."""
+
+    axis: int
+
+    def __call__(self, table: Value, index: Value) -> Value:
+        return table.take(int(index), self.axis)
+
+
+@dataclass(frozen=True)
+class Store:
+    """A table with one entry replaced, at an index that changes from step to step."""
+
+    axis: int
+    in_place: bool = False
+
+    def __call__(self, table: Value, index: Value, entry: Value) -> Value:
+        result = table if self.in_place else np.array(table)
+        result[(slice(None),) * self.axis + (int(index),)] = entry
+        return result
+
+
+ArrayOperation = (
+    Argument
+    | StepNumber
+    | Known
+    | Elementwise
+    | PythonCall
+    | Cast
+    | View
+    | Reshape
+    | Assign
+    | Roll
+    | Reduction
+    | Take
+    | Scatter
+    | Lookup
+    | Store
+)
+
+
+class ArrayNode(NamedTuple):
+    """An array or a number that a step computes.
+
+    Attributes
+    ----------
+    is_plain
+        Whether it is one of Python's numbers, which takes on the type of an array that it meets.
+    """
+
+    operation: ArrayOperation
+    args: tuple[int, ...]
+    shape: tuple[int, ...]
+    dtype: str
+    is_plain: bool = False
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayGraph:
+    """One step of a program.
+
+    Attributes
+    ----------
+    lines
+        For each node, the user's file and line that made it.
+    names
+        Of the arguments. Each array in a list or a dict is one.
+    results
+        For each argument that changes, the node that it is when the step ends.
+    """
+
+    name: str
+    nodes: tuple[ArrayNode, ...]
+    lines: tuple[str, ...]
+    names: tuple[str, ...]
+    results: Mapping[int, int]
+
+    @functools.cached_property
+    def varies(self) -> list[bool]:
+        """For each node, whether it may differ from one step to the next."""
+        found: list[bool] = []
+        for operation, args, *_ in self.nodes:
+            changes = isinstance(operation, Argument) and operation.number in self.results
+            found.append(changes or operation == StepNumber() or any(found[a] for a in args))
+        return found
+
+    @functools.cached_property
+    def starts(self) -> dict[int, int]:
+        """Each argument's node."""
+        operations = (node.operation for node in self.nodes)
+        return {op.number: n for n, op in enumerate(operations) if isinstance(op, Argument)}
+
+    def refusal(self, node: int, advice: str) -> BadTypeError:
+        return BadTypeError(f"{self.lines[node]}: {advice}")
+
+    def table_of(self, node: int) -> int | None:
+        """The argument that a node is a version or a view of, if there is one."""
+        while isinstance(self.nodes[node].operation, View | Assign | Store | Scatter | Lookup):
+            node = self.nodes[node].args[0]
+        operation = self.nodes[node].operation
+        return operation.number if isinstance(operation, Argument) else None
+
+
+def needed_for(
+    nodes: Sequence[ArrayNode],
+    wanted: Iterable[int],
+    stops: Callable[[int], bool] = lambda n: False,
+) -> list[int]:
+    """The nodes that the `wanted` ones are computed from, in order. None beyond one that `stops`."""
+    found, pending = set[int](), list(wanted)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += () if stops(node) else nodes[node].args
+    return sorted(found)
+
+
+def evaluate_node(nodes: Sequence[ArrayNode], node: int, argument: Callable[[int], Value]) -> Value:
+    """The value of a node that doesn't depend on the step. `argument` gives each by its number."""
+    order, values = needed_for(nodes, [node]), dict[int, Value]()
+    last_use = {arg: number for number in order for arg in nodes[number].args}
+    with np.errstate(all="ignore"):
+        for number in order:
+            operation, args, *_ = nodes[number]
+            if isinstance(operation, Argument):
+                values[number] = argument(operation.number)
+            else:
+                values[number] = cast("Callable[..., Value]", operation)(*map(values.get, args))
+            for arg in {arg for arg in args if last_use[arg] == number}:
+                del values[arg]
+    return values[node]
+
+
+def unrepeated(array: HostArray) -> HostArray:
+    """The array with one element along each axis on which it is broadcast."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]

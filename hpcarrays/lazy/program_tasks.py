@@ -1,0 +1,168 @@
+"""What the tasks of a lazy program do when they run."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from hpcarrays.arrays import Array, NumpyLike
+from hpcarrays.backends.choice import open_strategy
+from hpcarrays.backends.cores import CORES
+from hpcarrays.backends.pieces import Piece
+from hpcarrays.backends.staged.fields import StagedFields
+from hpcarrays.backends.staged.program_steps import ProgramSteps, Series, combined, make_rings
+from hpcarrays.backends.staged.strategy import StagedStrategy
+from hpcarrays.backends.strategy import Halos
+from hpcarrays.grid.box import Box
+from hpcarrays.grid.partition import Index, Partition
+from hpcarrays.ir.array_graph import Value
+from hpcarrays.ir.host import Host, copied
+from hpcarrays.passes.programs.compiled import CompiledProgram
+from hpcarrays.plan.run_plan import RunPlan
+from hpcarrays.progress import working
+from hpcarrays.workers import thread_count
+
+Values = Mapping[int, Value]
+
+
+class BlockState(NamedTuple):
+    """Pieces of fields, each with its field's name; and what their last round left in the series."""
+
+    pieces: list[tuple[str, Piece]]
+    series: Series | None = None
+
+
+@dataclass(frozen=True)
+class ProgramWork:
+    """A program's rounds on a partition. `on_host` says whether its results are NumPy's."""
+
+    program: CompiledProgram
+    backend: str
+    partition: Partition
+    depth: int
+    on_host: bool
+
+    @functools.cached_property
+    def strategy(self) -> StagedStrategy:
+        return cast(StagedStrategy, open_strategy(self.program.scheme, self.backend))
+
+    def __reduce__(self) -> tuple[type[ProgramWork], tuple[object, ...]]:
+        return type(self), tuple(getattr(self, each.name) for each in fields(self))
+
+    def take_round(
+        self, index: Index, step: int, count: int, values: Values, *given: BlockState
+    ) -> BlockState:
+        """One round of one of several blocks, from its own cells and its halos."""
+        with CORES.claim(), np.errstate(all="ignore"):
+            held, steps = self._open(index, values, given, exchanges=False)
+            series = steps.take_round(0, steps.host.ahead(step, count))
+            return BlockState(
+                self._results(index, held), {name: rows.copy() for name, rows in series.items()}
+            )
+
+    def take_all(self, count: int, values: Values, *given: BlockState) -> tuple[BlockState, Values]:
+        """All the steps of a grid that is one block."""
+        index = self.partition.index(0)
+        with CORES.claim():
+            held, steps = self._open(index, values, given, exchanges=True)
+            for step in range(0, count, self.depth):
+                steps.advance(step, min(self.depth, count - step))
+            return BlockState(self._results(index, held)), steps.host.values
+
+    def _open(
+        self, index: Index, values: Values, given: Sequence[BlockState], exchanges: bool
+    ) -> tuple[StagedFields, ProgramSteps]:
+        strategy, box, scheme = self.strategy, self.partition.box(index), self.program.scheme
+        space, start = strategy.space, dict[str, list[Piece]]()
+        plan = RunPlan(strategy.rounds, strategy.reads, self.partition, self.depth)
+        with space.stream(True):
+            for name, (cells, data) in (pair for state in given for pair in state.pieces):
+                data = cast(NumpyLike, data).astype(scheme.fields[name].dtype, copy=False)
+                start.setdefault(name, []).append(
+                    Piece(cells, space.from_chunk(np.broadcast_to(data, cells.shape)))
+                )
+            held = strategy.hold(plan, box, start)
+            make_rings(self.program, held, self.depth)
+
+        @functools.lru_cache(64)
+        def prepared(phase: str, count: int, threads: int, arrangement: object):  # type: ignore[no-untyped-def]
+            return held.prepare(
+                phase, count, Halos(plan.exchanged(phase) if exchanges else [], [], []), threads
+            )
+
+        def run(phase: str, count: int) -> None:
+            with space.stream(True), working(strategy.backend, box.size * count):
+                pack, interior, _, border, _ = prepared(
+                    phase, count, CORES.share(thread_count()), held.arrangement
+                )
+                for part in (pack, interior, border):
+                    part and part()
+            held.hand_on(phase, count)
+
+        return held, ProgramSteps(self.program, copied(values), held, space, run)
+
+    def _results(self, index: Index, held: StagedFields) -> list[tuple[str, Piece]]:
+        space, found = self.strategy.space, []
+        with space.stream(True):
+            for field in self.program.changing:
+                if (cells := field.box & self.partition.box(index)).size:
+                    data = held.own(field.name).view(cells).data
+                    data = space.to_host(data) if self.on_host else space.to_chunk(data.copy())
+                    found.append((field.name, Piece(cells, data)))
+        return found
+
+
+def start(places: Sequence[tuple[str, Box]], *chunks: Array) -> BlockState:
+    return BlockState(
+        [(name, Piece(box, chunk)) for (name, box), chunk in zip(places, chunks, strict=True)]
+    )
+
+
+def cut(halos: Sequence[tuple[str, Box]], state: BlockState) -> BlockState:
+    """Copy some halos out of a block, so that only they travel to another worker."""
+    own, found = dict(state.pieces), []
+    for name, box in halos:
+        if name in own and (cells := box & own[name].box).size:
+            # Along an axis on which a constant is broadcast, it has just one cell.
+            data, index = own[name].data, cells.within(own[name].box)
+            part = tuple(
+                at if size > 1 else slice(None) for at, size in zip(index, data.shape, strict=True)
+            )
+            found.append((name, Piece(cells, data[part].copy())))
+    return BlockState(found)
+
+
+def chunk_of(name: str, state: BlockState) -> Array:
+    return dict(state.pieces)[name].data
+
+
+def series_of(state: BlockState) -> Series | None:
+    return state.series
+
+
+def values_ahead(program: CompiledProgram, step: int, count: int, values: Values) -> Values:
+    """The host's arguments that the grid has no part in, a round later."""
+    host = Host(program.host, copied(values))
+    with np.errstate(all="ignore"):
+        host.ahead(step, count)
+    return host.values
+
+
+def values_after(
+    program: CompiledProgram, step: int, count: int, values: Values, *parts: Series
+) -> Values:
+    """All the host's arguments, a round later. `parts` are the blocks' series."""
+    host, (first, last) = Host(program.host, copied(values)), program.host.phases
+    series = combined(first, parts)
+    with np.errstate(all="ignore"):
+        for place, registers in enumerate(host.ahead(step, count)):
+            host.take_phase(last, registers, {name: rows[place] for name, rows in series.items()})
+    return host.values
+
+
+def value_of(argument: int, dtype: str, values: Values) -> Value:
+    return np.array(values[argument], dtype)

@@ -1,0 +1,330 @@
+"""Many steps of a program, as lazy arrays.
+
+Each round is a task for each block, which reads its own cells and halos that were cut from its
+neighbours'. What the host computes is a chain of small tasks beside them. The blocks wait only for
+the part of it that no cell goes into, so a history costs no barrier.
+"""
+
+from __future__ import annotations
+
+import itertools
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import cast
+
+import dask.array as da
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.task_spec import DataNode, GraphNode, Task, TaskRef
+from dask.typing import Key
+
+from hpcarrays.arrays import NumpyLike
+from hpcarrays.backends.choice import check_backend
+from hpcarrays.backends.staged.strategy import planned_depth
+from hpcarrays.errors import BadValueError
+from hpcarrays.frontend.arrays import check_task_count
+from hpcarrays.frontend.programs.inputs import ProgramInputs
+from hpcarrays.grid.box import Box
+from hpcarrays.grid.partition import Index, Partition
+from hpcarrays.io.labels import with_labels
+from hpcarrays.lazy import program_tasks
+from hpcarrays.lazy.arrays import chunked
+from hpcarrays.lazy.homes import choose_homes
+from hpcarrays.lazy.program_tasks import ProgramWork
+from hpcarrays.lazy.tasks import PinnedCall, address_of
+from hpcarrays.passes.programs.compiled import STEP, CompiledProgram
+from hpcarrays.passes.programs.parts import ArrayField
+from hpcarrays.plan.halos import HaloPlan
+from hpcarrays.plan.program_outline import cut_costs, describe
+from hpcarrays.plan.rounds import RoundReads, Rounds
+from hpcarrays.workers import Workers
+
+
+class ProgramLayer(MaterializedLayer):
+    """The tasks of a lazy program, and its `description` for `explain`."""
+
+    description: Callable[[], str]
+
+
+def iterate_program(inputs: ProgramInputs, steps: int, chunks: object, backend: str) -> object:
+    """The changed arguments after some steps: one, or a tuple."""
+    program, workers = inputs.compiled, Workers.current()
+    _refuse_global_steps(program)
+    program.host.check_tables(0, steps)
+    backend = check_backend(backend, inputs.metas, workers.have_gpus)
+    asked = inputs.own_partition() if chunks is None else inputs.partition(chunks)
+    shape, costs = program.scheme.shape, cut_costs(program.scheme)
+    partition = asked or Partition.compact(shape, max(len(workers.memory), 1), costs)
+    # A step that reaches around the whole grid would give every block all of it.
+    builder = _GraphBuilder(
+        inputs, Partition.whole(shape) if program.endings else partition, backend, workers
+    )
+    arrays = builder.build(steps)
+    for argument, parts in program.fields.items():
+        blocks, _ = parts.blocks(partition, partition.index(0))
+        arrays[argument] = chunked(arrays[argument], blocks.without_empty())
+    labelled = {
+        n: with_labels(array, inputs.leaves[n].given, range(array.ndim))
+        for n, array in arrays.items()
+    }
+    bound = inputs.call.rebuilt(
+        [labelled.get(n, leaf.given) for n, leaf in enumerate(inputs.leaves)]
+    )
+    names = dict.fromkeys(str(inputs.leaves[number].path[0]) for number in inputs.changed)
+    results = tuple(bound.arguments[name] for name in names)
+    return results[0] if len(results) == 1 else results
+
+
+def _refuse_global_steps(program: CompiledProgram) -> None:
+    reasons = [(ending.line, ending.reason) for ending in program.endings if ending.is_global]
+    for line, reason in [*reasons, *((line, "it reduces a field") for line in program.reductions)]:
+        raise BadValueError(
+            f"{line}: iterate cannot take this, as {reason}, and so all chunks would wait for each "
+            "other at every step. Use Simulation."
+        )
+
+
+class _GraphBuilder:
+    """Collects the tasks of a lazy program."""
+
+    def __init__(
+        self, inputs: ProgramInputs, partition: Partition, backend: str, workers: Workers
+    ) -> None:
+        self._inputs, self._program, self._partition = inputs, inputs.compiled, partition
+        self._rounds, self._token = Rounds(self._program.scheme), uuid.uuid4().hex
+        way = (
+            "alone"
+            if len(partition) == 1
+            else "task on threads"
+            if workers.local
+            else "task on a cluster"
+        )
+        depth = planned_depth(self._rounds, backend, partition, way)
+        self._work = ProgramWork(self._program, backend, partition, depth, inputs.is_on_host)
+        self._tasks: dict[Key, GraphNode] = {}
+        self._fields = [*self._program.changing, *self._program.constants]
+        self._arrays = {
+            f.name: chunked(array := inputs.start_of(f), self._blocks_of(f).narrowed(array.shape))
+            for f in self._fields
+        }
+        graph = HighLevelGraph.merge(*(array.dask for array in self._arrays.values()))
+        resident = 2 * sum(array.nbytes for array in self._arrays.values())
+        self._homes = choose_homes(
+            workers, graph, partition, cut_costs(self._program.scheme), resident
+        )
+
+    def build(self, steps: int) -> dict[int, da.Array]:
+        """Each changed argument, by its number."""
+        partition, work, program = self._partition, self._work, self._program
+        values: Key = self._key("values")
+        self._tasks[values] = DataNode(values, self._inputs.host_values())
+        states = {index: self._start("start", index, program.changing) for index in partition}
+        constants = {
+            index: self._start("constants", index, program.constants) for index in partition
+        }
+        if len(partition) == 1:
+            ((index, state),) = states.items()
+            both = self._add(
+                ("all",), index, work.take_all, steps, keys=[values, state, constants[index]]
+            )
+            states[index], values = (
+                self._add(("part", n), index, _part, n, keys=[both]) for n in (0, 1)
+            )
+        else:
+            check_task_count(len(partition), -(-steps // work.depth))
+            states, values = self._add_rounds(steps, states, constants, values)
+        results = {
+            n: self._host_result(n, values) for n in self._inputs.changed if n not in program.fields
+        }
+        names = {field.name: self._field_result(field, states) for field in program.changing}
+        layer, name = ProgramLayer(self._tasks), self._key("block")[0]
+        layer.description = lambda: describe(program, partition, work.depth, work.backend, steps)
+        graph = HighLevelGraph.from_collections(name, layer, list(self._arrays.values()))  # type: ignore[arg-type]
+        arrays = {n: self._array(graph, name, *result) for n, result in results.items()}
+        for number, argument in program.fields.items():
+            parts = [self._array(graph, name, *names[field.name]) for field in argument.fields]
+            arrays[number] = cast(da.Array, argument.joined(cast("list[NumpyLike]", parts)))
+        return arrays
+
+    def _add_rounds(
+        self, steps: int, states: dict[Index, Key], constants: dict[Index, Key], values: Key
+    ) -> tuple[dict[Index, Key], Key]:
+        work, program, first = self._work, self._program, self._program.host.phases[0]
+        plan = HaloPlan(RoundReads(self._rounds, {STEP: work.depth}), self._partition)
+        fixed = self._halos(plan, [field.name for field in program.constants])
+        lasting = {
+            index: [constants[index], *self._cuts(-1, index, fixed, constants)] for index in states
+        }
+        halos = self._halos(plan, self._rounds.exchanged(STEP, work.depth))
+        ahead = self._add(("ahead",), None, _only, list(first.results), keys=[values])
+        for step in range(0, steps, work.depth):
+            span = step, min(work.depth, steps - step)
+            inputs = {
+                i: [ahead, states[i], *lasting[i], *self._cuts(step, i, halos, states)]
+                for i in states
+            }
+            states = {
+                i: self._add(("block", step, *i), i, work.take_round, i, *span, keys=inputs[i])
+                for i in states
+            }
+            ahead = (
+                self._add(
+                    ("ahead", step), None, program_tasks.values_ahead, program, *span, keys=[ahead]
+                )
+                if first.results
+                else ahead
+            )
+            if first.results or program.host.phases[1].results:
+                series = [
+                    self._add(("series", step, *i), i, program_tasks.series_of, keys=[states[i]])
+                    for i in states
+                    if first.picks
+                ]
+                values = self._add(
+                    ("values", step),
+                    None,
+                    program_tasks.values_after,
+                    program,
+                    *span,
+                    keys=[values, *series],
+                )
+        return states, values
+
+    def _halos(
+        self, plan: HaloPlan, names: Sequence[str]
+    ) -> dict[Index, dict[Index, list[tuple[str, Box]]]]:
+        """What each block reads of those fields, by the block that has it."""
+        found = {
+            index: defaultdict[Index, list[tuple[str, Box]]](list) for index in self._partition
+        }
+        for index, name in itertools.product(self._partition, names):
+            for owner, _, box in plan.halos(index, self._rounds.roles.index(name)):
+                found[index][owner].append((name, box))
+        return {index: dict(halos) for index, halos in found.items()}
+
+    def _cuts(
+        self,
+        step: int,
+        index: Index,
+        halos: dict[Index, dict[Index, list[tuple[str, Box]]]],
+        states: dict[Index, Key],
+    ) -> list[Key]:
+        return [
+            self._add(
+                ("halos", step, *owner, *index),
+                owner,
+                program_tasks.cut,
+                boxes,
+                keys=[states[owner]],
+            )
+            for owner, boxes in halos[index].items()
+        ]
+
+    def _blocks_of(self, field: ArrayField) -> Partition:
+        return self._partition.clipped(field.box).without_empty()
+
+    def _position(self, field: ArrayField, index: Index) -> Index:
+        """A block's position among those that have cells of a field."""
+        chunks = self._partition.clipped(field.box).chunks
+        return tuple(sum(map(bool, sizes[:i])) for sizes, i in zip(chunks, index, strict=True))
+
+    def _start(self, role: str, index: Index, fields: Sequence[ArrayField]) -> Key:
+        own = [
+            (field, cells)
+            for field in fields
+            if (cells := field.box & self._partition.box(index)).size
+        ]
+        keys: list[Key] = []
+        for field, _ in own:
+            array = self._arrays[field.name]
+            keys.append(
+                (
+                    array.name,
+                    *(
+                        min(i, n - 1)
+                        for i, n in zip(self._position(field, index), array.numblocks, strict=True)
+                    ),
+                )
+            )
+        return self._add(
+            (role, *index),
+            index,
+            program_tasks.start,
+            [(f.name, cells) for f, cells in own],
+            keys=keys,
+        )
+
+    def _field_result(self, field: ArrayField, states: dict[Index, Key]) -> _Result:
+        name = f"{self._program.name}-field-{uuid.uuid4().hex}"
+        tasks = {
+            (name, *self._position(field, index)): (
+                PinnedCall(
+                    program_tasks.chunk_of, field.name, worker=address_of(self._homes[index])
+                ),
+                state,
+            )
+            for index, state in states.items()
+            if (field.box & self._partition.box(index)).size
+        }
+        meta = self._arrays[field.name]._meta.astype(self._program.scheme.fields[field.name].dtype)
+        return name, tasks, self._blocks_of(field), meta
+
+    def _host_result(self, argument: int, values: Key) -> _Result:
+        name, dtype = (
+            f"{self._program.name}-value-{uuid.uuid4().hex}",
+            self._inputs.dtype_of(argument),
+        )
+        shape = np.shape(self._inputs.leaves[argument].array)
+        call = PinnedCall(program_tasks.value_of, argument, dtype, worker=None)
+        return (
+            name,
+            {(name, *[0] * len(shape)): (call, values)},
+            Partition.whole(shape),
+            np.zeros((0,) * len(shape), dtype),
+        )
+
+    @staticmethod
+    def _array(
+        graph: HighLevelGraph,
+        below: str,
+        name: str,
+        calls: _Calls,
+        partition: Partition,
+        meta: object,
+    ) -> da.Array:
+        layer = {key: Task(key, call, TaskRef(source)) for key, (call, source) in calls.items()}
+        whole = HighLevelGraph({**graph.layers, name: layer}, {**graph.dependencies, name: {below}})  # type: ignore[dict-item]
+        return da.Array(whole, name, partition.chunks, meta=meta)
+
+    def _key(self, role: str, *numbers: int) -> tuple[str, *tuple[int, ...]]:
+        return (f"{self._program.name}-{role}-{self._token}", *numbers)
+
+    def _add(
+        self,
+        place: tuple[str, *tuple[int, ...]],
+        index: Index | None,
+        function: Callable[..., object],
+        *args: object,
+        keys: Sequence[Key],
+    ) -> Key:
+        """Add a task at a block's home: `function` of `args` and the keys' values."""
+        key, worker = self._key(*place), None if index is None else address_of(self._homes[index])
+        homed = keys if place[0] == "start" else ()
+        self._tasks[key] = Task(
+            key, PinnedCall(function, *args, worker=worker, homed=homed), *map(TaskRef, keys)
+        )
+        return key
+
+
+_Calls = dict[Key, tuple[PinnedCall, Key]]
+_Result = tuple[str, _Calls, Partition, object]
+"""An array that is yet to be made: its name, each chunk's call and source, its chunks, its meta."""
+
+
+def _part(number: int, both: Sequence[object]) -> object:
+    return both[number]
+
+
+def _only(arguments: Sequence[int], values: program_tasks.Values) -> program_tasks.Values:
+    return {argument: values[argument] for argument in arguments}

@@ -1,0 +1,271 @@
+"""Cutting a program's step into phases, where a round must end, and planning the host's part."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcarrays.ir.array_graph import Argument, ArrayGraph, Lookup, Store
+from hpcarrays.ir.formula import Variable
+from hpcarrays.ir.host import (
+    Element,
+    FromCells,
+    FromFolds,
+    Given,
+    HostArgument,
+    HostPlan,
+    Instruction,
+    Phase,
+)
+from hpcarrays.ir.operations import Fold, Map, Operation, Pick, Put, Version, base_of
+from hpcarrays.ir.scheme import ENDLESS
+from hpcarrays.passes.programs.host_values import HostValues, Picked
+from hpcarrays.passes.programs.operations import Operations
+from hpcarrays.passes.programs.terms import Laid
+
+_NEIGHBOUR, _FAR = 8, 128  # cells; in between, what is over a quarter of the grid away is far
+
+
+class Ending(NamedTuple):
+    """Why a round ends: the user's line, and what it does. `is_global` if it needs distant cells."""
+
+    line: str
+    reason: str
+    is_global: bool = True
+
+
+class Phases:
+    """A step's operations in phases, and the host's instructions.
+
+    Attributes
+    ----------
+    endings
+        All that ends a round. With none, a round can have many steps.
+    deepest
+        The most steps that a round can have.
+    """
+
+    def __init__(self, graph: ArrayGraph, host: HostValues, made: Operations) -> None:
+        self._graph, self._host, self._made = graph, host, made
+        self._positions = {key: position for position, key in enumerate(sorted(host.values))}
+        self._instructions = [self._instruction(host.values[key]) for key in self._positions]
+        self._numbers = [Element(self._positions[key], index) for key, index in made.numbers]
+        self._put = {
+            stage.series: (self._positions[stage.key], columns)
+            for stage, columns in made.columns.items()
+            if stage.result
+        }
+        self._spread = {
+            name: (self._positions[source.node], source.spread.shifted(made.shift))
+            for name, source in made.sources.items()
+            if isinstance(source, Laid) and graph.varies[source.node]
+        }
+        # For each instruction, the series that it comes from in this step, and in this or earlier ones.
+        self._direct = self._origins({})
+        carried: dict[int, frozenset[str]] = {}
+        self._all = self._direct
+        while carried != (
+            more := {a: self._all[self._positions[key]] for a, key in host.results.items()}
+        ):
+            carried, self._all = more, self._origins(more)
+        self.endings: list[Ending] = []
+        self.operations: list[list[Operation]] = [[]]
+        self.deepest = self._cut()
+
+    def plan(self, phases: Sequence[Sequence[Operation]], slots: Sequence[int]) -> HostPlan:
+        """For the operations as they will run. `slots` has the number for each of their scalars."""
+        filled = {
+            each.series: number + 1
+            for number, phase in enumerate(phases)
+            for each in phase
+            if isinstance(each, Fold | Pick)
+        }
+        origins = self._direct if self.endings else self._all
+        levels = [max(map(filled.__getitem__, series), default=0) for series in origins]
+        results = {argument: self._positions[key] for argument, key in self._host.results.items()}
+        self._store_in_place(levels, results)
+        found = []
+        for number, phase in enumerate([*phases, []]):
+            reads = {version.field for each in phase for version in each.reads}
+            used = [slot for each in phase for slot in _slots_of(each)]
+            found.append(
+                Phase(
+                    [
+                        n
+                        for n, level in enumerate(levels)
+                        if level == number
+                        and not isinstance(self._instructions[n].operation, Given)
+                    ],
+                    {argument: n for argument, n in results.items() if levels[n] == number},
+                    {slot: self._numbers[slots[slot]] for slot in used},
+                    {
+                        each.series: self._put[each.series]
+                        for each in phase
+                        if isinstance(each, Put)
+                    },
+                    {name: source for name, source in self._spread.items() if name in reads},
+                    {each.series: each.largest for each in phase if isinstance(each, Fold)},
+                    [each.series for each in phase if isinstance(each, Pick)],
+                )
+            )
+        nodes = self._graph.nodes
+        sizes = {
+            position: nodes[nodes[key].args[0]].shape[operation.axis]
+            for key, position in self._positions.items()
+            if isinstance(operation := self._instructions[position].operation, Lookup | Store)
+        }
+        arguments = {
+            n: HostArgument(self._graph.names[n], *nodes[self._graph.starts[n]][2:])
+            for n in results
+        }
+        return HostPlan(self._instructions, found, sizes, arguments)
+
+    def _instruction(self, value: Instruction | Picked) -> Instruction:
+        if isinstance(value, Instruction):
+            return value._replace(args=tuple(map(self._positions.__getitem__, value.args)))
+        columns, first = np.zeros(math.prod(value.shape), np.intp), 0
+        for stage, places in value.picks:
+            columns[places] = first + self._made.columns[stage]
+            first += self._made.columns[stage].max() + 1
+        series = tuple(stage.series for stage, _ in value.picks)
+        return Instruction(FromCells(series, columns.reshape(value.shape), value.dtype))
+
+    def _origins(self, carried: dict[int, frozenset[str]]) -> list[frozenset[str]]:
+        found: list[frozenset[str]] = []
+        for operation, args, *_ in self._instructions:
+            own = frozenset(
+                operation.series if isinstance(operation, FromCells | FromFolds) else ()
+            )
+            own = carried.get(operation.number, own) if isinstance(operation, Argument) else own
+            found.append(own.union(*(found[arg] for arg in args)))
+        return found
+
+    def _needs(self, operation: Operation) -> Iterator[int]:
+        """The instructions whose values an operation is given."""
+        yield from (self._numbers[slot].instruction for slot in _slots_of(operation))
+        yield from (self._spread[v.field][0] for v in operation.reads if v.field in self._spread)
+        yield from self._put[operation.series][:1] if isinstance(operation, Put) else ()  # type: ignore[misc]
+
+    def _cut(self) -> int:
+        """Make the phases, and give the most steps that a round can have."""
+        made, lines = self._made, self._graph.lines
+        periods = np.array(
+            [size if axis in made.periodic else ENDLESS for axis, size in enumerate(made.shape)]
+        )
+        filled: set[str] = set()
+        # How far each version has reached in this phase. Images are computed for one period only.
+        reached: defaultdict[Version, np.typing.NDArray[np.int64]] = defaultdict(
+            lambda: 0 * periods
+        )
+        for operation in made.operations:
+            needs = list(self._needs(operation))
+            for series in sorted(frozenset[str]().union(*(self._all[n] for n in needs))):
+                self._end(
+                    Ending(
+                        lines[self._host.causes[series]], "cells depend on this reduction or cell"
+                    )
+                )
+            reach = _reach_of(operation, len(periods))
+            is_far = any(
+                far > min(max(_NEIGHBOUR, size // 4), _FAR)
+                for far, size in zip(reach, made.shape, strict=True)
+            )
+            if is_far:
+                self._end(Ending(lines[made.causes[operation]], "it copies cells from afar"))
+            is_past = (_reached(operation, reached) > periods).any()
+            if is_past:
+                self._end(
+                    Ending(
+                        lines[made.causes[operation]],
+                        "the step has reached around the whole grid",
+                        False,
+                    )
+                )
+            if self.operations[-1] and (
+                is_far or is_past or any(self._direct[n] & filled for n in needs)
+            ):
+                self.operations.append([])
+                filled.clear()
+                reached.clear()
+            self.operations[-1].append(operation)
+            filled.update([operation.series] if isinstance(operation, Fold | Pick) else [])
+            furthest = _reached(operation, reached)
+            reached.update(
+                dict.fromkeys(operation.writes or [Version(str(len(reached)))], furthest)
+            )
+        furthest = np.max([0 * periods + 1, *reached.values()], 0)
+        return 1 if self.endings else int((periods // furthest).min())
+
+    def _end(self, ending: Ending) -> None:
+        self.endings += [ending] * (ending not in self.endings)
+
+    def _store_in_place(self, levels: Sequence[int], results: dict[int, int]) -> None:
+        """Let a table's entries be stored without a copy, if nothing could see the difference."""
+        users = defaultdict[int, list[int]](list)
+        for number, instruction in enumerate(self._instructions):
+            for arg in instruction.args:
+                users[arg].append(number)
+        given = {each.instruction for each in self._numbers} | {
+            n for n, _ in (*self._put.values(), *self._spread.values())
+        }
+        for argument, last in results.items():
+            chain = [last]
+            while isinstance(self._instructions[chain[-1]].operation, Store):
+                chain.append(self._instructions[chain[-1]].args[0])
+            others = {n for other, n in results.items() if other != argument} | given
+            if self._instructions[chain[-1]].operation != Argument(
+                argument
+            ) or not others.isdisjoint(chain):
+                continue
+            is_safe = (
+                self.endings
+                or len({levels[n] for each in chain for n in (each, *users[each])}) == 1
+            )
+            for store, table in zip([None, *chain], chain, strict=False):
+                for user in (user for user in users[table] if user != store):
+                    is_before = store is None or (levels[user], user) < (levels[store], store)
+                    is_safe = (
+                        is_safe
+                        and is_before
+                        and isinstance(self._instructions[user].operation, Lookup)
+                    )
+            for number in chain[:-1] if is_safe else ():
+                operation = self._instructions[number].operation
+                assert isinstance(operation, Store)
+                self._instructions[number] = self._instructions[number]._replace(
+                    operation=replace(operation, in_place=True)
+                )
+
+
+def _slots_of(operation: Operation) -> list[int]:
+    if not isinstance(operation, Map | Fold):
+        return []
+    return [
+        operation.first_variable + n.slot
+        for n in operation.update.formula.nodes
+        if isinstance(n, Variable)
+    ]
+
+
+def _reach_of(operation: Operation, ndim: int) -> list[int]:
+    reaches = [reach for flow in operation.flows for reach in flow.reaches.values()]
+    return [max((max(reach[axis]) for reach in reaches), default=0) for axis in range(ndim)]
+
+
+def _reached(
+    operation: Operation, reached: defaultdict[Version, np.typing.NDArray[np.int64]]
+) -> np.typing.NDArray[np.int64]:
+    bases = (base_of(operation, new) for new in operation.writes)
+    found = [reached[base] for base in bases if base]
+    found += (
+        reached[v] + np.max(reach, 1)
+        for flow in operation.flows
+        for v, reach in flow.reaches.items()
+    )
+    furthest: np.typing.NDArray[np.int64] = np.max(found or [reached[Version("")]], 0)
+    return furthest

@@ -1,0 +1,635 @@
+"""Deciding which of a program's arrays are stored, and which are computed where they are read.
+
+Nodes are taken from the last to the first, so all the uses of one are known at its turn. It is
+stored if something asks for that, if it is made of pieces that a use cuts across, or if it is too
+costly to compute again for each use. Each component is taken alone; `fusion.py` joins them again.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from fractions import Fraction
+from typing import cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hpcarrays.grid.box import Box, hull
+from hpcarrays.ir.arithmetic import TRANSCENDENTAL
+from hpcarrays.ir.array_graph import (
+    Argument,
+    ArrayGraph,
+    Assign,
+    Cast,
+    Elementwise,
+    Known,
+    Reduction,
+    Roll,
+    Scatter,
+    Value,
+    View,
+    unrepeated,
+)
+from hpcarrays.ir.spreads import Layout, Line, Ratio, Spread, cells_of
+from hpcarrays.passes.programs.axes import MOST_COMPONENTS, GridAxes
+from hpcarrays.passes.programs.host_values import HostValues
+from hpcarrays.passes.programs.layouts import Layouts, centred
+from hpcarrays.passes.programs.terms import (
+    At,
+    CellStage,
+    Computed,
+    Constant,
+    FromHost,
+    Index,
+    Laid,
+    Loaded,
+    PointStage,
+    Stored,
+    Use,
+    Wish,
+)
+
+NEAR = 16
+"""The most cells away that a formula reads. What is further is copied first."""
+
+_SMALL = 8  # cells along each side of a region that reads single cells itself
+_COSTLY = 8  # operations, from which a constant is worked out once and kept
+_MOST_BOXES = 8
+
+Component = tuple[int, ...]
+"""An index for each axis of a node, which is 0 along those that are the grid's."""
+
+_Read = tuple[CellStage, Index]
+
+
+class Stages:
+    """A program's step as stages on the grid, and values on the host.
+
+    Attributes
+    ----------
+    starts, ends
+        Each field as the step starts, with its argument and component; and as it ends.
+    laid
+        The constants and the host's arrays that the grid reads.
+    rolled
+        The axes along which a roll was taken for a shift, which holds only if the grid wraps there.
+    """
+
+    def __init__(
+        self,
+        graph: ArrayGraph,
+        axes: GridAxes,
+        constant: Callable[[int], Value],
+        may_wrap: Collection[int],
+    ) -> None:
+        """`constant` gives the value of a node that doesn't vary."""
+        self._graph, self._nodes, self._axes, self._constant = graph, graph.nodes, axes, constant
+        self._layouts, self._may_wrap, self._costs = Layouts(graph, axes), may_wrap, _costs(graph)
+        self._reads: defaultdict[int, dict[_Read, None]] = defaultdict(dict)
+        self._wishes: defaultdict[int, list[Wish]] = defaultdict(list)
+        self._stages: list[CellStage | PointStage] = []
+        self.laid: dict[int, list[Laid]] = defaultdict(list)
+        self.rolled: set[int] = set()
+        self.host = HostValues(graph, axes, constant, self._pick, self._fold)
+        self.starts: dict[tuple[int, Component], Stored] = {}
+        self.ends: dict[str, Wish] = {}
+        for argument in sorted(graph.results):
+            self._add_field(argument) if argument in axes.fields else self.host.keep(argument)
+        for number in reversed(axes.used):
+            self._take(number)
+
+    @property
+    def in_order(self) -> list[CellStage | PointStage]:
+        return sorted(
+            self._stages, key=lambda stage: (stage.node, not stage.is_early, stage.result is None)
+        )
+
+    def _add_field(self, argument: int) -> None:
+        start = self._graph.starts[argument]
+        components, layout = self._components(start), self._layouts.of(start)
+        own = [
+            axis
+            for axis, place in enumerate(self._axes.of(start))
+            if place is None and self._nodes[start].shape[axis] > 1
+        ]
+        for component in components:
+            name = self._graph.names[argument] + "".join(f"[{component[axis]}]" for axis in own)
+            self.starts[argument, component] = self._new(start, layout, component, name)
+            self.starts[argument, component].is_start = True
+            self.ends[name] = Wish(
+                [self._whole(start, component)], len(self._nodes), layout, name, True
+            )
+            self._wishes[self._graph.results[argument]].append(self.ends[name])
+
+    def _components(self, node: int) -> list[Component]:
+        pairs = zip(self._axes.of(node), self._nodes[node].shape, strict=True)
+        return list(
+            itertools.product(*(range(size if place is None else 1) for place, size in pairs))
+        )
+
+    def _whole(self, node: int, component: Component) -> Box:
+        parts = zip(self._axes.of(node), self._nodes[node].shape, component, strict=True)
+        return Box.of_spans((i, i + 1) if place is None else (0, size) for place, size, i in parts)
+
+    def _new(self, node: int, layout: Layout, component: Component, field: str | None) -> Stored:
+        _, _, shape, dtype, _ = self._nodes[node]
+        return Stored(layout, shape, dtype, cells_of(layout, Box.of_shape(shape)), field)
+
+    def _take(self, node: int) -> None:
+        """Settle all the uses of a node."""
+        self.host.take(node)
+        if not self._axes.on_grid[node]:
+            for wish in self._wishes.pop(node, ()):
+                self._fill(node, wish)
+            for stage, index in self._reads.pop(node, ()):
+                self._read_off_grid(stage, node, index)
+            return
+        reads, wishes = (
+            defaultdict[Component, list[_Read]](list),
+            defaultdict[Component, list[Wish]](list),
+        )
+        places = self._axes.of(node)
+        for stage, index in self._reads.pop(node, ()):
+            if _is_fixed(index) and not _is_small(stage.region):
+                key = self.host.element(node, tuple(int(at.offset) for at in index))
+                stage.terms[node, index] = FromHost(key, ())
+            else:
+                reads[
+                    tuple(int(at.offset) * (p is None) for at, p in zip(index, places, strict=True))
+                ].append((stage, index))
+        for wish in self._wishes.pop(node, ()):
+            wishes[
+                tuple(i * (p is None) for i, p in zip(wish.elements[0].start, places, strict=True))
+            ].append(wish)
+        for component in sorted({*reads, *wishes}):
+            self._take_component(node, component, reads[component], wishes[component])
+
+    def _take_component(
+        self, node: int, component: Component, reads: list[_Read], wishes: list[Wish]
+    ) -> None:
+        operation, args, *_ = self._nodes[node]
+        wanted = [box for wish in wishes for box in wish.elements]
+        wanted += (self._elements(node, *read) for read in reads)
+        if isinstance(operation, Argument):
+            stored = self.starts[operation.number, component]
+        elif isinstance(operation, Assign | Scatter) and not self._is_touched(node, wanted):
+            for wish in wishes:
+                wish.layout = wish.layout or (
+                    None if self._axes.on_grid[args[0]] else self._layouts.of(node)
+                )
+                self._wishes[args[0]].append(wish)
+            for stage, index in reads:
+                self._pass_on(stage, node, index, (args[0], index))
+            return
+        elif wishes or self._is_worth_storing(node, reads, wanted):
+            # A result goes first, and can then be stored where it is to stay.
+            wishes.sort(key=lambda wish: (not wish.is_result, wish.layout is None))
+            first = wishes[0] if wishes else Wish([])
+            stored = self._new(node, first.layout or self._layouts.of(node), component, first.field)
+            self._store(node, stored, _few(wanted))
+        else:
+            for stage, index in reads:
+                self._compute(stage, node, index)
+            return
+        for stage, index in reads:
+            stage.terms[node, index] = Loaded(stored)
+        self._grant(node, component, stored, wishes)
+
+    def _grant(self, node: int, component: Component, stored: Stored, wishes: list[Wish]) -> None:
+        """Only one field can end as a stored version. Others, and other layouts, get a copy."""
+        is_taken = False
+        for wish in sorted(wishes, key=lambda wish: wish.field != stored.field):
+            if wish.layout in (None, stored.layout) and not (wish.is_result and is_taken):
+                wish.stored, is_taken = stored, is_taken or wish.is_result
+                continue
+            assert wish.layout
+            wish.stored = self._new(node, wish.layout, component, wish.field)
+            stage = self._stage(node, wish.layout, hull(wish.elements), wish.stored)
+            stage.terms[stage.root] = Loaded(stored)
+
+    def _elements(self, node: int, stage: CellStage, index: Index) -> Box:
+        spans = zip((at.span(stage.region) for at in index), self._nodes[node].shape, strict=True)
+        return Box.of_spans(
+            span if span[0] >= 0 and span[1] <= size else (0, size) for span, size in spans
+        )
+
+    def _is_touched(self, node: int, wanted: Sequence[Box]) -> bool:
+        """Whether an assignment may reach any of the wanted elements."""
+        operation = self._nodes[node].operation
+        if isinstance(operation, Scatter):
+            return len(self._scattered(node, hull(wanted))[0]) > 0
+        assert isinstance(operation, Assign)
+        return any(all(_within(operation.ranges, box)) for box in wanted)
+
+    def _is_worth_storing(self, node: int, reads: Sequence[_Read], wanted: Sequence[Box]) -> bool:
+        operation = self._nodes[node].operation
+        if isinstance(operation, Assign):
+            return any(self._piece(node, *read) is None for read in reads)
+        if isinstance(operation, View):
+            return any(self._wraps_in_view(node, *read) for read in reads)
+        if isinstance(operation, Scatter | Roll):
+            return isinstance(operation, Scatter)
+        is_compact = hull(wanted).size <= 2 * sum(box.size for box in wanted)
+        return is_compact and (len(reads) - 1) * self._costs[node] > 4 + len(reads)
+
+    def _wraps_in_view(self, node: int, stage: CellStage, index: Index) -> bool:
+        """Whether a use wraps around an axis of a view that is not all of its source's."""
+        operation, (source,), shape, *_ = self._nodes[node]
+        assert isinstance(operation, View)
+        for run, size in zip(operation.window.runs, self._nodes[source].shape, strict=True):
+            if run.along is not None and shape[run.along] != size:
+                start, stop = index[run.along].span(stage.region)
+                if start < 0 or stop > shape[run.along]:
+                    return True
+        return False
+
+    def _piece(self, node: int, stage: CellStage, index: Index) -> Use | None:
+        """The base or the values of an assignment, if a use lies wholly in one."""
+        operation, (base, values), *_ = self._nodes[node]
+        assert isinstance(operation, Assign)
+        used = self._elements(node, stage, index)
+        inside = _within(operation.ranges, used)
+        if not all(inside):
+            return base, index
+        is_whole = all(len(part) == size for part, size in zip(inside, used.shape, strict=True))
+        return (values, _in_values(operation, index)) if is_whole else None
+
+    def _stage(self, node: int, layout: Layout, elements: Box, result: Stored | None) -> CellStage:
+        """A stage on some elements of a node, whose root is that node."""
+        index, strides = [At(start) for start in elements.start], []
+        for place, (axis, start, step) in enumerate(layout):
+            varies = axis is not None and elements.shape[axis] > 1
+            strides.append(abs(int(step)) if varies else 1)
+            if axis is not None and varies:
+                index[axis] = At(_ratio(-start, step), _ratio(1, step), place)
+        stage = CellStage(
+            node, cells_of(layout, elements), (node, tuple(index)), tuple(strides), result
+        )
+        self._stages.append(stage)
+        return stage
+
+    def _store(self, node: int, stored: Stored, wanted: list[Box]) -> None:
+        operation, args, *_ = self._nodes[node]
+        if isinstance(operation, Scatter):
+            places, elements = self._scattered(node, hull(wanted))
+            base = self._wish(
+                args[0], Wish(_few([*wanted, _around(elements)]), node, stored.layout, stored.field)
+            )
+            series, key = self.host.new_series(), self.host.value(args[1])
+            self._stages.append(
+                PointStage(node, series, base, elements, stored, operation.adds, key, places)
+            )
+        elif isinstance(operation, Assign):
+            self._assign(node, operation, stored, wanted)
+        else:
+            stage = self._stage(node, stored.layout, hull(wanted), stored)
+            stage.strides = (1,) * len(
+                stage.strides
+            )  # What lies between the elements is never used.
+            self._compute(stage, *stage.root)
+
+    def _assign(self, node: int, operation: Assign, stored: Stored, wanted: list[Box]) -> None:
+        base, values = self._nodes[node].args
+        ranges = _within(operation.ranges, hull(wanted))
+        written = Box.of_spans((indices[0], indices[-1] + 1) for indices in ranges)
+        stage = self._stage(node, stored.layout, written, stored)
+        gaps = [
+            1 if a is None or len(ranges[a]) == 1 else ranges[a].step for a, _, _ in stored.layout
+        ]
+        stage.strides = tuple(
+            gap * stride if gap > 1 else 1 for gap, stride in zip(gaps, stage.strides, strict=True)
+        )
+        left = (
+            [*wanted, written]
+            if max(gaps) > 1
+            else [part for box in wanted for part in box.minus(written)]
+        )
+        if left:
+            stage.base = self._wish(base, Wish(_few(left), node, stored.layout, stored.field))
+        self._pass_on(stage, *stage.root, (values, _in_values(operation, stage.root[1])))
+
+    def _scattered(self, node: int, box: Box) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """The points of a scatter that are in a box: their places among all, and their elements."""
+        operation, _, shape, *_ = self._nodes[node]
+        assert isinstance(operation, Scatter)
+        elements = np.stack(
+            np.unravel_index(cast("NDArray[np.intp]", operation.places.value), shape), 1
+        )
+        places = np.flatnonzero(((elements >= box.start) & (elements < box.stop)).all(1))
+        return places, elements[places]
+
+    def _wish(self, node: int, wish: Wish) -> Wish:
+        self._wishes[node].append(wish)
+        return wish
+
+    def _fill(self, node: int, wish: Wish) -> None:
+        """Store a node that the grid doesn't compute. If just a frame is wanted, side by side."""
+        assert wish.layout
+        whole = hull(wish.elements)
+        is_thin = 2 * sum(box.size for box in wish.elements) < whole.size
+        for elements in wish.elements if is_thin else [whole]:
+            earlier = wish.stored
+            wish.stored = self._new(node, wish.layout, elements.start, wish.field)
+            stage = self._stage(node, wish.layout, elements, wish.stored)
+            stage.strides, stage.base = (
+                (1,) * len(stage.strides),
+                earlier and Wish([], stored=earlier),
+            )
+            # Just before it is needed, or it would hold a buffer from the start of the step.
+            stage.node, stage.is_early = wish.needed_by, True
+            self._reads[node][stage, stage.root[1]] = None
+
+    def _pass_on(self, stage: CellStage, node: int, index: Index, use: Use) -> None:
+        self._add_term(stage, node, index, "same", [use])
+
+    def _add_term(
+        self, stage: CellStage, node: int, index: Index, op: str, uses: Iterable[Use]
+    ) -> None:
+        term = stage.terms[node, index] = Computed(op, tuple(uses))
+        for arg, at in term.args:
+            self._reads[arg][stage, at] = None
+
+    def _compute(self, stage: CellStage, node: int, index: Index) -> None:
+        """Have a stage compute a node from its arguments."""
+        operation, args, shape, *_ = self._nodes[node]
+        if isinstance(operation, Elementwise | Cast):
+            op = "cast" if isinstance(operation, Cast) else operation.function.__name__
+            shapes = (self._nodes[arg].shape for arg in args)
+            uses = (
+                tuple(
+                    at if n > 1 else At(0)
+                    for at, n in zip(index[len(shape) - len(own) :], own, strict=True)
+                )
+                for own in shapes
+            )
+            self._add_term(stage, node, index, op, zip(args, uses, strict=True))
+        elif isinstance(operation, View):
+            ats = (
+                At(r.start) if r.along is None else _scaled(index[r.along], r.step, r.start)
+                for r in operation.window.runs
+            )
+            self._pass_on(stage, node, index, (args[0], self._wrapped(args[0], tuple(ats))))
+        elif isinstance(operation, Roll):
+            self._pass_on(stage, node, index, self._rolled(node, operation, index))
+        elif isinstance(operation, Reduction):
+            self._add_term(
+                stage,
+                node,
+                index,
+                operation.function.__name__,
+                self._summands(node, operation, index),
+            )
+        else:
+            self._pass_on(stage, node, index, cast(Use, self._piece(node, stage, index)))
+
+    def _wrapped(self, node: int, index: Index) -> Index:
+        shape = self._nodes[node].shape
+        return tuple(
+            At(at.offset % n) if at.axis is None else at for at, n in zip(index, shape, strict=True)
+        )
+
+    def _rolled(self, node: int, roll: Roll, index: Index) -> Use:
+        _, (source, spelt), shape, *_ = self._nodes[node]
+        at = index[roll.axis]
+        if at.axis is not None:
+            if (
+                at.axis not in self._may_wrap
+                or abs(at.scale) != 1
+                or shape[roll.axis] != self._axes.sizes[at.axis]
+            ):
+                return spelt, index
+            self.rolled.add(at.axis)
+        moved = (*index[: roll.axis], _scaled(at, 1, -roll.shift), *index[roll.axis + 1 :])
+        return source, self._wrapped(source, moved)
+
+    def _summands(self, node: int, reduction: Reduction, index: Index) -> list[Use]:
+        (source,) = self._nodes[node].args
+        shape = self._nodes[source].shape
+        if math.prod(shape[axis] for axis in reduction.axes) > MOST_COMPONENTS:
+            raise self._graph.refusal(
+                node,
+                "A program can reduce over a whole array or slice, or over up to "
+                f"{MOST_COMPONENTS} components, but not along just one axis of the grid. Record the "
+                "field in snapshots, and reduce those.",
+            )
+        kept = iter(index)
+        options = [
+            [At(i) for i in range(n)] if a in reduction.axes else [next(kept)]
+            for a, n in enumerate(shape)
+        ]
+        return [(source, each) for each in itertools.product(*options)]
+
+    def _read_off_grid(self, stage: CellStage, node: int, index: Index) -> None:
+        """Give a stage a node that is constant, or that the host computes."""
+        operation, varies = self._nodes[node].operation, self._graph.varies[node]
+        is_view = isinstance(operation, View) and not self._wraps_in_view(node, stage, index)
+        is_cheap = isinstance(operation, Elementwise | Cast) and self._costs[node] < _COSTLY
+        if isinstance(operation, Known):
+            sizes = np.shape(_distinct(operation))
+            at = tuple(each if size > 1 else At(0) for each, size in zip(index, sizes, strict=True))
+        else:
+            at = index
+        if (
+            self._axes.near_cells[node]
+            and _is_small(stage.region)
+            and (is_view or not isinstance(operation, View))
+        ):
+            self._compute(stage, node, index)
+        elif is_view and (varies or not _is_fixed(at)):
+            self._compute(stage, node, index)
+        elif _is_fixed(at):
+            element = tuple(int(each.offset) for each in at)
+            if varies:
+                stage.terms[node, index] = FromHost(self.host.value(node), element)
+            else:
+                stage.terms[node, index] = Constant(
+                    np.asarray(self._constant(node))[element].item()
+                )
+        elif is_cheap and not varies and self._nodes[node].size > self._axes.large:
+            self._compute(stage, node, index)
+        else:
+            stage.terms[node, index] = Loaded(self._lay(stage, node, at))
+
+    def _lay(self, stage: CellStage, node: int, index: Index) -> Laid:
+        """A field that holds a node near the cells that read it. Uses a few cells apart share one."""
+        shape, lines = self._nodes[node].shape, [Line(None, 0)] * len(self._axes.sizes)
+        for axis, (offset, scale, place) in enumerate(index):
+            if place is not None:
+                start, step = _ratio(-offset, scale), _ratio(1, scale)
+                middle = (
+                    centred(shape[axis], int(step), self._axes.sizes[place])
+                    if abs(step) == 1
+                    else None
+                )
+                is_whole = shape[axis] == self._axes.sizes[place] and place in self.rolled
+                is_near = middle is not None and (is_whole or abs(middle - start) <= NEAR)
+                lines[place] = Line(axis, cast(int, middle) if is_near else start, step)
+        spread = Spread(
+            tuple(lines), tuple(0 if at.axis is not None else int(at.offset) for at in index)
+        )
+        found = next(
+            (
+                laid
+                for laid in self.laid[node]
+                if _are_near(laid.spread, spread, shape, self._axes.sizes)
+            ),
+            None,
+        )
+        if not found:
+            self.laid[node].append(found := Laid(node, spread))
+        elements = self._elements(node, stage, index)
+        found.boxes.append(cells_of(found.spread.layout, elements))
+        if self._graph.varies[node]:
+            self.host.value(node)
+        return found
+
+    def _pick(
+        self, node: int, elements: NDArray[np.intp]
+    ) -> list[tuple[PointStage, NDArray[np.intp]]]:
+        """Stages that pick some elements of a node, each with the numbers of its own among them."""
+        operation, args, *_ = self._nodes[node]
+        if isinstance(operation, View) and self._axes.on_grid[args[0]]:
+            runs = operation.window.runs
+            columns = [
+                r.start + r.step * elements[:, r.along or 0]
+                if elements.shape[1]
+                else np.full(1, r.start)
+                for r in runs
+            ]
+            return self._pick(args[0], np.stack(columns, 1))
+        is_component = [place is None for place in self._axes.of(node)]
+        _, groups = (
+            np.unique(elements * is_component, axis=0, return_inverse=True)
+            if any(is_component)
+            else (None, np.zeros(len(elements), int))
+        )
+        found = []
+        for group in range(groups.max() + 1):
+            own = np.flatnonzero(groups.reshape(-1) == group)
+            wish = self._wish(node, Wish([_around(elements[own])], node))
+            self._stages.append(
+                stage := PointStage(node, self.host.new_series(), wish, elements[own])
+            )
+            found.append((stage, own))
+        return found
+
+    def _fold(self, node: int, elements: Box, how: tuple[str, bool, bool]) -> None:
+        """Stages that fold some elements of a reduction's argument."""
+        (source,) = self._nodes[node].args
+        for component in self._components(source):
+            if (part := self._whole(source, component) & elements).size:
+                stage = self._stage(source, self._layouts.of(source), part, None)
+                stage.node, stage.fold = node, how
+                self._reads[source][stage, stage.root[1]] = None
+
+
+def _costs(graph: ArrayGraph) -> list[int]:
+    """Roughly the operations for one element of each node, if nothing that it needs is stored."""
+    costs: list[int] = []
+    for number, (operation, args, shape, *_) in enumerate(graph.nodes):
+        own = sum(
+            costs[arg]
+            for arg in set(args)
+            if graph.varies[arg] == graph.varies[number] and graph.nodes[arg].size > 1
+        )
+        if isinstance(operation, Elementwise):
+            name = operation.function.__name__
+            is_slow = name in ("divide", "sqrt") and graph.nodes[args[-1]].size > 1
+            own += 40 if name in TRANSCENDENTAL else _COSTLY if is_slow else 1
+        elif isinstance(operation, Reduction):
+            own = (own + 1) * (graph.nodes[args[0]].size // max(math.prod(shape), 1))
+        elif isinstance(operation, Roll):
+            own = costs[args[0]]
+        elif not isinstance(operation, View | Cast):
+            own = 0
+        costs.append(min(own, 10_000))
+    return costs
+
+
+def _distinct(known: Known) -> Value:
+    """A known array with one element along each axis on which it doesn't vary, as a meshgrid."""
+    if "distinct" not in vars(known):
+        array = unrepeated(np.asarray(known.value))
+        for axis in range(array.ndim):
+            first = array.take([0], axis)
+            if (
+                array.shape[axis] > 1
+                and np.array_equal(
+                    first.view(f"u{min(first.itemsize, 8)}"),
+                    array.take([-1], axis).view(f"u{min(first.itemsize, 8)}"),
+                )
+                and (array == first).all()
+            ):
+                array = first
+        vars(known)["distinct"] = array
+    return cast(Value, vars(known)["distinct"])
+
+
+def _ratio(numerator: Ratio, denominator: Ratio) -> Ratio:
+    ratio = Fraction(numerator, denominator)
+    return ratio.numerator if ratio.denominator == 1 else ratio
+
+
+def _scaled(at: At, factor: Ratio, more: Ratio) -> At:
+    return At(at.offset * factor + more, at.scale * factor, at.axis)
+
+
+def _in_values(assign: Assign, index: Index) -> Index:
+    """The index into an assignment's values."""
+    pairs = zip(index, assign.ranges, strict=True)
+    return tuple(
+        At(0) if len(r) == 1 else _scaled(_scaled(at, 1, -r.start), _ratio(1, r.step), 0)
+        for at, r in pairs
+    )
+
+
+def _within(ranges: Sequence[range], box: Box) -> list[range]:
+    """The part of each range that is in a box."""
+    return [
+        indices[
+            max(-((indices.start - start) // indices.step), 0) : max(
+                -((indices.start - stop) // indices.step), 0
+            )
+        ]
+        for indices, (start, stop) in zip(ranges, box.spans, strict=True)
+    ]
+
+
+def _few(boxes: list[Box]) -> list[Box]:
+    """Boxes that hold all of these."""
+    distinct = list(dict.fromkeys(boxes))
+    if len(distinct) > 8 * _MOST_BOXES:
+        return [hull(distinct)]
+    outer = [
+        box for box in distinct if not any(other != box and other.holds(box) for other in distinct)
+    ]
+    return outer if len(outer) <= _MOST_BOXES else [hull(outer)]
+
+
+def _around(elements: NDArray[np.intp]) -> Box:
+    return Box(tuple(elements.min(0).tolist()), tuple((elements.max(0) + 1).tolist()))
+
+
+def _is_fixed(index: Index) -> bool:
+    return all(at.axis is None for at in index)
+
+
+def _is_small(region: Box) -> bool:
+    return max(region.shape) <= _SMALL
+
+
+def _are_near(first: Spread, second: Spread, shape: Sequence[int], sizes: Sequence[int]) -> bool:
+    """Whether one field can serve for both."""
+    return first.index == second.index and all(
+        (a.axis, a.step) == (b.axis, b.step)
+        and (
+            a.start == b.start
+            if a.axis is not None and shape[a.axis] == size
+            else abs(a.start - b.start) <= NEAR
+        )
+        and not (a.start - b.start) % 1
+        for a, b, size in zip(first.layout, second.layout, sizes, strict=True)
+    )

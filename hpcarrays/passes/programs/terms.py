@@ -1,0 +1,179 @@
+"""The records in which `stages.py` says what the grid computes, before the grid's size is known."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hpcarrays.grid.box import Box, Span
+from hpcarrays.ir.formula import Number
+from hpcarrays.ir.spreads import Layout, Ratio, Spread
+
+
+class At(NamedTuple):
+    """An array's index along one axis, for each cell: `offset + scale * cell[axis]`, or `offset`.
+
+    Beneath a roll it may pass the array's ends, and wraps around.
+    """
+
+    offset: Ratio
+    scale: Ratio = 0
+    axis: int | None = None
+
+    def span(self, region: Box) -> Span:
+        """The indices that a region's cells have."""
+        cells = [0] if self.axis is None else [region.start[self.axis], region.stop[self.axis] - 1]
+        ends = [self.offset + self.scale * cell for cell in cells]
+        return math.ceil(min(ends)), math.floor(max(ends)) + 1
+
+
+Index = tuple[At, ...]
+
+Use = tuple[int, Index]
+"""A node, and the element of it that each cell uses."""
+
+
+@dataclass(eq=False)
+class Stored:
+    """One component of a node, in a buffer.
+
+    Attributes
+    ----------
+    extent
+        The cells that all of it would take.
+    field
+        The one that it is a version of, or None for a temporary.
+    is_start
+        Whether it is that field as the step starts.
+    """
+
+    layout: Layout
+    shape: tuple[int, ...]
+    dtype: str
+    extent: Box
+    field: str | None = None
+    is_start: bool = False
+
+
+@dataclass(eq=False)
+class Wish:
+    """A wish for some `elements` of a node to be stored, which is granted when its turn comes.
+
+    Attributes
+    ----------
+    needed_by
+        The node whose stage will use it.
+    is_result
+        Whether it is to be the `field` when the step ends.
+    """
+
+    elements: list[Box]
+    needed_by: int = 0
+    layout: Layout | None = None
+    field: str | None = None
+    is_result: bool = False
+    stored: Stored | None = None
+
+    @property
+    def granted(self) -> Stored:
+        assert self.stored
+        return self.stored
+
+
+@dataclass(eq=False)
+class Laid:
+    """A node that the grid doesn't compute, as a field: a constant, or an array from the host."""
+
+    node: int
+    spread: Spread
+    boxes: list[Box] = field(default_factory=list)
+
+
+class Computed(NamedTuple):
+    """A ufunc by name, `where` or `cast`. With more than two `args`, a ufunc takes them in turn."""
+
+    op: str
+    args: tuple[Use, ...]
+
+
+class Loaded(NamedTuple):
+    """Elements that are in a field."""
+
+    source: Stored | Laid
+
+
+class Constant(NamedTuple):
+    """A number that is the same for all cells and steps."""
+
+    value: Number
+
+
+class FromHost(NamedTuple):
+    """A number that is the same for all cells: an element of a value that the host has."""
+
+    key: int
+    index: tuple[int, ...]
+
+
+Term = Computed | Loaded | Constant | FromHost
+"""How a stage gets one `Use`. The op "same" passes its one argument on."""
+
+
+@dataclass(eq=False)
+class CellStage:
+    """A formula on a region, whose result is stored or folded.
+
+    Attributes
+    ----------
+    node
+        The one that it is for. Stages run in the order of their nodes, those that are early first.
+    strides
+        Along each axis, the cells from one that counts to the next.
+    base
+        What the result is in all other cells, if that matters.
+    fold
+        The series, whether it is a largest value, and whether the terms are turned upside down.
+    """
+
+    node: int
+    region: Box
+    root: Use
+    strides: tuple[int, ...]
+    result: Stored | None = None
+    base: Wish | None = None
+    fold: tuple[str, bool, bool] | None = None
+    is_early: bool = False
+    terms: dict[Use, Term] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class PointStage:
+    """Single elements of a stored node, which go to a series or, with a `result`, come from one.
+
+    Attributes
+    ----------
+    elements
+        By point and axis. They are in the order of their cells, once `stored` has a layout.
+    places
+        For a put, each point's place in the host's value `key`.
+    """
+
+    node: int
+    series: str
+    source: Wish
+    elements: NDArray[np.intp]
+    result: Stored | None = None
+    adds: bool = False
+    key: int = 0
+    places: NDArray[np.intp] | None = None
+
+    is_early = False
+
+
+def storage_type(dtype: str) -> str:
+    """In memory a boolean is a byte."""
+    return "uint8" if dtype == "bool" else dtype

@@ -1,0 +1,110 @@
+"""What a compiled program does, in figures for the planner and in words for `explain`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+from dask.utils import format_bytes
+
+from hpcarrays.grid.box import Box
+from hpcarrays.grid.partition import Partition
+from hpcarrays.ir.formula import Apply
+from hpcarrays.ir.operations import Copy, Fold, Map, Operation, Pick, Put, Version
+from hpcarrays.ir.scheme import Scheme
+from hpcarrays.passes.buffers import SPARE
+from hpcarrays.passes.programs.compiled import STEP, CompiledProgram
+from hpcarrays.plan.rounds import Rounds
+
+_MOST_LISTED = 40
+
+
+def cut_costs(scheme: Scheme) -> tuple[float, ...]:
+    """How many layers of cells cross a cut, along each axis, in the operation that reads furthest."""
+    reaches = [
+        r
+        for each in scheme.steps[STEP].operations
+        for flow in each.flows
+        for r in flow.reaches.values()
+    ]
+    return tuple(max((sum(reach[axis]) for reach in reaches), default=0) for axis in scheme.axes)
+
+
+def cell_bytes(rounds: Rounds) -> int:
+    """The bytes of all a block's buffers, for each cell of the grid."""
+    fields, grid = map(rounds.field, rounds.roles), rounds.scheme.grid
+    return sum(np.dtype(f.dtype).itemsize for f in fields if not f.broadcast and f.box.holds(grid))
+
+
+def describe(
+    program: CompiledProgram,
+    partition: Partition,
+    depth: int,
+    backend: str,
+    steps: int | None = None,
+) -> str:
+    scheme, rounds = program.scheme, Rounds(program.scheme)
+    operations = scheme.steps[STEP].operations
+    kernels = {each.update.formula for each in operations if isinstance(each, Map | Fold)}
+    wraps = f", periodic along the axes {sorted(scheme.periodic)}" * bool(scheme.periodic)
+    lines = [f"grid: {scheme.shape}{wraps}, in {_count(len(partition), 'block')}"]
+    lines.append(f"stages: {len(operations):,} in a step, with {_count(len(kernels), 'kernel')}")
+    listed = Counter(_stage(each, scheme) for each in operations)
+    lines += [
+        f"  {text}{f' ({n} times)' * (n > 1)}" for text, n in list(listed.items())[:_MOST_LISTED]
+    ]
+    lines += [f"  and {len(listed) - _MOST_LISTED:,} more"] * (len(listed) > _MOST_LISTED)
+    lasting = [role for role in rounds.roles if not role.endswith(SPARE)]
+    spares = _count(len(rounds.roles) - len(lasting), "spare buffer")
+    lines.append(
+        f"stored: {', '.join(lasting)}, and {spares}; {format_bytes(cell_bytes(rounds) * scheme.grid.size)}"
+    )
+    lines += _halos(rounds, depth)
+    lines.append(f"steps per exchange: {depth:,}")
+    lines += [f"a round ends at {line}: {reason}" for line, reason, _ in program.endings]
+    lines += ["nothing in the program ends a round"] * (not program.endings)
+    title = f"{program.name} ({backend} back end)" + (
+        "" if steps is None else f": {_count(steps, 'step')}"
+    )
+    return "\n  ".join([title, *lines])
+
+
+def _halos(rounds: Rounds, depth: int) -> Iterator[str]:
+    for number, phase in enumerate(rounds.steps, 1):
+        widths = (f"{role} {reach}" for role, reach in rounds.halo_widths(phase, depth).items())
+        which = f" before phase {number}" * (len(rounds.steps) > 1)
+        yield f"halos{which}: {', '.join(widths) or 'none'}"
+
+
+def _stage(operation: Operation, scheme: Scheme) -> str:
+    def names(versions: tuple[Version, ...]) -> str:
+        fields = ("a temporary" if scheme.fields[v.field].temporary else v.field for v in versions)
+        return (
+            ", ".join(
+                f"{name} ({n} of them)" if n > 1 else name for name, n in Counter(fields).items()
+            )
+            or "numbers"
+        )
+
+    made, read, where = names(operation.writes), names(operation.reads), _spans(operation.region)
+    if isinstance(operation, Map | Fold):
+        count = _count(
+            sum(isinstance(node, Apply) for node in operation.update.formula.nodes), "operation"
+        )
+        made = (
+            made if isinstance(operation, Map) else "an extreme" if operation.largest else "a sum"
+        )
+        return f"{made} on {where}, from {read}: {count}"
+    if isinstance(operation, Copy):
+        return f"{made} on {where}, copied from {names((operation.source,))}"
+    assert isinstance(operation, Put | Pick)
+    return f"{_count(len(operation.cells), 'cell')} of {read}, {'set' if isinstance(operation, Put) else 'recorded'}"
+
+
+def _spans(box: Box) -> str:
+    return f"[{', '.join(f'{start}:{stop}' for start, stop in box.spans)}]"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,219 @@
+"""A program's steps on one block of a `Simulation`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from hpcarrays.arrays import Array, HostArray
+from hpcarrays.backends.pieces import Piece, host_chunk, paste
+from hpcarrays.backends.space import Space
+from hpcarrays.backends.staged.program_steps import ProgramSteps, make_rings
+from hpcarrays.grid.partition import Partition
+from hpcarrays.ir.array_graph import Value
+from hpcarrays.ir.host import HostArgument, copied
+from hpcarrays.passes.programs.compiled import CompiledProgram
+from hpcarrays.passes.programs.parts import ArrayField, GridArgument
+from hpcarrays.runtime.block import ResidentBlock
+from hpcarrays.runtime.block_run import BlockRun, result_of
+from hpcarrays.runtime.convergence import largest_change, refuse_lost_cells
+from hpcarrays.runtime.goal import Position
+from hpcarrays.runtime.run_loop import Hook
+from hpcarrays.runtime.storage.checkpoint import read_table
+from hpcarrays.runtime.storage.parallel import Part, Writer
+from hpcarrays.runtime.teams.team import RankContext
+
+
+class Tested(NamedTuple):
+    """What `until` is called with, by name: changing arguments by number, and constants."""
+
+    changing: Mapping[str, int]
+    constants: Mapping[str, object]
+    takes_step: bool
+
+
+@dataclass(frozen=True)
+class ProgramRun(BlockRun):
+    """The block program of a `Program`. Its checkpoints hold each argument in the user's own shape."""
+
+    program: CompiledProgram
+    tested: Tested | None
+
+    @property
+    def given(self) -> list[str]:
+        fields = [] if self.restores else self.program.changing
+        return [field.name for field in (*fields, *self.program.constants)]
+
+    def new_block(self, context: RankContext, chunks: dict[str, Array]) -> ResidentBlock:
+        scheme, backend, partition, depth, *_ = self.setup
+        box, program = partition.box(partition.index(context.link.rank)), self.program
+        if self.saving and self.restores:
+            arguments = list(program.fields.values())
+            own = [
+                Piece(cells := each.elements(box), np.empty(cells.shape, each.dtype))
+                for each in arguments
+            ]
+            forms = [
+                (each.shape, piece.box, each.dtype)
+                for each, piece in zip(arguments, own, strict=True)
+            ]
+            for number, piece in self.saving.restore(context, forms):
+                paste([piece], own[number])
+            for each, piece in (
+                (each, piece) for each, piece in zip(arguments, own, strict=True) if piece.box.size
+            ):
+                chunks |= zip(
+                    (field.name for field in each.fields),
+                    each.split(cast(HostArray, piece.data)),
+                    strict=True,
+                )
+        start = {}
+        for field in (*program.changing, *program.constants):
+            cells = field.box & box
+            start[field.name] = Piece(
+                cells, chunks[field.name] if cells.size else np.zeros(cells.shape)
+            )
+        block = ResidentBlock(context, scheme, backend, partition, depth, start)
+        with block.space.stream(True):
+            make_rings(program, block.staged, block.depth)
+        return block
+
+    def steps(self, block: ResidentBlock, finite: Sequence[Array]) -> _ProgramSteps:
+        values, saving = self.start.values, self.saving
+        if values is None:
+            assert saving and saving.last
+            stored = self.program.host.arguments.items()
+            values = {
+                n: each.holding(read_table(saving.claim.path, saving.last, each.name))
+                for n, each in stored
+            }
+        return _ProgramSteps(self, block, finite, values)
+
+
+class _ProgramSteps:
+    """Takes a program's steps, and tests its `until` and its tolerance. See `Steps`."""
+
+    def __init__(
+        self,
+        run: ProgramRun,
+        block: ResidentBlock,
+        finite: Sequence[Array],
+        values: Mapping[int, Value],
+    ) -> None:
+        self._run, self._block, self._goal, self._finite = run, block, run.goal, finite
+        self._program, context = run.program, block.context
+        gather = context.collectives.all_gather if context.link.size > 1 else None
+        self._steps = ProgramSteps(
+            run.program, copied(values), block.staged, block.space, block.run, gather
+        )
+        self._values, self._met_at = self._steps.host.values, -1
+        # What no cell goes into is known ahead, and so needn't cut the rounds short.
+        ahead = run.program.host.phases[0].results.keys() if block.depth > 1 else {}.keys()
+        self._is_ahead = bool(run.tested) and ahead >= {*cast(Tested, run.tested).changing.values()}
+        start = run.start
+        self.at = Position(start.step, start.change, self._values, self._is_met(start.step))
+
+    def hooks(self, saves_every: int | None) -> list[Hook]:
+        goal, hooks = self._goal, []
+        if goal.until and not self._is_ahead and self._block.depth > 1:
+            hooks.append(Hook(lambda step: None, goal.until.every))
+        if goal.tolerance is not None:
+            hooks += [
+                Hook(self._refuse_losses, goal.check_every),
+                Hook(self._refuse_losses, saves_every, at_end=True),
+            ]
+        return hooks
+
+    def advance(self, step: int, count: int) -> int:
+        change, ends = None, self._is_met if self._is_ahead else None
+        if not self._goal.is_checked(step + count):
+            taken = self._steps.advance(step, count, ends)
+        elif count > 1:
+            taken = self._steps.advance(step, count - 1, ends)
+        else:
+            before = [cells.copy() for cells in self._on_host(self._program.changing)]
+            taken = self._steps.advance(step, 1, ends)
+            mine = max(map(largest_change, before, self._on_host(self._program.changing)))
+            change = float(self._block.context.collectives.all_reduce(mine, np.maximum))
+        is_met = self._met_at == step + taken if ends else self._is_met(step + taken)
+        self.at = Position(step + taken, change, self._values, is_met)
+        return taken
+
+    def parts(self, names: Sequence[str] | None) -> Mapping[str, Part]:
+        program, found = self._program, {}
+        for argument in program.fields.values():
+            if names is None or argument.name in names:
+                found[argument.name] = self._part_of(argument)
+        for number, each in program.host.arguments.items():
+            if names is None or each.name in names:
+                found[each.name] = Part.whole(
+                    self._block.context, self._stored(number, each, names is None)
+                )
+        return found
+
+    def results(self) -> list[Array]:
+        block, setup = self._block, self._run.setup
+        with block.space.stream(True):
+            return [
+                result_of(block, self._own(f), setup, not setup.keeps)
+                for f in self._program.changing
+            ]
+
+    def _is_met(self, step: int) -> bool:
+        until, tested = self._goal.until, self._run.tested
+        if not (until and tested and step and not step % until.every):
+            return False
+        values = {name: self._values[number] for name, number in tested.changing.items()}
+        if until.test(
+            **values, **tested.constants, **({"step": step} if tested.takes_step else {})
+        ):
+            self._met_at = step
+        return self._met_at == step
+
+    def _stored(self, number: int, argument: HostArgument, is_flat: bool) -> HostArray:
+        """A checkpoint's arrays have at least one axis."""
+        return np.array(self._values[number], argument.dtype, ndmin=int(is_flat))
+
+    def _part_of(self, argument: GridArgument) -> Part:
+        block = self._block
+        partition, index = argument.blocks(
+            block.partition, block.partition.index(block.context.link.rank)
+        )
+        elements = argument.elements(block.box)
+        data = (
+            argument.joined(self._on_host(argument.fields))
+            if elements.size
+            else np.zeros(elements.shape, argument.dtype)
+        )
+        return Part(Writer(block.context, partition, Space(), index), Piece(elements, data))
+
+    def _own(self, field: ArrayField) -> Array:
+        """The block's cells of a field. It belongs in a stream."""
+        block = self._block
+        # Each block has its place in the field's own partition, even with no cell there.
+        shape = Partition.box(
+            block.partition.clipped(field.box), block.partition.index(block.context.link.rank)
+        ).shape
+        if not all(shape):
+            return block.space.empty(shape, block.scheme.fields[field.name].dtype)
+        return block.own(field.name).view(field.box & block.box).data
+
+    def _on_host(self, fields: Sequence[ArrayField]) -> list[HostArray]:
+        with self._block.space.stream(True):
+            return [self._block.space.to_host(self._own(field)) for field in fields]
+
+    def _refuse_losses(self, step: int) -> None:
+        fields = self._program.changing
+        pairs = zip(self._finite, self._on_host(fields), strict=True)
+        lost = [
+            np.count_nonzero(
+                cast("np.typing.NDArray[np.bool]", host_chunk(was)) & ~np.isfinite(now)
+            )
+            if now.size
+            else 0
+            for was, now in pairs
+        ]
+        refuse_lost_cells(self._block.context, [field.name for field in fields], lost, step)
