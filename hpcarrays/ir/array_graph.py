@@ -280,17 +280,13 @@ class ArrayGraph:
         return operation.number if isinstance(operation, Argument) else None
 
 
-def needed_for(
-    nodes: Sequence[ArrayNode],
-    wanted: Iterable[int],
-    stops: Callable[[int], bool] = lambda n: False,
-) -> list[int]:
-    """The nodes that the `wanted` ones are computed from, in order. None beyond one that `stops`."""
+def needed_for(nodes: Sequence[ArrayNode], wanted: Iterable[int]) -> list[int]:
+    """The nodes that the `wanted` ones are computed from, and themselves, in order."""
     found, pending = set[int](), list(wanted)
     while pending:
         if (node := pending.pop()) not in found:
             found.add(node)
-            pending += () if stops(node) else nodes[node].args
+            pending += nodes[node].args
     return sorted(found)
 
 

@@ -242,6 +242,6 @@ def copied(values: Mapping[int, Value]) -> dict[int, Value]:
 
 def _past_the_end(instruction: Instruction, size: int, index: int, step: int) -> BadValueError:
     return BadValueError(
-        f"{instruction.line}: {instruction.table} has {size:,} entries, but step {step:,} would use "
-        f"entry {index:,}. Make it longer, or take fewer steps."
+        f"{instruction.line}: {instruction.table} has {size:,} entries, but step {step:,} would "
+        f"use entry {index:,}. Make it longer, or take fewer steps."
     )

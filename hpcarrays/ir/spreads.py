@@ -17,7 +17,7 @@ Ratio = int | Fraction
 
 
 class Line(NamedTuple):
-    """How an array lies along one axis of the grid: its index `i` is at the cell `start + step * i`.
+    """How an array lies along an axis of the grid: index `i` is at the cell `start + step * i`.
 
     If none of its axes lies there, `axis` is None, and it is at the cell `start`.
     """

@@ -142,7 +142,7 @@ class _Assignment:
         )
 
     def _misses(self, operation: Operation, new: Version, base: Version) -> bool:
-        """Whether the cells that are read of `base`, away from a cell, are none that are written."""
+        """Whether none of the cells that are read of `base`, away from a cell, is written."""
         if isinstance(operation, Map):
             written = operation.written[operation.writes.index(new)]
             nodes, field = operation.update.formula.nodes, operation.reads.index(base)

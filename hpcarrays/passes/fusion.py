@@ -33,7 +33,7 @@ def fuse_maps(
             if isinstance(earlier, Map) and _suits(earlier, operation, box_of):
                 fused[place], operation = _fused(earlier, operation), None  # type: ignore[assignment]
                 break
-            # It can't go before what it reads, and shouldn't go before a reader of what it replaces.
+            # It can't go before what it reads, nor should it before a reader of what it replaces.
             if {*earlier.writes} & {*operation.reads} or {*earlier.reads} & {*operation.bases}:
                 break
         fused += [operation] if operation else []
@@ -43,7 +43,7 @@ def fuse_maps(
 def without_unused(
     phases: Sequence[Sequence[Operation]], results: Collection[Version]
 ) -> list[list[Operation]]:
-    """The phases of a step, less the outputs that nothing uses, and the fields that only they read."""
+    """The phases of a step, less the outputs that nothing uses, and what only those read."""
     used, found = set(results), []
     for phase in reversed(phases):
         kept = []

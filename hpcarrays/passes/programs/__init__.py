@@ -1,9 +1,11 @@
-"""From a program's array graph to a scheme and a plan for the host.
+"""From a program's array graph to a scheme, and a plan for the host.
 
-axes.py        which arrays are on the grid, and which of their axes are components
-layouts.py     where on the grid each array lies
-stages.py      what is stored, and what is computed where it is read
-operations.py  the grid itself, and each stage as an operation
-phases.py      where a round must end, and what the host does in between
-compiled.py    all of it, in that order
+`compiled.py` takes these in turn:
+
+    axes.py         which arrays are on the grid, and which of their axes are components
+    layouts.py      where on the grid each array lies
+    stages.py       what is stored, and what is computed where it is read
+    host_values.py  what the host computes, and what it takes from the grid
+    operations.py   the grid itself, and each stage as an operation
+    phases.py       where a round must end, and what the host does in between
 """

@@ -90,8 +90,8 @@ class GridAxes:
         arrays = {number: node for number, node in arrays.items() if node.size > 1}
         if not arrays:
             raise BadTypeError(
-                f"{graph.name} changes no array but its tables, so it has no grid to run on. Assign "
-                "to an argument, as in u[...] = new, or return its next value."
+                f"{graph.name} changes no array but its tables, so it has no grid to run on. "
+                "Assign to an argument, as in u[...] = new, or return its next value."
             )
         largest = max(arrays.values(), key=lambda node: node.size).shape
         cells = math.prod(
@@ -164,8 +164,8 @@ class GridAxes:
     def _moving_index(self, node: int) -> BadTypeError:
         return self._graph.refusal(
             node,
-            "This index changes from step to step, which suits a table, but not a field. Choose the "
-            "cells with a mask, as in np.where(x == step, a, b).",
+            "This index changes from step to step, which suits a table, but not a field. Choose "
+            "the cells with a mask, as in np.where(x == step, a, b).",
         )
 
     def _find_grid_nodes(self) -> None:

@@ -1,4 +1,4 @@
-"""Compiling a program's array graph: its scheme, the host's plan, and how its arrays become fields."""
+"""Compiling a program's array graph: its scheme, the host's plan, and its arrays' fields."""
 
 from __future__ import annotations
 
@@ -163,8 +163,9 @@ def _constants(graph: ArrayGraph, made: Operations) -> list[ArrayField]:
 def _check_limit(graph: ArrayGraph, count: int, limit: int, what: str) -> None:
     if count > limit:
         raise BadValueError(
-            f"A step of {graph.name} has {count:,} {what}, and the limit is {limit:,}. Use slices in "
-            "place of loops over cells or rows, and leave the loop over time to run_to or iterate."
+            f"A step of {graph.name} has {count:,} {what}, and the limit is {limit:,}. Use "
+            "slices in place of loops over cells or rows. A recurrence along an axis, where each "
+            "waits for the one before, needs an explicit form. Leave the loop over time to the run."
         )
 
 
@@ -185,7 +186,7 @@ class _Slots:
     Attributes
     ----------
     numbers
-        For each of the scheme's scalars, the host's number that it is. Each stage has a run of them.
+        For each of the scheme's scalars, the host's number that it is. A stage has a run of them.
     """
 
     def __init__(self) -> None:

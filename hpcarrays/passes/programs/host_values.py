@@ -121,8 +121,8 @@ class HostValues:
             if isinstance(operation, Reshape) and graph.nodes[node].size > axes.large:
                 raise graph.refusal(
                     node,
-                    "A program can reshape a field only to add or drop axes of size 1, or to reduce "
-                    "all of it. Keep the grid's axes, and use slices.",
+                    "A program can reshape a field only to add or drop axes of size 1, or to "
+                    "reduce all of it. Keep the grid's axes, and use slices.",
                 )
         table = graph.table_of(args[0]) if args else None
         name = "The table" if table is None else graph.names[table]
@@ -148,7 +148,8 @@ class HostValues:
         if reduction.function not in _FOLDS:
             raise self._graph.refusal(
                 node,
-                f"A program cannot reduce a field by {reduction.function.__name__}. Use sum, min or max.",
+                f"A program cannot reduce a field by {reduction.function.__name__}. Use sum, "
+                "min or max.",
             )
         largest, flipped = _FOLDS[reduction.function]
         names, whole = [], Box.of_shape(self._graph.nodes[source].shape)

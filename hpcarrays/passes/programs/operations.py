@@ -19,19 +19,20 @@ from numpy.typing import NDArray
 from hpcarrays.grid.box import Box, hull
 from hpcarrays.ir.arithmetic import FIELD_DTYPES, LOGICAL, UFUNCS
 from hpcarrays.ir.array_graph import ArrayGraph
-from hpcarrays.ir.formula import Builder, Formula, Literal, Read, Update, Variable
+from hpcarrays.ir.formula import Variable
 from hpcarrays.ir.operations import Copy, Fold, Map, Operation, Pick, Put, Sources, Version
 from hpcarrays.ir.scheme import ENDLESS, GridField
 from hpcarrays.ir.spreads import Layout
+from hpcarrays.passes.programs.elements import At, Subscripts
+from hpcarrays.passes.programs.formulas import FormulaMaker
 from hpcarrays.passes.programs.host_values import folded_type
-from hpcarrays.passes.programs.stages import NEAR, Stages
+from hpcarrays.passes.programs.stages import Stages
 from hpcarrays.passes.programs.terms import (
-    At,
+    NEAR,
     CellStage,
     Computed,
     Constant,
     FromHost,
-    Index,
     Laid,
     Loaded,
     PointStage,
@@ -68,12 +69,11 @@ class Operations:
     def __init__(self, graph: ArrayGraph, stages: Stages) -> None:
         self._graph, self._stages = graph, stages
         self._order = stages.in_order
-        laid = [each for some in stages.laid.values() for each in some]
         boxes = [stored.extent for stored in stages.starts.values()]
         boxes += (stage.region for stage in self._order if isinstance(stage, CellStage))
         boxes += (
             _with_spans_of(hull(each.boxes), boxes[0], _flat_axes(each.spread.layout))
-            for each in laid
+            for each in stages.laid.all
         )
         self.hull = hull(boxes)
         self.shape, self.shift = self.hull.shape, [-start for start in self.hull.start]
@@ -112,7 +112,7 @@ class Operations:
     def version(self, stored: Stored) -> Version:
         return self._versions[stored]
 
-    def _loads(self) -> Iterator[tuple[CellStage, Stored | Laid, Index]]:
+    def _loads(self) -> Iterator[tuple[CellStage, Stored | Laid, Subscripts]]:
         for stage in (stage for stage in self._order if isinstance(stage, CellStage)):
             for (_, index), term in stage.terms.items():
                 if isinstance(term, Loaded):
@@ -130,7 +130,9 @@ class Operations:
                     found.add(axis)
         return found
 
-    def _distances(self, stage: CellStage, source: Stored | Laid, index: Index) -> list[Sources]:
+    def _distances(
+        self, stage: CellStage, source: Stored | Laid, index: Subscripts
+    ) -> list[Sources]:
         """How far from each cell of a stage an element lies, along each axis."""
         layout = source.layout if isinstance(source, Stored) else source.spread.layout
         shape = source.shape if isinstance(source, Stored) else self._graph.nodes[source.node].shape
@@ -249,7 +251,7 @@ class Operations:
                     )
                 )
                 return
-        formula = _FormulaMaker(self._graph.name, len(self.shape), self.fields)
+        formula = FormulaMaker(self._graph.name, len(self.shape), self.fields)
         made: dict[Use, int] = {}
         for use in sorted(stage.terms, key=lambda use: use[0]):
             made[use] = self._add_term(formula, stage, use, made)
@@ -278,7 +280,7 @@ class Operations:
             output = self._combed(formula, stage, output, formula.number(nothing, wide))
         self.operations.append(Fold(*formula.finish(output, None), region, series, largest))
 
-    def _combed(self, formula: _FormulaMaker, stage: CellStage, value: int, other: int) -> int:
+    def _combed(self, formula: FormulaMaker, stage: CellStage, value: int, other: int) -> int:
         """`value` on the cells of a stage that count, and `other` between them."""
         dtype = f"uint{8 * np.dtype(formula.nodes[value].dtype).itemsize}"
         for axis, stride in (
@@ -292,7 +294,7 @@ class Operations:
         return value
 
     def _shortest(
-        self, stage: CellStage, source: Stored | Laid, index: Index
+        self, stage: CellStage, source: Stored | Laid, index: Subscripts
     ) -> tuple[Sources, ...]:
         along = enumerate(self._distances(stage, source, index))
         return tuple(
@@ -312,7 +314,7 @@ class Operations:
             )
 
     def _add_term(
-        self, formula: _FormulaMaker, stage: CellStage, use: Use, made: dict[Use, int]
+        self, formula: FormulaMaker, stage: CellStage, use: Use, made: dict[Use, int]
     ) -> int:
         term, (node, index) = stage.terms[use], use
         self._check_type(node)
@@ -332,7 +334,8 @@ class Operations:
         if op not in {*UFUNCS, "where"}:
             raise self._graph.refusal(
                 node,
-                f"The grid has no {op}. Write it with NumPy's arithmetic and its usual functions, such as exp and tanh.",
+                f"The grid has no {op}. Write it with NumPy's arithmetic and its usual functions, "
+                "such as exp and tanh.",
             )
         args = [formula.cast(arg, "bool") for arg in args] if op in LOGICAL else args
         if op == "where" or len(args) == 1:
@@ -340,7 +343,7 @@ class Operations:
         return functools.reduce(functools.partial(formula.binary, op, dtype), args)
 
     def _load(
-        self, formula: _FormulaMaker, stage: CellStage, source: Stored | Laid, index: Index
+        self, formula: FormulaMaker, stage: CellStage, source: Stored | Laid, index: Subscripts
     ) -> int:
         distances = self._shortest(stage, source, index)
         version = (
@@ -353,50 +356,6 @@ class Operations:
             Copy(copied, None, version, stage.region.shift(self.shift), distances)
         )
         return formula.read(copied, (0,) * len(self.shape))
-
-
-class _FormulaMaker(Builder):
-    """Builds one stage's formula, with a field for each version that it reads."""
-
-    def __init__(self, name: str, ndim: int, fields: dict[str, GridField]) -> None:
-        super().__init__()
-        self._name, self._ndim, self._fields = name, ndim, fields
-        self._reads: dict[Version, int] = {}
-
-    def read(self, version: Version, offset: tuple[int, ...]) -> int:
-        field = self._reads.setdefault(version, len(self._reads))
-        return self.add(Read(field, offset, self._fields[version.field].dtype))
-
-    def number(self, value: float, dtype: str) -> int:
-        return self.add(Literal(np.dtype(dtype).type(value).item(), dtype))
-
-    def cast(self, node: int, dtype: str) -> int:
-        return node if self.nodes[node].dtype == dtype else self.apply("cast", node, dtype=dtype)
-
-    def binary(self, op: str, dtype: str, first: int, second: int) -> int:
-        """An operation, or a cheaper one. The weights of a lattice are mostly 1 and -1."""
-        for one, other in (
-            ((first, second), (second, first)) if op == "multiply" and dtype != "bool" else ()
-        ):
-            if isinstance(factor := self.nodes[one], Literal) and abs(factor.value) == 1:
-                return other if factor.value == 1 else self.apply("negative", other)
-        exponent = self.nodes[second]
-        if (
-            op == "power"
-            and "float" in dtype
-            and isinstance(exponent, Literal)
-            and exponent.value in range(-8, -1)
-        ):
-            return self.apply(
-                "reciprocal", self.apply(op, first, self.number(-exponent.value, dtype))
-            )
-        return self.apply(op, first, second, dtype=dtype)
-
-    def finish(self, output: int, base: Version | None) -> tuple[Update, tuple[Version, ...]]:
-        reads = tuple(dict.fromkeys([*self._reads, *([base] if base else [])]))
-        dtypes = tuple(self._fields[version.field].dtype for version in reads)
-        empty = Formula(self._name, self._ndim, (), (), ("field",) * len(reads), dtypes)
-        return Update(empty.rewritten(self, [output]), ()), reads
 
 
 def _nearest(distances: Sources, period: int) -> Sources:

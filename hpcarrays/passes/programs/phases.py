@@ -32,7 +32,7 @@ _NEIGHBOUR, _FAR = 8, 128  # cells; in between, what is over a quarter of the gr
 
 
 class Ending(NamedTuple):
-    """Why a round ends: the user's line, and what it does. `is_global` if it needs distant cells."""
+    """Why a round ends: the user's line, and what it does. `is_global` if it needs far cells."""
 
     line: str
     reason: str
@@ -65,7 +65,7 @@ class Phases:
             for name, source in made.sources.items()
             if isinstance(source, Laid) and graph.varies[source.node]
         }
-        # For each instruction, the series that it comes from in this step, and in this or earlier ones.
+        # The series that each instruction comes from: in this step, and in any so far.
         self._direct = self._origins({})
         carried: dict[int, frozenset[str]] = {}
         self._all = self._direct

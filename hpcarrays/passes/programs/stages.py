@@ -11,40 +11,47 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from fractions import Fraction
 from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hpcarrays.grid.box import Box, hull
-from hpcarrays.ir.arithmetic import TRANSCENDENTAL
 from hpcarrays.ir.array_graph import (
     Argument,
     ArrayGraph,
     Assign,
     Cast,
     Elementwise,
-    Known,
     Reduction,
     Roll,
     Scatter,
     Value,
     View,
-    unrepeated,
 )
-from hpcarrays.ir.spreads import Layout, Line, Ratio, Spread, cells_of
+from hpcarrays.ir.spreads import Layout, cells_of
 from hpcarrays.passes.programs.axes import MOST_COMPONENTS, GridAxes
-from hpcarrays.passes.programs.host_values import HostValues
-from hpcarrays.passes.programs.layouts import Layouts, centred
-from hpcarrays.passes.programs.terms import (
+from hpcarrays.passes.programs.constants import LaidArrays
+from hpcarrays.passes.programs.costs import DIVISION, costs_of, is_worth_storing
+from hpcarrays.passes.programs.elements import (
     At,
+    Subscripts,
+    among,
+    around,
+    few,
+    fixed,
+    ratio,
+    used_on,
+    within,
+    wrapped,
+)
+from hpcarrays.passes.programs.host_values import HostValues
+from hpcarrays.passes.programs.layouts import Layouts
+from hpcarrays.passes.programs.terms import (
     CellStage,
     Computed,
     Constant,
     FromHost,
-    Index,
-    Laid,
     Loaded,
     PointStage,
     Stored,
@@ -52,17 +59,12 @@ from hpcarrays.passes.programs.terms import (
     Wish,
 )
 
-NEAR = 16
-"""The most cells away that a formula reads. What is further is copied first."""
-
 _SMALL = 8  # cells along each side of a region that reads single cells itself
-_COSTLY = 8  # operations, from which a constant is worked out once and kept
-_MOST_BOXES = 8
 
 Component = tuple[int, ...]
 """An index for each axis of a node, which is 0 along those that are the grid's."""
 
-_Read = tuple[CellStage, Index]
+_Read = tuple[CellStage, Subscripts]
 
 
 class Stages:
@@ -87,11 +89,11 @@ class Stages:
     ) -> None:
         """`constant` gives the value of a node that doesn't vary."""
         self._graph, self._nodes, self._axes, self._constant = graph, graph.nodes, axes, constant
-        self._layouts, self._may_wrap, self._costs = Layouts(graph, axes), may_wrap, _costs(graph)
+        self._layouts, self._may_wrap, self._costs = Layouts(graph, axes), may_wrap, costs_of(graph)
         self._reads: defaultdict[int, dict[_Read, None]] = defaultdict(dict)
         self._wishes: defaultdict[int, list[Wish]] = defaultdict(list)
         self._stages: list[CellStage | PointStage] = []
-        self.laid: dict[int, list[Laid]] = defaultdict(list)
+        self.laid = LaidArrays(graph, axes.sizes)
         self.rolled: set[int] = set()
         self.host = HostValues(graph, axes, constant, self._pick, self._fold)
         self.starts: dict[tuple[int, Component], Stored] = {}
@@ -153,8 +155,8 @@ class Stages:
         )
         places = self._axes.of(node)
         for stage, index in self._reads.pop(node, ()):
-            if _is_fixed(index) and not _is_small(stage.region):
-                key = self.host.element(node, tuple(int(at.offset) for at in index))
+            if (element := fixed(index)) is not None and not _is_small(stage.region):
+                key = self.host.element(node, element)
                 stage.terms[node, index] = FromHost(key, ())
             else:
                 reads[
@@ -189,7 +191,7 @@ class Stages:
             wishes.sort(key=lambda wish: (not wish.is_result, wish.layout is None))
             first = wishes[0] if wishes else Wish([])
             stored = self._new(node, first.layout or self._layouts.of(node), component, first.field)
-            self._store(node, stored, _few(wanted))
+            self._store(node, stored, few(wanted))
         else:
             for stage, index in reads:
                 self._compute(stage, node, index)
@@ -210,11 +212,8 @@ class Stages:
             stage = self._stage(node, wish.layout, hull(wish.elements), wish.stored)
             stage.terms[stage.root] = Loaded(stored)
 
-    def _elements(self, node: int, stage: CellStage, index: Index) -> Box:
-        spans = zip((at.span(stage.region) for at in index), self._nodes[node].shape, strict=True)
-        return Box.of_spans(
-            span if span[0] >= 0 and span[1] <= size else (0, size) for span, size in spans
-        )
+    def _elements(self, node: int, stage: CellStage, index: Subscripts) -> Box:
+        return used_on(stage.region, index, self._nodes[node].shape)
 
     def _is_touched(self, node: int, wanted: Sequence[Box]) -> bool:
         """Whether an assignment may reach any of the wanted elements."""
@@ -222,7 +221,7 @@ class Stages:
         if isinstance(operation, Scatter):
             return len(self._scattered(node, hull(wanted))[0]) > 0
         assert isinstance(operation, Assign)
-        return any(all(_within(operation.ranges, box)) for box in wanted)
+        return any(all(within(operation.ranges, box)) for box in wanted)
 
     def _is_worth_storing(self, node: int, reads: Sequence[_Read], wanted: Sequence[Box]) -> bool:
         operation = self._nodes[node].operation
@@ -233,9 +232,9 @@ class Stages:
         if isinstance(operation, Scatter | Roll):
             return isinstance(operation, Scatter)
         is_compact = hull(wanted).size <= 2 * sum(box.size for box in wanted)
-        return is_compact and (len(reads) - 1) * self._costs[node] > 4 + len(reads)
+        return is_compact and is_worth_storing(self._costs[node], len(reads))
 
-    def _wraps_in_view(self, node: int, stage: CellStage, index: Index) -> bool:
+    def _wraps_in_view(self, node: int, stage: CellStage, index: Subscripts) -> bool:
         """Whether a use wraps around an axis of a view that is not all of its source's."""
         operation, (source,), shape, *_ = self._nodes[node]
         assert isinstance(operation, View)
@@ -246,16 +245,16 @@ class Stages:
                     return True
         return False
 
-    def _piece(self, node: int, stage: CellStage, index: Index) -> Use | None:
+    def _piece(self, node: int, stage: CellStage, index: Subscripts) -> Use | None:
         """The base or the values of an assignment, if a use lies wholly in one."""
         operation, (base, values), *_ = self._nodes[node]
         assert isinstance(operation, Assign)
         used = self._elements(node, stage, index)
-        inside = _within(operation.ranges, used)
+        inside = within(operation.ranges, used)
         if not all(inside):
             return base, index
         is_whole = all(len(part) == size for part, size in zip(inside, used.shape, strict=True))
-        return (values, _in_values(operation, index)) if is_whole else None
+        return (values, among(operation.ranges, index)) if is_whole else None
 
     def _stage(self, node: int, layout: Layout, elements: Box, result: Stored | None) -> CellStage:
         """A stage on some elements of a node, whose root is that node."""
@@ -264,7 +263,7 @@ class Stages:
             varies = axis is not None and elements.shape[axis] > 1
             strides.append(abs(int(step)) if varies else 1)
             if axis is not None and varies:
-                index[axis] = At(_ratio(-start, step), _ratio(1, step), place)
+                index[axis] = At(ratio(-start, step), ratio(1, step), place)
         stage = CellStage(
             node, cells_of(layout, elements), (node, tuple(index)), tuple(strides), result
         )
@@ -276,7 +275,7 @@ class Stages:
         if isinstance(operation, Scatter):
             places, elements = self._scattered(node, hull(wanted))
             base = self._wish(
-                args[0], Wish(_few([*wanted, _around(elements)]), node, stored.layout, stored.field)
+                args[0], Wish(few([*wanted, around(elements)]), node, stored.layout, stored.field)
             )
             series, key = self.host.new_series(), self.host.value(args[1])
             self._stages.append(
@@ -293,7 +292,7 @@ class Stages:
 
     def _assign(self, node: int, operation: Assign, stored: Stored, wanted: list[Box]) -> None:
         base, values = self._nodes[node].args
-        ranges = _within(operation.ranges, hull(wanted))
+        ranges = within(operation.ranges, hull(wanted))
         written = Box.of_spans((indices[0], indices[-1] + 1) for indices in ranges)
         stage = self._stage(node, stored.layout, written, stored)
         gaps = [
@@ -308,8 +307,8 @@ class Stages:
             else [part for box in wanted for part in box.minus(written)]
         )
         if left:
-            stage.base = self._wish(base, Wish(_few(left), node, stored.layout, stored.field))
-        self._pass_on(stage, *stage.root, (values, _in_values(operation, stage.root[1])))
+            stage.base = self._wish(base, Wish(few(left), node, stored.layout, stored.field))
+        self._pass_on(stage, *stage.root, (values, among(operation.ranges, stage.root[1])))
 
     def _scattered(self, node: int, box: Box) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """The points of a scatter that are in a box: their places among all, and their elements."""
@@ -342,17 +341,17 @@ class Stages:
             stage.node, stage.is_early = wish.needed_by, True
             self._reads[node][stage, stage.root[1]] = None
 
-    def _pass_on(self, stage: CellStage, node: int, index: Index, use: Use) -> None:
+    def _pass_on(self, stage: CellStage, node: int, index: Subscripts, use: Use) -> None:
         self._add_term(stage, node, index, "same", [use])
 
     def _add_term(
-        self, stage: CellStage, node: int, index: Index, op: str, uses: Iterable[Use]
+        self, stage: CellStage, node: int, index: Subscripts, op: str, uses: Iterable[Use]
     ) -> None:
         term = stage.terms[node, index] = Computed(op, tuple(uses))
         for arg, at in term.args:
             self._reads[arg][stage, at] = None
 
-    def _compute(self, stage: CellStage, node: int, index: Index) -> None:
+    def _compute(self, stage: CellStage, node: int, index: Subscripts) -> None:
         """Have a stage compute a node from its arguments."""
         operation, args, shape, *_ = self._nodes[node]
         if isinstance(operation, Elementwise | Cast):
@@ -368,10 +367,12 @@ class Stages:
             self._add_term(stage, node, index, op, zip(args, uses, strict=True))
         elif isinstance(operation, View):
             ats = (
-                At(r.start) if r.along is None else _scaled(index[r.along], r.step, r.start)
+                At(r.start) if r.along is None else index[r.along].scaled(r.step, r.start)
                 for r in operation.window.runs
             )
-            self._pass_on(stage, node, index, (args[0], self._wrapped(args[0], tuple(ats))))
+            self._pass_on(
+                stage, node, index, (args[0], wrapped(tuple(ats), self._nodes[args[0]].shape))
+            )
         elif isinstance(operation, Roll):
             self._pass_on(stage, node, index, self._rolled(node, operation, index))
         elif isinstance(operation, Reduction):
@@ -385,13 +386,7 @@ class Stages:
         else:
             self._pass_on(stage, node, index, cast(Use, self._piece(node, stage, index)))
 
-    def _wrapped(self, node: int, index: Index) -> Index:
-        shape = self._nodes[node].shape
-        return tuple(
-            At(at.offset % n) if at.axis is None else at for at, n in zip(index, shape, strict=True)
-        )
-
-    def _rolled(self, node: int, roll: Roll, index: Index) -> Use:
+    def _rolled(self, node: int, roll: Roll, index: Subscripts) -> Use:
         _, (source, spelt), shape, *_ = self._nodes[node]
         at = index[roll.axis]
         if at.axis is not None:
@@ -402,18 +397,18 @@ class Stages:
             ):
                 return spelt, index
             self.rolled.add(at.axis)
-        moved = (*index[: roll.axis], _scaled(at, 1, -roll.shift), *index[roll.axis + 1 :])
-        return source, self._wrapped(source, moved)
+        moved = (*index[: roll.axis], at.scaled(1, -roll.shift), *index[roll.axis + 1 :])
+        return source, wrapped(moved, shape)
 
-    def _summands(self, node: int, reduction: Reduction, index: Index) -> list[Use]:
+    def _summands(self, node: int, reduction: Reduction, index: Subscripts) -> list[Use]:
         (source,) = self._nodes[node].args
         shape = self._nodes[source].shape
         if math.prod(shape[axis] for axis in reduction.axes) > MOST_COMPONENTS:
             raise self._graph.refusal(
                 node,
                 "A program can reduce over a whole array or slice, or over up to "
-                f"{MOST_COMPONENTS} components, but not along just one axis of the grid. Record the "
-                "field in snapshots, and reduce those.",
+                f"{MOST_COMPONENTS} components, but not along just one axis of the grid. Record "
+                "the field in snapshots, and reduce those.",
             )
         kept = iter(index)
         options = [
@@ -422,69 +417,32 @@ class Stages:
         ]
         return [(source, each) for each in itertools.product(*options)]
 
-    def _read_off_grid(self, stage: CellStage, node: int, index: Index) -> None:
+    def _read_off_grid(self, stage: CellStage, node: int, index: Subscripts) -> None:
         """Give a stage a node that is constant, or that the host computes."""
         operation, varies = self._nodes[node].operation, self._graph.varies[node]
-        is_view = isinstance(operation, View) and not self._wraps_in_view(node, stage, index)
-        is_cheap = isinstance(operation, Elementwise | Cast) and self._costs[node] < _COSTLY
-        if isinstance(operation, Known):
-            sizes = np.shape(_distinct(operation))
-            at = tuple(each if size > 1 else At(0) for each, size in zip(index, sizes, strict=True))
+        simplest = self.laid.simplest(node, index)
+        element = fixed(simplest)
+        if isinstance(operation, View):
+            is_computed = (varies or element is None) and not self._wraps_in_view(
+                node, stage, index
+            )
+        elif varies:
+            is_computed = self._axes.near_cells[node] and _is_small(stage.region)
         else:
-            at = index
-        if (
-            self._axes.near_cells[node]
-            and _is_small(stage.region)
-            and (is_view or not isinstance(operation, View))
-        ):
+            is_cheap = isinstance(operation, Elementwise | Cast) and self._costs[node] < DIVISION
+            is_computed = is_cheap and element is None and self._nodes[node].size > self._axes.large
+        if is_computed:
             self._compute(stage, node, index)
-        elif is_view and (varies or not _is_fixed(at)):
-            self._compute(stage, node, index)
-        elif _is_fixed(at):
-            element = tuple(int(each.offset) for each in at)
+        elif element is None:
+            stage.terms[node, index] = Loaded(
+                self.laid.lay(node, simplest, stage.region, self.rolled)
+            )
             if varies:
-                stage.terms[node, index] = FromHost(self.host.value(node), element)
-            else:
-                stage.terms[node, index] = Constant(
-                    np.asarray(self._constant(node))[element].item()
-                )
-        elif is_cheap and not varies and self._nodes[node].size > self._axes.large:
-            self._compute(stage, node, index)
+                self.host.value(node)
+        elif varies:
+            stage.terms[node, index] = FromHost(self.host.value(node), element)
         else:
-            stage.terms[node, index] = Loaded(self._lay(stage, node, at))
-
-    def _lay(self, stage: CellStage, node: int, index: Index) -> Laid:
-        """A field that holds a node near the cells that read it. Uses a few cells apart share one."""
-        shape, lines = self._nodes[node].shape, [Line(None, 0)] * len(self._axes.sizes)
-        for axis, (offset, scale, place) in enumerate(index):
-            if place is not None:
-                start, step = _ratio(-offset, scale), _ratio(1, scale)
-                middle = (
-                    centred(shape[axis], int(step), self._axes.sizes[place])
-                    if abs(step) == 1
-                    else None
-                )
-                is_whole = shape[axis] == self._axes.sizes[place] and place in self.rolled
-                is_near = middle is not None and (is_whole or abs(middle - start) <= NEAR)
-                lines[place] = Line(axis, cast(int, middle) if is_near else start, step)
-        spread = Spread(
-            tuple(lines), tuple(0 if at.axis is not None else int(at.offset) for at in index)
-        )
-        found = next(
-            (
-                laid
-                for laid in self.laid[node]
-                if _are_near(laid.spread, spread, shape, self._axes.sizes)
-            ),
-            None,
-        )
-        if not found:
-            self.laid[node].append(found := Laid(node, spread))
-        elements = self._elements(node, stage, index)
-        found.boxes.append(cells_of(found.spread.layout, elements))
-        if self._graph.varies[node]:
-            self.host.value(node)
-        return found
+            stage.terms[node, index] = Constant(np.asarray(self._constant(node))[element].item())
 
     def _pick(
         self, node: int, elements: NDArray[np.intp]
@@ -492,28 +450,22 @@ class Stages:
         """Stages that pick some elements of a node, each with the numbers of its own among them."""
         operation, args, *_ = self._nodes[node]
         if isinstance(operation, View) and self._axes.on_grid[args[0]]:
-            runs = operation.window.runs
             columns = [
-                r.start + r.step * elements[:, r.along or 0]
-                if elements.shape[1]
-                else np.full(1, r.start)
-                for r in runs
+                np.full(len(elements), start)
+                if along is None
+                else start + step * elements[:, along]
+                for start, step, along in operation.window.runs
             ]
             return self._pick(args[0], np.stack(columns, 1))
         is_component = [place is None for place in self._axes.of(node)]
-        _, groups = (
-            np.unique(elements * is_component, axis=0, return_inverse=True)
-            if any(is_component)
-            else (None, np.zeros(len(elements), int))
+        components = np.ravel_multi_index(
+            tuple((elements * is_component).T), self._nodes[node].shape
         )
         found = []
-        for group in range(groups.max() + 1):
-            own = np.flatnonzero(groups.reshape(-1) == group)
-            wish = self._wish(node, Wish([_around(elements[own])], node))
-            self._stages.append(
-                stage := PointStage(node, self.host.new_series(), wish, elements[own])
-            )
-            found.append((stage, own))
+        for own in (np.flatnonzero(components == each) for each in np.unique(components)):
+            wish = self._wish(node, Wish([around(elements[own])], node))
+            found.append((PointStage(node, self.host.new_series(), wish, elements[own]), own))
+        self._stages += (stage for stage, _ in found)
         return found
 
     def _fold(self, node: int, elements: Box, how: tuple[str, bool, bool]) -> None:
@@ -526,110 +478,5 @@ class Stages:
                 self._reads[source][stage, stage.root[1]] = None
 
 
-def _costs(graph: ArrayGraph) -> list[int]:
-    """Roughly the operations for one element of each node, if nothing that it needs is stored."""
-    costs: list[int] = []
-    for number, (operation, args, shape, *_) in enumerate(graph.nodes):
-        own = sum(
-            costs[arg]
-            for arg in set(args)
-            if graph.varies[arg] == graph.varies[number] and graph.nodes[arg].size > 1
-        )
-        if isinstance(operation, Elementwise):
-            name = operation.function.__name__
-            is_slow = name in ("divide", "sqrt") and graph.nodes[args[-1]].size > 1
-            own += 40 if name in TRANSCENDENTAL else _COSTLY if is_slow else 1
-        elif isinstance(operation, Reduction):
-            own = (own + 1) * (graph.nodes[args[0]].size // max(math.prod(shape), 1))
-        elif isinstance(operation, Roll):
-            own = costs[args[0]]
-        elif not isinstance(operation, View | Cast):
-            own = 0
-        costs.append(min(own, 10_000))
-    return costs
-
-
-def _distinct(known: Known) -> Value:
-    """A known array with one element along each axis on which it doesn't vary, as a meshgrid."""
-    if "distinct" not in vars(known):
-        array = unrepeated(np.asarray(known.value))
-        for axis in range(array.ndim):
-            first = array.take([0], axis)
-            if (
-                array.shape[axis] > 1
-                and np.array_equal(
-                    first.view(f"u{min(first.itemsize, 8)}"),
-                    array.take([-1], axis).view(f"u{min(first.itemsize, 8)}"),
-                )
-                and (array == first).all()
-            ):
-                array = first
-        vars(known)["distinct"] = array
-    return cast(Value, vars(known)["distinct"])
-
-
-def _ratio(numerator: Ratio, denominator: Ratio) -> Ratio:
-    ratio = Fraction(numerator, denominator)
-    return ratio.numerator if ratio.denominator == 1 else ratio
-
-
-def _scaled(at: At, factor: Ratio, more: Ratio) -> At:
-    return At(at.offset * factor + more, at.scale * factor, at.axis)
-
-
-def _in_values(assign: Assign, index: Index) -> Index:
-    """The index into an assignment's values."""
-    pairs = zip(index, assign.ranges, strict=True)
-    return tuple(
-        At(0) if len(r) == 1 else _scaled(_scaled(at, 1, -r.start), _ratio(1, r.step), 0)
-        for at, r in pairs
-    )
-
-
-def _within(ranges: Sequence[range], box: Box) -> list[range]:
-    """The part of each range that is in a box."""
-    return [
-        indices[
-            max(-((indices.start - start) // indices.step), 0) : max(
-                -((indices.start - stop) // indices.step), 0
-            )
-        ]
-        for indices, (start, stop) in zip(ranges, box.spans, strict=True)
-    ]
-
-
-def _few(boxes: list[Box]) -> list[Box]:
-    """Boxes that hold all of these."""
-    distinct = list(dict.fromkeys(boxes))
-    if len(distinct) > 8 * _MOST_BOXES:
-        return [hull(distinct)]
-    outer = [
-        box for box in distinct if not any(other != box and other.holds(box) for other in distinct)
-    ]
-    return outer if len(outer) <= _MOST_BOXES else [hull(outer)]
-
-
-def _around(elements: NDArray[np.intp]) -> Box:
-    return Box(tuple(elements.min(0).tolist()), tuple((elements.max(0) + 1).tolist()))
-
-
-def _is_fixed(index: Index) -> bool:
-    return all(at.axis is None for at in index)
-
-
 def _is_small(region: Box) -> bool:
     return max(region.shape) <= _SMALL
-
-
-def _are_near(first: Spread, second: Spread, shape: Sequence[int], sizes: Sequence[int]) -> bool:
-    """Whether one field can serve for both."""
-    return first.index == second.index and all(
-        (a.axis, a.step) == (b.axis, b.step)
-        and (
-            a.start == b.start
-            if a.axis is not None and shape[a.axis] == size
-            else abs(a.start - b.start) <= NEAR
-        )
-        and not (a.start - b.start) % 1
-        for a, b, size in zip(first.layout, second.layout, sizes, strict=True)
-    )

@@ -2,38 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcarrays.grid.box import Box, Span
+from hpcarrays.grid.box import Box
 from hpcarrays.ir.formula import Number
-from hpcarrays.ir.spreads import Layout, Ratio, Spread
+from hpcarrays.ir.spreads import Layout, Spread
+from hpcarrays.passes.programs.elements import Subscripts
 
+NEAR = 16
+"""The most cells away that a formula reads. What is further is copied first."""
 
-class At(NamedTuple):
-    """An array's index along one axis, for each cell: `offset + scale * cell[axis]`, or `offset`.
-
-    Beneath a roll it may pass the array's ends, and wraps around.
-    """
-
-    offset: Ratio
-    scale: Ratio = 0
-    axis: int | None = None
-
-    def span(self, region: Box) -> Span:
-        """The indices that a region's cells have."""
-        cells = [0] if self.axis is None else [region.start[self.axis], region.stop[self.axis] - 1]
-        ends = [self.offset + self.scale * cell for cell in cells]
-        return math.ceil(min(ends)), math.floor(max(ends)) + 1
-
-
-Index = tuple[At, ...]
-
-Use = tuple[int, Index]
+Use = tuple[int, Subscripts]
 """A node, and the element of it that each cell uses."""
 
 

@@ -22,7 +22,7 @@ _MOST_NODES_TWICE = 150  # Past this, two planes at once would only spill their 
 
 
 class BuiltStage(NamedTuple):
-    """A formula as it was rewritten, the library with its function `stage`, and its vectors' cells."""
+    """A formula as it was rewritten, and the library whose `stage` takes `lanes` cells at once."""
 
     formula: Formula
     library: ctypes.CDLL

@@ -1,0 +1,37 @@
+"""How much work an element of each of a program's arrays is, which decides what is stored."""
+
+from __future__ import annotations
+
+from hpcarrays.ir.arithmetic import TRANSCENDENTAL
+from hpcarrays.ir.array_graph import ArrayGraph, Cast, Elementwise, Reduction, Roll, View
+
+DIVISION = 8
+"""In additions. A constant that costs as much is worked out once, and kept."""
+
+_FUNCTION, _MOST = 40, 10_000
+_STORE = 4  # and one more for each load
+
+
+def costs_of(graph: ArrayGraph) -> list[int]:
+    """Roughly the additions for one element of each node, if nothing that it needs is stored."""
+    costs, nodes, varies = list[int](), graph.nodes, graph.varies
+    for number, (operation, args, *_) in enumerate(nodes):
+        inner = (arg for arg in set(args) if varies[arg] == varies[number] and nodes[arg].size > 1)
+        own = sum(costs[arg] for arg in inner)
+        if isinstance(operation, Elementwise):
+            name = operation.function.__name__
+            # A division by one number is a multiplication.
+            is_slow = name in ("divide", "sqrt") and nodes[args[-1]].size > 1
+            own += _FUNCTION if name in TRANSCENDENTAL else DIVISION if is_slow else 1
+        elif isinstance(operation, Reduction):
+            own = (own + 1) * (nodes[args[0]].size // nodes[number].size)
+        elif isinstance(operation, Roll):
+            own = costs[args[0]]
+        elif not isinstance(operation, View | Cast):
+            own = 0
+        costs.append(min(own, _MOST))
+    return costs
+
+
+def is_worth_storing(cost: int, uses: int) -> bool:
+    return (uses - 1) * cost > _STORE + uses

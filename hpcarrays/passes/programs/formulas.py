@@ -1,0 +1,53 @@
+"""Building the formula of one of a program's stages."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from hpcarrays.ir.formula import Builder, Formula, Literal, Read, Update
+from hpcarrays.ir.operations import Version
+from hpcarrays.ir.scheme import GridField
+
+
+class FormulaMaker(Builder):
+    """Builds one stage's formula, with a field for each version that it reads."""
+
+    def __init__(self, name: str, ndim: int, fields: dict[str, GridField]) -> None:
+        super().__init__()
+        self._name, self._ndim, self._fields = name, ndim, fields
+        self._reads: dict[Version, int] = {}
+
+    def read(self, version: Version, offset: tuple[int, ...]) -> int:
+        field = self._reads.setdefault(version, len(self._reads))
+        return self.add(Read(field, offset, self._fields[version.field].dtype))
+
+    def number(self, value: float, dtype: str) -> int:
+        return self.add(Literal(np.dtype(dtype).type(value).item(), dtype))
+
+    def cast(self, node: int, dtype: str) -> int:
+        return node if self.nodes[node].dtype == dtype else self.apply("cast", node, dtype=dtype)
+
+    def binary(self, op: str, dtype: str, first: int, second: int) -> int:
+        """An operation, or a cheaper one. The weights of a lattice are mostly 1 and -1."""
+        for one, other in (
+            ((first, second), (second, first)) if op == "multiply" and dtype != "bool" else ()
+        ):
+            if isinstance(factor := self.nodes[one], Literal) and abs(factor.value) == 1:
+                return other if factor.value == 1 else self.apply("negative", other)
+        exponent = self.nodes[second]
+        if (
+            op == "power"
+            and "float" in dtype
+            and isinstance(exponent, Literal)
+            and exponent.value in range(-8, -1)
+        ):
+            return self.apply(
+                "reciprocal", self.apply(op, first, self.number(-exponent.value, dtype))
+            )
+        return self.apply(op, first, second, dtype=dtype)
+
+    def finish(self, output: int, base: Version | None) -> tuple[Update, tuple[Version, ...]]:
+        reads = tuple(dict.fromkeys([*self._reads, *([base] if base else [])]))
+        dtypes = tuple(self._fields[version.field].dtype for version in reads)
+        empty = Formula(self._name, self._ndim, (), (), ("field",) * len(reads), dtypes)
+        return Update(empty.rewritten(self, [output]), ()), reads
