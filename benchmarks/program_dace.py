@@ -51,15 +51,16 @@ def d2q9(f, solid):
         rho = f[0] + f[1] + f[2] + f[3] + f[4] + f[5] + f[6] + f[7] + f[8]
         ux = (f[1] - f[3] + f[5] - f[6] - f[7] + f[8]) / rho
         uy = (f[2] - f[4] + f[5] + f[6] - f[7] - f[8]) / rho
-        for i in range(9):
-            cx, cy, weight, back = CX[i], CY[i], WEIGHTS[i], OPPOSITE[i]
-            cu = 3 * (cx * ux + cy * uy)
-            equilibrium = weight * rho * (1 + cu + 0.5 * cu**2 - 1.5 * (ux**2 + uy**2))
-            out[i] = np.where(solid, f[back], f[i] - OMEGA * (f[i] - equilibrium))
-        for k in range(9):
-            dx, dy = CX[k], CY[k]
-            for x, y in dace.map[0:SIZE, 0:SIZE]:
-                f[k, x, y] = out[k, (x - dx + SIZE) % SIZE, (y - dy + SIZE) % SIZE]
+        for i, x, y in dace.map[0:9, 0:SIZE, 0:SIZE]:
+            cu = 3.0 * (CX[i] * ux[x, y] + CY[i] * uy[x, y])
+            square = 1.5 * (ux[x, y] * ux[x, y] + uy[x, y] * uy[x, y])
+            equilibrium = WEIGHTS[i] * rho[x, y] * (1.0 + cu + 0.5 * cu * cu - square)
+            if solid[x, y]:
+                out[i, x, y] = f[OPPOSITE[i], x, y]
+            else:
+                out[i, x, y] = f[i, x, y] - OMEGA * (f[i, x, y] - equilibrium)
+        for i, x, y in dace.map[0:9, 0:SIZE, 0:SIZE]:
+            f[i, x, y] = out[i, (x + SIZE - CX[i]) % SIZE, (y + SIZE - CY[i]) % SIZE]
 
 
 def euler_change(given, speed):
@@ -107,7 +108,7 @@ def diffusion(field, out, coefficient):
 
 def main(name, answer):
     function = globals()[name]
-    values = map(np.atleast_1d, CASES[name].arguments(SIZE))
+    values = [np.array(each, ndmin=1).copy() for each in CASES[name].arguments(SIZE)]
     arguments = dict(zip(inspect.signature(function).parameters, values, strict=True))
     program = dace.program(function)
     graph = program.to_sdfg(*arguments.values(), simplify=True)

@@ -257,9 +257,8 @@ def pressure_sweep(p, b, new):
         up, mid, down, source, out = p[i - 1], p[i], p[i + 1], b[i], new[i]
         for j in range(n - 2):
             out[j + 1] = 0.25 * (mid[j + 2] + mid[j] + down[j + 1] + up[j + 1] - source[j + 1])
-        out[0], out[n - 1] = out[1], out[n - 2]
-    for j in range(n):
-        new[0, j], new[n - 1, j] = new[1, j], 0.0
+        new[i, 0] = new[i, 1]
+        new[i, n - 1] = new[i, n - 2]
 
 
 @parallel
@@ -288,6 +287,7 @@ def cavity(steps, u, v, p, spare):
         for _ in range(SWEEPS):
             pressure_sweep(p, b, spare)
             p, spare = spare, p
+            p[0], p[-1] = p[1], 0
         momentum(u, v, p, new_u, new_v)
         u, v, new_u, new_v = new_u, new_v, u, v
         u[0] = u[:, 0] = u[:, -1] = v[0] = v[-1] = v[:, 0] = v[:, -1] = 0

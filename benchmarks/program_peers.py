@@ -58,6 +58,9 @@ class Assignable:
         self.array -= value
         return self
 
+    def __mul__(self, value):
+        return self.array * value
+
     def __getattr__(self, name):
         return getattr(self.array, name)
 
@@ -68,7 +71,10 @@ def _on_jax(function, jnp):
     def blank(like):
         return Assignable(jnp.zeros_like(like.array))
 
-    own = {"zeros_like": blank, "empty_like": blank}
+    def where(mask, *values):
+        return jnp.where(mask[...], *values)
+
+    own = {"zeros_like": blank, "empty_like": blank, "where": where}
     module = {**vars(program_cases), "np": types.SimpleNamespace(**vars(jnp) | own)}
     for name, value in module.items():
         if inspect.isfunction(value):
