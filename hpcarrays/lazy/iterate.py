@@ -50,7 +50,7 @@ def iterate(
 ) -> Any:  # One array or a tuple, as the stencil decides. A union would need a cast at each call.
     """Apply a stencil or a program `steps` times, lazily.
 
-    A program takes no `boundary` or `dims`, and may neither reduce a field nor copy cells from afar.
+    A program takes no `boundary` or `dims`, and may not reduce a field or copy cells from afar.
 
     Parameters
     ----------

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -16,7 +16,7 @@ from hpcarrays.backends.pieces import Piece
 from hpcarrays.backends.staged.fields import StagedFields
 from hpcarrays.backends.staged.program_steps import ProgramSteps, Series, combined, make_rings
 from hpcarrays.backends.staged.strategy import StagedStrategy
-from hpcarrays.backends.strategy import Halos
+from hpcarrays.backends.strategy import Halos, Round
 from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Index, Partition
 from hpcarrays.ir.array_graph import Value
@@ -30,7 +30,7 @@ Values = Mapping[int, Value]
 
 
 class BlockState(NamedTuple):
-    """Pieces of fields, each with its field's name; and what their last round left in the series."""
+    """Pieces of fields, each with its field's name; and the series of their last round."""
 
     pieces: list[tuple[str, Piece]]
     series: Series | None = None
@@ -40,7 +40,8 @@ class BlockState(NamedTuple):
 class ProgramWork:
     """A program's rounds on a partition. `on_host` says whether its results are NumPy's."""
 
-    program: CompiledProgram
+    token: str
+    program: CompiledProgram = field(compare=False)
     backend: str
     partition: Partition
     depth: int
@@ -50,8 +51,8 @@ class ProgramWork:
     def strategy(self) -> StagedStrategy:
         return cast(StagedStrategy, open_strategy(self.program.scheme, self.backend))
 
-    def __reduce__(self) -> tuple[type[ProgramWork], tuple[object, ...]]:
-        return type(self), tuple(getattr(self, each.name) for each in fields(self))
+    def __reduce__(self) -> tuple[Callable[..., ProgramWork], tuple[object, ...]]:
+        return _received, tuple(getattr(self, each.name) for each in fields(self))
 
     def take_round(
         self, index: Index, step: int, count: int, values: Values, *given: BlockState
@@ -89,7 +90,7 @@ class ProgramWork:
             make_rings(self.program, held, self.depth)
 
         @functools.lru_cache(64)
-        def prepared(phase: str, count: int, threads: int, arrangement: object):  # type: ignore[no-untyped-def]
+        def prepared(phase: str, count: int, threads: int, arrangement: object) -> Round:
             return held.prepare(
                 phase, count, Halos(plan.exchanged(phase) if exchanges else [], [], []), threads
             )
@@ -108,12 +109,29 @@ class ProgramWork:
     def _results(self, index: Index, held: StagedFields) -> list[tuple[str, Piece]]:
         space, found = self.strategy.space, []
         with space.stream(True):
-            for field in self.program.changing:
-                if (cells := field.box & self.partition.box(index)).size:
-                    data = held.own(field.name).view(cells).data
+            for each in self.program.changing:
+                if (cells := each.box & self.partition.box(index)).size:
+                    data = held.own(each.name).view(cells).data
                     data = space.to_host(data) if self.on_host else space.to_chunk(data.copy())
-                    found.append((field.name, Piece(cells, data)))
+                    found.append((each.name, Piece(cells, data)))
         return found
+
+
+def _received(
+    token: str,
+    program: CompiledProgram,
+    backend: str,
+    partition: Partition,
+    depth: int,
+    on_host: bool,
+) -> ProgramWork:
+    return _first_copy(ProgramWork(token, program, backend, partition, depth, on_host))
+
+
+@functools.lru_cache(4)
+def _first_copy(work: ProgramWork) -> ProgramWork:
+    """Each task brings a copy to its worker. They share one, so that it is lowered once there."""
+    return work
 
 
 def start(places: Sequence[tuple[str, Box]], *chunks: Array) -> BlockState:

@@ -29,7 +29,7 @@ from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Index, Partition
 from hpcarrays.io.labels import with_labels
 from hpcarrays.lazy import program_tasks
-from hpcarrays.lazy.arrays import chunked
+from hpcarrays.lazy.arrays import BlockKey, chunked
 from hpcarrays.lazy.homes import choose_homes
 from hpcarrays.lazy.program_tasks import ProgramWork
 from hpcarrays.lazy.tasks import PinnedCall, address_of
@@ -58,9 +58,9 @@ def iterate_program(inputs: ProgramInputs, steps: int, chunks: object, backend: 
     partition = asked or Partition.compact(shape, max(len(workers.memory), 1), costs)
     # A step that reaches around the whole grid would give every block all of it.
     builder = _GraphBuilder(
-        inputs, Partition.whole(shape) if program.endings else partition, backend, workers
+        inputs, Partition.whole(shape) if program.endings else partition, backend, workers, steps
     )
-    arrays = builder.build(steps)
+    arrays = builder.build()
     for argument, parts in program.fields.items():
         blocks, _ = parts.blocks(partition, partition.index(0))
         arrays[argument] = chunked(arrays[argument], blocks.without_empty())
@@ -89,19 +89,23 @@ class _GraphBuilder:
     """Collects the tasks of a lazy program."""
 
     def __init__(
-        self, inputs: ProgramInputs, partition: Partition, backend: str, workers: Workers
+        self,
+        inputs: ProgramInputs,
+        partition: Partition,
+        backend: str,
+        workers: Workers,
+        steps: int,
     ) -> None:
         self._inputs, self._program, self._partition = inputs, inputs.compiled, partition
         self._rounds, self._token = Rounds(self._program.scheme), uuid.uuid4().hex
-        way = (
-            "alone"
-            if len(partition) == 1
-            else "task on threads"
-            if workers.local
-            else "task on a cluster"
+        way = "task on threads" if workers.local else "task on a cluster"
+        best = planned_depth(
+            self._rounds, backend, partition, way if len(partition) > 1 else "alone"
         )
-        depth = planned_depth(self._rounds, backend, partition, way)
-        self._work = ProgramWork(self._program, backend, partition, depth, inputs.is_on_host)
+        self._steps, depth = steps, min(best, max(steps, 1))
+        self._work = ProgramWork(
+            self._token, self._program, backend, partition, depth, inputs.is_on_host
+        )
         self._tasks: dict[Key, GraphNode] = {}
         self._fields = [*self._program.changing, *self._program.constants]
         self._arrays = {
@@ -114,9 +118,9 @@ class _GraphBuilder:
             workers, graph, partition, cut_costs(self._program.scheme), resident
         )
 
-    def build(self, steps: int) -> dict[int, da.Array]:
+    def build(self) -> dict[int, da.Array]:
         """Each changed argument, by its number."""
-        partition, work, program = self._partition, self._work, self._program
+        partition, work, program, steps = self._partition, self._work, self._program, self._steps
         values: Key = self._key("values")
         self._tasks[values] = DataNode(values, self._inputs.host_values())
         states = {index: self._start("start", index, program.changing) for index in partition}
@@ -126,10 +130,10 @@ class _GraphBuilder:
         if len(partition) == 1:
             ((index, state),) = states.items()
             both = self._add(
-                ("all",), index, work.take_all, steps, keys=[values, state, constants[index]]
+                "all", (), index, work.take_all, steps, keys=[values, state, constants[index]]
             )
             states[index], values = (
-                self._add(("part", n), index, _part, n, keys=[both]) for n in (0, 1)
+                self._add("part", [n], index, _part, n, keys=[both]) for n in (0, 1)
             )
         else:
             check_task_count(len(partition), -(-steps // work.depth))
@@ -157,7 +161,7 @@ class _GraphBuilder:
             index: [constants[index], *self._cuts(-1, index, fixed, constants)] for index in states
         }
         halos = self._halos(plan, self._rounds.exchanged(STEP, work.depth))
-        ahead = self._add(("ahead",), None, _only, list(first.results), keys=[values])
+        ahead = self._add("ahead", (), None, _only, list(first.results), keys=[values])
         for step in range(0, steps, work.depth):
             span = step, min(work.depth, steps - step)
             inputs = {
@@ -165,24 +169,25 @@ class _GraphBuilder:
                 for i in states
             }
             states = {
-                i: self._add(("block", step, *i), i, work.take_round, i, *span, keys=inputs[i])
+                i: self._add("block", (step, *i), i, work.take_round, i, *span, keys=inputs[i])
                 for i in states
             }
             ahead = (
                 self._add(
-                    ("ahead", step), None, program_tasks.values_ahead, program, *span, keys=[ahead]
+                    "ahead", [step], None, program_tasks.values_ahead, program, *span, keys=[ahead]
                 )
                 if first.results
                 else ahead
             )
             if first.results or program.host.phases[1].results:
                 series = [
-                    self._add(("series", step, *i), i, program_tasks.series_of, keys=[states[i]])
+                    self._add("series", (step, *i), i, program_tasks.series_of, keys=[states[i]])
                     for i in states
                     if first.picks
                 ]
                 values = self._add(
-                    ("values", step),
+                    "values",
+                    [step],
                     None,
                     program_tasks.values_after,
                     program,
@@ -212,7 +217,8 @@ class _GraphBuilder:
     ) -> list[Key]:
         return [
             self._add(
-                ("halos", step, *owner, *index),
+                "halos",
+                (step, *owner, *index),
                 owner,
                 program_tasks.cut,
                 boxes,
@@ -238,17 +244,11 @@ class _GraphBuilder:
         keys: list[Key] = []
         for field, _ in own:
             array = self._arrays[field.name]
-            keys.append(
-                (
-                    array.name,
-                    *(
-                        min(i, n - 1)
-                        for i, n in zip(self._position(field, index), array.numblocks, strict=True)
-                    ),
-                )
-            )
+            along = zip(self._position(field, index), array.numblocks, strict=True)
+            keys.append(_block_key(array.name, tuple(min(i, n - 1) for i, n in along)))
         return self._add(
-            (role, *index),
+            role,
+            index,
             index,
             program_tasks.start,
             [(f.name, cells) for f, cells in own],
@@ -257,8 +257,8 @@ class _GraphBuilder:
 
     def _field_result(self, field: ArrayField, states: dict[Index, Key]) -> _Result:
         name = f"{self._program.name}-field-{uuid.uuid4().hex}"
-        tasks = {
-            (name, *self._position(field, index)): (
+        tasks: _Calls = {
+            _block_key(name, self._position(field, index)): (
                 PinnedCall(
                     program_tasks.chunk_of, field.name, worker=address_of(self._homes[index])
                 ),
@@ -294,23 +294,27 @@ class _GraphBuilder:
         meta: object,
     ) -> da.Array:
         layer = {key: Task(key, call, TaskRef(source)) for key, (call, source) in calls.items()}
-        whole = HighLevelGraph({**graph.layers, name: layer}, {**graph.dependencies, name: {below}})  # type: ignore[dict-item]
+        whole = HighLevelGraph({**graph.layers, name: layer}, {**graph.dependencies, name: {below}})
         return da.Array(whole, name, partition.chunks, meta=meta)
 
-    def _key(self, role: str, *numbers: int) -> tuple[str, *tuple[int, ...]]:
+    def _key(self, role: str, *numbers: int) -> BlockKey:
         return (f"{self._program.name}-{role}-{self._token}", *numbers)
 
     def _add(
         self,
-        place: tuple[str, *tuple[int, ...]],
+        role: str,
+        place: Sequence[int],
         index: Index | None,
         function: Callable[..., object],
         *args: object,
         keys: Sequence[Key],
     ) -> Key:
         """Add a task at a block's home: `function` of `args` and the keys' values."""
-        key, worker = self._key(*place), None if index is None else address_of(self._homes[index])
-        homed = keys if place[0] == "start" else ()
+        key, worker = (
+            self._key(role, *place),
+            None if index is None else address_of(self._homes[index]),
+        )
+        homed = keys if role in ("start", "constants") else ()
         self._tasks[key] = Task(
             key, PinnedCall(function, *args, worker=worker, homed=homed), *map(TaskRef, keys)
         )
@@ -320,6 +324,10 @@ class _GraphBuilder:
 _Calls = dict[Key, tuple[PinnedCall, Key]]
 _Result = tuple[str, _Calls, Partition, object]
 """An array that is yet to be made: its name, each chunk's call and source, its chunks, its meta."""
+
+
+def _block_key(name: str, position: Index) -> BlockKey:
+    return (name, *position)
 
 
 def _part(number: int, both: Sequence[object]) -> object:

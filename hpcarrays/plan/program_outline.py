@@ -21,7 +21,7 @@ _MOST_LISTED = 40
 
 
 def cut_costs(scheme: Scheme) -> tuple[float, ...]:
-    """How many layers of cells cross a cut, along each axis, in the operation that reads furthest."""
+    """The layers of cells that cross a cut along each axis, where an operation reads furthest."""
     reaches = [
         r
         for each in scheme.steps[STEP].operations
@@ -57,16 +57,14 @@ def describe(
     lines += [f"  and {len(listed) - _MOST_LISTED:,} more"] * (len(listed) > _MOST_LISTED)
     lasting = [role for role in rounds.roles if not role.endswith(SPARE)]
     spares = _count(len(rounds.roles) - len(lasting), "spare buffer")
-    lines.append(
-        f"stored: {', '.join(lasting)}, and {spares}; {format_bytes(cell_bytes(rounds) * scheme.grid.size)}"
-    )
+    size = format_bytes(cell_bytes(rounds) * scheme.grid.size)
+    lines.append(f"stored: {', '.join(lasting)}, and {spares}; {size}")
     lines += _halos(rounds, depth)
     lines.append(f"steps per exchange: {depth:,}")
     lines += [f"a round ends at {line}: {reason}" for line, reason, _ in program.endings]
     lines += ["nothing in the program ends a round"] * (not program.endings)
-    title = f"{program.name} ({backend} back end)" + (
-        "" if steps is None else f": {_count(steps, 'step')}"
-    )
+    title = f"{program.name} ({'cpu' if backend == 'auto' else backend} back end)"
+    title += "" if steps is None else f": {_count(steps, 'step')}"
     return "\n  ".join([title, *lines])
 
 
@@ -99,7 +97,8 @@ def _stage(operation: Operation, scheme: Scheme) -> str:
     if isinstance(operation, Copy):
         return f"{made} on {where}, copied from {names((operation.source,))}"
     assert isinstance(operation, Put | Pick)
-    return f"{_count(len(operation.cells), 'cell')} of {read}, {'set' if isinstance(operation, Put) else 'recorded'}"
+    verb = "set" if isinstance(operation, Put) else "recorded"
+    return f"{_count(len(operation.cells), 'cell')} of {read}, {verb}"
 
 
 def _spans(box: Box) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
@@ -12,9 +12,9 @@ from hpcarrays.arrays import Array, HostArray
 from hpcarrays.backends.pieces import Piece, host_chunk, paste
 from hpcarrays.backends.space import Space
 from hpcarrays.backends.staged.program_steps import ProgramSteps, make_rings
-from hpcarrays.grid.partition import Partition
+from hpcarrays.grid.box import Box
 from hpcarrays.ir.array_graph import Value
-from hpcarrays.ir.host import HostArgument, copied
+from hpcarrays.ir.host import copied
 from hpcarrays.passes.programs.compiled import CompiledProgram
 from hpcarrays.passes.programs.parts import ArrayField, GridArgument
 from hpcarrays.runtime.block import ResidentBlock
@@ -37,7 +37,11 @@ class Tested(NamedTuple):
 
 @dataclass(frozen=True)
 class ProgramRun(BlockRun):
-    """The block program of a `Program`. Its checkpoints hold each argument in the user's own shape."""
+    """The block program of a `Program`.
+
+    A checkpoint has the changing arguments in their own order and shapes. So it depends neither on
+    their names, nor on which of them the compiler has put on the grid, and how.
+    """
 
     program: CompiledProgram
     tested: Tested | None
@@ -47,29 +51,16 @@ class ProgramRun(BlockRun):
         fields = [] if self.restores else self.program.changing
         return [field.name for field in (*fields, *self.program.constants)]
 
+    @property
+    def stored(self) -> list[int]:
+        """The arguments that a checkpoint has."""
+        return sorted([*self.program.fields, *self.program.host.arguments])
+
     def new_block(self, context: RankContext, chunks: dict[str, Array]) -> ResidentBlock:
         scheme, backend, partition, depth, *_ = self.setup
         box, program = partition.box(partition.index(context.link.rank)), self.program
-        if self.saving and self.restores:
-            arguments = list(program.fields.values())
-            own = [
-                Piece(cells := each.elements(box), np.empty(cells.shape, each.dtype))
-                for each in arguments
-            ]
-            forms = [
-                (each.shape, piece.box, each.dtype)
-                for each, piece in zip(arguments, own, strict=True)
-            ]
-            for number, piece in self.saving.restore(context, forms):
-                paste([piece], own[number])
-            for each, piece in (
-                (each, piece) for each, piece in zip(arguments, own, strict=True) if piece.box.size
-            ):
-                chunks |= zip(
-                    (field.name for field in each.fields),
-                    each.split(cast(HostArray, piece.data)),
-                    strict=True,
-                )
+        if self.restores:
+            chunks |= self._restored(context, box)
         start = {}
         for field in (*program.changing, *program.constants):
             cells = field.box & box
@@ -84,13 +75,27 @@ class ProgramRun(BlockRun):
     def steps(self, block: ResidentBlock, finite: Sequence[Array]) -> _ProgramSteps:
         values, saving = self.start.values, self.saving
         if values is None:
-            assert saving and saving.last
-            stored = self.program.host.arguments.items()
+            assert saving
+            assert saving.last
+            names = dict(zip(self.stored, saving.last.arrays, strict=True))
             values = {
-                n: each.holding(read_table(saving.claim.path, saving.last, each.name))
-                for n, each in stored
+                n: each.holding(read_table(saving.claim.path, saving.last, names[n]))
+                for n, each in self.program.host.arguments.items()
             }
         return _ProgramSteps(self, block, finite, values)
+
+    def _restored(self, context: RankContext, box: Box) -> Iterator[tuple[str, Array]]:
+        """The checkpoint's cells in `box`, for each changing field that has some there."""
+        assert self.saving
+        arguments = {self.stored.index(n): each for n, each in self.program.fields.items()}
+        forms = {n: (each.shape, each.elements(box), each.dtype) for n, each in arguments.items()}
+        own = {n: Piece(at, np.empty(at.shape, dtype)) for n, (_, at, dtype) in forms.items()}
+        for number, piece in self.saving.restore(context, forms):
+            paste([piece], own[number])
+        for each, (cells, data) in zip(arguments.values(), own.values(), strict=True):
+            if cells.size:
+                names = (field.name for field in each.fields)
+                yield from zip(names, each.split(cast(HostArray, data)), strict=True)
 
 
 class _ProgramSteps:
@@ -105,6 +110,7 @@ class _ProgramSteps:
     ) -> None:
         self._run, self._block, self._goal, self._finite = run, block, run.goal, finite
         self._program, context = run.program, block.context
+        self._index = block.partition.index(context.link.rank)
         gather = context.collectives.all_gather if context.link.size > 1 else None
         self._steps = ProgramSteps(
             run.program, copied(values), block.staged, block.space, block.run, gather
@@ -144,14 +150,16 @@ class _ProgramSteps:
 
     def parts(self, names: Sequence[str] | None) -> Mapping[str, Part]:
         program, found = self._program, {}
-        for argument in program.fields.values():
-            if names is None or argument.name in names:
+        for number in self._run.stored:
+            argument = program.fields.get(number) or program.host.arguments[number]
+            if names is not None and argument.name not in names:
+                continue
+            if isinstance(argument, GridArgument):
                 found[argument.name] = self._part_of(argument)
-        for number, each in program.host.arguments.items():
-            if names is None or each.name in names:
-                found[each.name] = Part.whole(
-                    self._block.context, self._stored(number, each, names is None)
-                )
+            else:
+                # A checkpoint's arrays have at least one axis.
+                array = np.array(self._values[number], argument.dtype, ndmin=int(names is None))
+                found[argument.name] = Part.whole(self._block.context, array)
         return found
 
     def results(self) -> list[Array]:
@@ -173,15 +181,9 @@ class _ProgramSteps:
             self._met_at = step
         return self._met_at == step
 
-    def _stored(self, number: int, argument: HostArgument, is_flat: bool) -> HostArray:
-        """A checkpoint's arrays have at least one axis."""
-        return np.array(self._values[number], argument.dtype, ndmin=int(is_flat))
-
     def _part_of(self, argument: GridArgument) -> Part:
         block = self._block
-        partition, index = argument.blocks(
-            block.partition, block.partition.index(block.context.link.rank)
-        )
+        partition, index = argument.blocks(block.partition, self._index)
         elements = argument.elements(block.box)
         data = (
             argument.joined(self._on_host(argument.fields))
@@ -194,9 +196,7 @@ class _ProgramSteps:
         """The block's cells of a field. It belongs in a stream."""
         block = self._block
         # Each block has its place in the field's own partition, even with no cell there.
-        shape = Partition.box(
-            block.partition.clipped(field.box), block.partition.index(block.context.link.rank)
-        ).shape
+        shape = block.partition.clipped(field.box).box(self._index).shape
         if not all(shape):
             return block.space.empty(shape, block.scheme.fields[field.name].dtype)
         return block.own(field.name).view(field.box & block.box).data
@@ -209,11 +209,7 @@ class _ProgramSteps:
         fields = self._program.changing
         pairs = zip(self._finite, self._on_host(fields), strict=True)
         lost = [
-            np.count_nonzero(
-                cast("np.typing.NDArray[np.bool]", host_chunk(was)) & ~np.isfinite(now)
-            )
-            if now.size
-            else 0
+            int(np.count_nonzero(np.logical_and(host_chunk(was), ~np.isfinite(now))))
             for was, now in pairs
         ]
         refuse_lost_cells(self._block.context, [field.name for field in fields], lost, step)

@@ -14,6 +14,7 @@ from hpcarrays.backends.staged.strategy import planned_depth
 from hpcarrays.errors import BadTypeError
 from hpcarrays.frontend.programs.inputs import ProgramInputs
 from hpcarrays.frontend.programs.labels import labels_of
+from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Partition
 from hpcarrays.ir.array_graph import Value
 from hpcarrays.lazy.held_inputs import is_private, private_copy
@@ -33,30 +34,22 @@ if TYPE_CHECKING:
 
 
 class ProgramSubject:
-    """See `Subject`. A large run hands its blocks' buffers over as its results, and saves a copy."""
+    """See `Subject`. A large run hands over its blocks' buffers as its results, to save a copy."""
 
-    most_kept = 2**27
+    most_kept: float = 2**27
 
     def __init__(self, inputs: ProgramInputs, chunks: object) -> None:
         # A run reads its inputs later, and again after a failure.
         inputs.keep(private_copy)
         self._inputs, self._program = inputs, inputs.compiled
-        self.name, self.names, self.scheme = (
-            self._program.name,
-            inputs.graph.names,
-            self._program.scheme,
-        )
+        self.name, self.names = self._program.name, inputs.graph.names
+        self.scheme = self._program.scheme
         fields = [*self._program.changing, *self._program.constants]
-        self.arrays, self.boxes = (
-            list(map(inputs.start_of, fields)),
-            [field.box for field in fields],
-        )
+        self.arrays = list(map(inputs.start_of, fields))
+        self.boxes: list[Box | None] = [field.box for field in fields]
         self.updated = len(self._program.changing)
-        self.metas, self.on_host, self.cut_costs = (
-            inputs.metas,
-            inputs.is_on_host,
-            cut_costs(self.scheme),
-        )
+        self.metas, self.on_host = inputs.metas, inputs.is_on_host
+        self.cut_costs = cut_costs(self.scheme)
         self.blocks = None if chunks is None else inputs.partition(chunks)
         self._labels, self._first_values = labels_of(inputs), inputs.host_values()
 
@@ -65,10 +58,8 @@ class ProgramSubject:
         return Rounds(self.scheme)
 
     def cell_bytes(self, on_device: bool) -> int:
-        return (
-            cell_bytes(self._rounds)
-            + sum(array.nbytes for array in self.arrays) // self.scheme.grid.size
-        )
+        inputs = int(sum(array.nbytes for array in self.arrays))
+        return cell_bytes(self._rounds) + inputs // self.scheme.grid.size
 
     def identify(self) -> Identity:
         return identify_program(self._inputs)
@@ -147,8 +138,8 @@ class ProgramSubject:
         if unknown := [name for name in names if name not in {*numbers, "step"}]:
             raise BadTypeError(
                 f"until takes {unknown[0]}, which is not one of the numbers of {self.name}. Name "
-                f"some of: {', '.join(dict.fromkeys([*numbers, 'step']))}. To test a field, reduce it "
-                "in the program, and return that for an argument."
+                f"some of: {', '.join(dict.fromkeys([*numbers, 'step']))}. To test a field, "
+                "reduce it in the program, and return that for an argument."
             )
         own = {name: numbers[name] for name in names if name in numbers}
         changing = {name: n for name, n in own.items() if n in self._inputs.changed}

@@ -63,8 +63,9 @@ class RunLoop:
     ) -> int:
         """Go from the step `first` to `last`, and return the step reached.
 
-        `advance(step, count)` takes one round, and says so if it was shorter. The loop ends early after a signal, or once it
-        `is_done`. Hooks that fall on one step are called in their order.
+        `advance(step, count)` takes one round, and gives its steps if they were fewer. The loop
+        ends early after a signal, or once it `is_done`. Hooks that fall on one step are called in
+        their order.
         """
         step, periods = first, [(hook.every, hook.origin) for hook in hooks if hook.every]
         while True:

@@ -182,11 +182,8 @@ class Simulation:
 
     def _attempt(self, team: Team, goal: Goal, driver: Driver) -> Ending:
         subject, setup = self._subject, self._set_up(team.workers, goal.step - self.step)
-        identity, partition, updated = (
-            (self._identity, subject.names),
-            setup.partition,
-            subject.updated,
-        )
+        identity = self._identity, subject.names
+        partition, updated = setup.partition, subject.updated
         with contextlib.ExitStack() as stack:
             saving = recording = None
             if self._checkpoint:

@@ -38,7 +38,7 @@ class StencilRun(BlockRun):
             wanted = {name: f.dtype for name, f in scheme.fields.items() if not f.constant}
             own = [Piece(box, np.empty(box.shape, dtype)) for dtype in wanted.values()]
             forms = [(partition.shape, box, dtype) for dtype in wanted.values()]
-            for field, piece in self.saving.restore(context, forms):
+            for field, piece in self.saving.restore(context, dict(enumerate(forms))):
                 paste([piece], own[field])
             chunks |= {name: piece.data for name, piece in zip(wanted, own, strict=True)}
         return ResidentBlock(context, scheme, backend, partition, depth, chunks, strategy)

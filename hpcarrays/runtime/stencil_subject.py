@@ -10,6 +10,7 @@ import numpy as np
 
 from hpcarrays.errors import BadTypeError
 from hpcarrays.frontend.arguments import Arguments
+from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Partition
 from hpcarrays.io.labels import as_dataset
 from hpcarrays.ir.scheme import Scheme
@@ -42,7 +43,8 @@ class StencilSubject:
     def __init__(self, given: Arguments, chunks: object, keeps_names: bool) -> None:
         # A run reads its inputs later, and again after a failure.
         given.arrays[:] = map(private_copy, given.arrays)
-        self._given, self.arrays, self.boxes = given, given.arrays, [None] * len(given.arrays)
+        self._given, self.arrays = given, given.arrays
+        self.boxes: list[Box | None] = [None] * len(given.arrays)
         self.name, self.names = given.recorded.name, given.recorded.fields
         self.updated = len(given.recorded.outputs)
         self.metas = [getattr(array, "_meta", array) for array in given.arrays]
@@ -50,7 +52,8 @@ class StencilSubject:
         self.cut_costs = Domain.of(given.scheme).cut_costs
         self.blocks = parse_blocks(chunks, given.arrays[0], given.names)
         # Labels that clash are refused now, and not after the run.
-        names = [cast(str, each.name) for each in given.given] if keeps_names else self.names
+        labelled = cast("list[xr.DataArray]", given.given)
+        names = [str(each.name) for each in labelled] if keeps_names else self.names
         empty = [
             np.broadcast_to(np.zeros((), a.dtype.name), a.shape)
             for a in given.arrays[: self.updated]
@@ -91,8 +94,8 @@ class StencilSubject:
     def check_goal(self, goal: Goal, step: int) -> None:
         if goal.until:
             raise BadTypeError(
-                f"until tests a program's numbers, but {self.name} is a stencil, whose numbers never "
-                "change. Use tol, or write it as a program."
+                f"until tests a program's numbers, but {self.name} is a stencil, whose numbers "
+                "never change. Use tol, or write it as a program."
             )
 
     def block_run(
@@ -130,4 +133,5 @@ class StencilSubject:
             f"grid: {self.scheme.shape}, in {blocks:,} block{'s' * (blocks > 1)}",
             f"halos for each step: {reach}",
         ]
-        return "\n  ".join([f"{self.name} ({setup.backend} back end)", *lines])
+        backend = "cpu" if setup.backend == "auto" else setup.backend
+        return "\n  ".join([f"{self.name} ({backend} back end)", *lines])

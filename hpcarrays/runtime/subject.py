@@ -39,12 +39,12 @@ class Subject(Protocol):
     name: str
     names: tuple[str, ...]
     arrays: list[GridArray]
-    boxes: Sequence[Box | None]
+    boxes: list[Box | None]
     updated: int
     blocks: Partition | None
     metas: list[object]
     on_host: bool
-    cut_costs: Sequence[float]
+    cut_costs: tuple[float, ...]
     most_kept: float
 
     @property
@@ -85,7 +85,7 @@ class Subject(Protocol):
     def template(
         self, partition: Partition, names: Sequence[str] | None
     ) -> tuple[xr.Dataset, dict[str, Partition]]:
-        """One snapshot of the arrays of those names, which takes no memory; and each one's blocks."""
+        """A snapshot of the arrays of those names that takes no memory; and each one's blocks."""
         ...
 
     def describe(self, setup: BlockSetup) -> str:

@@ -1,4 +1,4 @@
-"""A program with its arguments: the arrays that its fields start from, and its results' way back."""
+"""A program with its arguments: the arrays that its fields start from, and their blocks."""
 
 from __future__ import annotations
 
@@ -80,13 +80,12 @@ class ProgramInputs:
         ]
 
     def start_of(self, field: ArrayField) -> GridArray:
-        """A field's first values on its box, with size 1 along the axes on which it is broadcast."""
+        """A field's first values on its box, with size 1 along axes on which it is broadcast."""
         if not isinstance(field.spread, Spread):
             axis, stride, first, dtype = field.spread
             teeth = (np.arange(field.box.shape[axis]) % stride == first).astype(dtype)
-            return teeth.reshape(
-                [-1 if each == axis else 1 for each in range(len(field.box.shape))]
-            )
+            shape = [-1 if each == axis else 1 for each in range(len(field.box.shape))]
+            return cast(NumpyLike, teeth.reshape(shape))
         assert field.node is not None
         return field.spread.on(self._evaluate(field.node), field.box)
 
@@ -181,11 +180,11 @@ class ProgramInputs:
                 size := nodes[number].size * np.dtype(nodes[number].dtype).itemsize
             ) > MAX_HOST_BYTES:
                 table = self.graph.table_of(number)
+                where = self.graph.lines[node] if table is None else self.graph.names[table]
                 raise TooLargeError(
-                    f"{self.graph.lines[node] if table is None else self.graph.names[table]}: Every "
-                    f"block needs all of this array, which has {format_bytes(size)}, and the limit "
-                    f"is {format_bytes(MAX_HOST_BYTES)}. Run in parts, each with a shorter table, "
-                    "or pass what is computed from it."
+                    f"{where}: Every block needs all of this array, of {format_bytes(size)}, "
+                    f"and the limit is {format_bytes(MAX_HOST_BYTES)}. Run in parts, each with a "
+                    "shorter table, or pass what is computed from it."
                 )
         return on_host(self._evaluate(node))
 

@@ -71,6 +71,6 @@ def labels_of(inputs: ProgramInputs) -> xr.Dataset:
         return xr.Dataset(variables)
     except ValueError as error:
         raise BadValueError(
-            f"The arguments' labels do not go together: {error}. Give staggered fields dimensions of "
-            "their own, such as x and x_face."
+            f"The arguments' labels do not go together: {error}. Give staggered fields "
+            "dimensions of their own, such as x and x_face."
         ) from None

@@ -11,7 +11,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, cast
@@ -177,16 +177,16 @@ class CheckpointWriter:
         return dataclasses.replace(self, last=last)
 
     def restore(
-        self, context: RankContext, wanted: Sequence[tuple[tuple[int, ...], Box, str]]
+        self, context: RankContext, wanted: Mapping[int, tuple[tuple[int, ...], Box, str]]
     ) -> Iterator[tuple[int, Piece]]:
-        """Read the checkpoint's first arrays, chunk by chunk, each with its shape, box and type.
+        """Read some arrays by their numbers, chunk by chunk, each with its shape, box and type.
 
         It yields an array's number and a piece of it. Take them all, since the digests are checked
         at the end: a missing chunk reads as zeros, and nothing else would tell.
         """
         assert self.last
-        mine = [0] * len(wanted)
-        for field, (shape, box, dtype) in enumerate(wanted):
+        mine = dict.fromkeys(wanted, 0)
+        for field, (shape, box, dtype) in wanted.items():
             with _reading(self.claim.path, self.last, field) as array:
                 if (array.shape, array.dtype.name) != (shape, dtype):
                     raise ValueError(f"it is {array.dtype} of shape {array.shape}")
@@ -198,8 +198,8 @@ class CheckpointWriter:
                     data = np.asarray(array[tile.within(Box.of_shape(shape))])
                 mine[field] = (mine[field] + digest_of_block(data, tile)) % 2**64
                 yield field, Piece(tile, data)
-        found = context.collectives.all_reduce(np.array(mine, np.uint64), np.add)
-        for field, digest in enumerate(found.tolist()):
+        found = context.collectives.all_reduce(np.array([*mine.values()], np.uint64), np.add)
+        for field, digest in zip(wanted, found.tolist(), strict=True):
             _check_digest(self.claim.path, self.last, field, digest)
 
 

@@ -21,7 +21,7 @@ from hpcarrays.plan.domain import Domain
 from hpcarrays.runtime.storage.digest import digest_of
 
 Identity = Mapping[str, Sequence[object]]
-"""A run's description as JSON: its "stencil" or "program", its "arguments", and the keys of `_RULES`."""
+"""A run as JSON: its "stencil" or "program", its "arguments", and the keys of `_RULES`."""
 
 
 class _ArrayIdentity(TypedDict):

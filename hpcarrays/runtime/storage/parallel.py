@@ -35,7 +35,7 @@ class Writer:
     def __init__(
         self, context: RankContext, partition: Partition, space: Space, index: Index | None = None
     ) -> None:
-        """`index` is the block's position in the array's `partition`, unless its rank gives that."""
+        """`index` is the block's position in the array's `partition`, if its rank isn't that."""
         self.context, self.partition, self._space = context, partition, space
         self._index = partition.index(context.link.rank) if index is None else index
         self.filled = partition

@@ -202,7 +202,7 @@ class _ForwardShot:
         wanted = [
             (self._grid.shape, self.block.own(field).box, self._grid.dtype) for field in fields
         ]
-        for number, piece in saving.restore(self._context, wanted):
+        for number, piece in saving.restore(self._context, dict(enumerate(wanted))):
             self.block.write(fields[number], piece.box, np.asarray(piece.data))
         traces = read_table(saving.claim.path, saving.last, TRACES)
         self.record.own[: len(traces)] = traces[:, self.block.staged.sampled[TRACES]]
