@@ -179,7 +179,7 @@ class Lookup:
     axis: int
 
     def __call__(self, table: Value, index: Value) -> Value:
-        return table.take(int(index), self.axis)
+        return cast(Value, table.take(int(index), self.axis))
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,7 @@ class Element(NamedTuple):
     """One number of an instruction's value."""
 
     instruction: int
-    index: tuple[int, ...]
+    place: tuple[int, ...]
 
 
 class Phase(NamedTuple):

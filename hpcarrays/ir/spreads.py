@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,10 +42,10 @@ def cells_of(layout: Layout, elements: Box) -> Box:
 
 
 class Spread(NamedTuple):
-    """Some of an array's elements as a field. Along the axes that no line names, `index` holds."""
+    """Some of an array's elements as a field. Along the axes that no line names, `component` holds."""
 
     layout: Layout
-    index: tuple[int, ...]
+    component: tuple[int, ...]
 
     def shifted(self, offset: Sequence[int]) -> Spread:
         lines = (
@@ -72,7 +72,7 @@ class Spread(NamedTuple):
     def turning(self, shape: Sequence[int]) -> Window:
         """The view that has the array's axes in the grid's order, and size 1 along the others."""
         along = {line.axis: place for place, line in enumerate(self.layout)}
-        runs = [Run(0, 1, along[a]) if a in along else Run(i) for a, i in enumerate(self.index)]
+        runs = [Run(0, 1, along[a]) if a in along else Run(i) for a, i in enumerate(self.component)]
         return Window.of(
             runs, [1 if line.axis is None else shape[line.axis] for line in self.layout]
         )
@@ -88,5 +88,5 @@ class Spread(NamedTuple):
                 part = slice(int(indices[0]), stop if stop >= 0 else None, step)
                 array = array[(slice(None),) * axis + (part,)]
             else:
-                array = cast(NumpyLike, array[(slice(None),) * axis + (indices,)])
+                array = array[(slice(None),) * axis + (indices,)]
         return array

@@ -40,7 +40,7 @@ def optimised(formula: Formula, regroups: bool, has_fma: bool) -> Formula:
 
 def buffered(scheme: Scheme) -> dict[str, BufferedStep]:
     """A scheme's steps, or their phases, as operations on buffers."""
-    steps = {}
+    steps: dict[str, BufferedStep] = {}
     for name, step in scheme.steps.items():
         step = remove_copies(scheme, step)
         step = fill_boundaries(scheme, step)

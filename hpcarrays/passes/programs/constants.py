@@ -49,7 +49,7 @@ class LaidArrays:
             if (
                 abs(line.step) == 1
                 and middle is not None
-                and (is_rolled or abs(middle - line.start) <= NEAR)
+                and (is_rolled or -NEAR <= middle - line.start <= NEAR)
             ):
                 lines[place] = line._replace(start=middle)
         spread = Spread(
@@ -67,9 +67,9 @@ class LaidArrays:
         for mine, other, size in zip(laid.spread.layout, spread.layout, self._sizes, strict=True):
             most = 0 if mine.axis is not None and shape[mine.axis] == size else NEAR
             gap = mine.start - other.start
-            if (mine.axis, mine.step) != (other.axis, other.step) or abs(gap) > most or gap % 1:
+            if (mine.axis, mine.step) != (other.axis, other.step) or not -most <= gap <= most or gap % 1:
                 return False
-        return laid.spread.index == spread.index
+        return laid.spread.component == spread.component
 
 
 def _varying_axes(known: Known) -> list[bool]:

@@ -6,6 +6,8 @@ strided one lies where the cells are that it is computed from.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from hpcarrays.ir.array_graph import Argument, ArrayGraph, Assign, Reduction, Scatter, View
 from hpcarrays.ir.spreads import Layout, Line
 from hpcarrays.passes.programs.axes import GridAxes
@@ -86,7 +88,7 @@ class Layouts:
             lines.append(Line(axis, start, step))
         return lines
 
-    def _settled(self, node: int, lines: list[Line] | list[Line | None]) -> Layout:
+    def _settled(self, node: int, lines: Sequence[Line | None]) -> Layout:
         """A layout on the node's own axes, which stays within the grid if it can."""
         own, shape, found = self._axes.of(node), self._graph.nodes[node].shape, []
         for place, (line, cells) in enumerate(zip(lines, self._axes.sizes, strict=True)):

@@ -149,7 +149,7 @@ class Phases:
         """The instructions whose values an operation is given."""
         yield from (self._numbers[slot].instruction for slot in _slots_of(operation))
         yield from (self._spread[v.field][0] for v in operation.reads if v.field in self._spread)
-        yield from self._put[operation.series][:1] if isinstance(operation, Put) else ()  # type: ignore[misc]
+        yield from self._put[operation.series][:1] if isinstance(operation, Put) else ()
 
     def _cut(self) -> int:
         """Make the phases, and give the most steps that a round can have."""

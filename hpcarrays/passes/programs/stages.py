@@ -335,7 +335,7 @@ class Stages:
             stage = self._stage(node, wish.layout, elements, wish.stored)
             stage.strides, stage.base = (
                 (1,) * len(stage.strides),
-                earlier and Wish([], stored=earlier),
+                Wish([], stored=earlier) if earlier else None,
             )
             # Just before it is needed, or it would hold a buffer from the start of the step.
             stage.node, stage.is_early = wish.needed_by, True

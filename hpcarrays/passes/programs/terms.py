@@ -99,7 +99,7 @@ class FromHost(NamedTuple):
     """A number that is the same for all cells: an element of a value that the host has."""
 
     key: int
-    index: tuple[int, ...]
+    place: tuple[int, ...]
 
 
 Term = Computed | Loaded | Constant | FromHost

@@ -66,11 +66,11 @@ def _write(formula: Formula, form: StageForm, target: Target) -> tuple[str, int]
     # Each row has its own sums, and those of two would not fit in the registers.
     twice = formula.ndim > 1 and any(formula.footprint().reach[0]) and bool(form.targets)
     together = (2, 1) if twice and len(formula.nodes) <= _MOST_NODES_TWICE else (1,)
-    output = formula.nodes[formula.outputs[0]].dtype
+    folded = formula.nodes[formula.outputs[0]].dtype
     return _TEMPLATES.get_template("fold.c" if form.fold else "stage.c").render(
         name=identifier(formula.name),
         fold=form.fold,
-        type=type_name(output if form.fold else dtypes[0]),
+        type=type_name(folded if form.fold else dtypes[0]),
         widths=widths,
         lanes=lanes,
         fields=names,
