@@ -339,7 +339,7 @@ def three_dimensions(u, k, sweeps):
         u[inner] += (
             0.1
             * k[inner]
-            * sum(np.diff(u, 2, a)[inner[:a] + (slice(None),) + inner[a + 1 :]] for a in range(3))
+            * sum(np.diff(u, 2, a)[(*inner[:a], slice(None), *inner[a + 1 :])] for a in range(3))
         )
         u[0], u[:, -1], u[..., 0] = u[1], u[:, -2], u[..., -2]
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NoReturn, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hpcarrays.frontend.programs import contractions, layouts, reductions, values
-from hpcarrays.frontend.programs.recorder import GraphRecorder, refusal
+from hpcarrays.frontend.programs import choices, contractions, filters, layouts, reductions, values
+from hpcarrays.frontend.programs.recorder import GraphRecorder
 from hpcarrays.frontend.programs.selections import Selection
+from hpcarrays.frontend.programs.source_lines import refusal
 from hpcarrays.frontend.programs.stand_ins import (
     Function,
     Operand,
@@ -25,6 +27,8 @@ from hpcarrays.ir.array_graph import Value
 
 RECORDED: dict[object, Function] = {
     **values.FUNCTIONS,
+    **choices.FUNCTIONS,
+    **filters.FUNCTIONS,
     **layouts.FUNCTIONS,
     **reductions.FUNCTIONS,
     **contractions.FUNCTIONS,
@@ -37,9 +41,12 @@ _POSITIONS = "Its result's size or places would change from step to step. Use a 
 _ADVICE = {
     **dict.fromkeys(("cumsum", "cumprod", "accumulate", "cumulative_sum"), _RECURRENCE),
     **dict.fromkeys(("solve", "inv", "lstsq"), _SOLVE),
-    **dict.fromkeys(("nonzero", "argwhere", "unique", "argmax", "argmin", "argsort"), _POSITIONS),
+    **dict.fromkeys(
+        ("nonzero", "flatnonzero", "argwhere", "unique", "argmax", "argmin", "argsort"), _POSITIONS
+    ),
     **dict.fromkeys(("sort", "median", "percentile"), "Use min, max or mean."),
 }
+_PLACE_OF_OUT: dict[object, int] = {np.clip: 3, np.dot: 2, np.round: 2, np.around: 2}
 _GENERAL = (
     "Write it with slices, np.roll, np.pad, np.where, element-wise functions and sum, min or max."
 )
@@ -60,7 +67,8 @@ def call_ufunc(
             {"axis": 0, **options},
         )
     if method == "at" and ufunc in (np.add, np.subtract):
-        return _add_at(recorder, ufunc, *args)
+        _add_at(recorder, ufunc, *args)
+        return None
     if ufunc is np.matmul and method == "__call__":
         return call_function(recorder, ufunc, args, options)
     if ufunc is np.divmod and not options:
@@ -76,19 +84,41 @@ def call_function(
     args: Sequence[object],
     options: Mapping[str, object],
 ) -> object:
-    if function in RECORDED:
-        result = _with_out(recorder, functools.partial(RECORDED[function], recorder), args, options)
-        if result is not NotImplemented:
-            return result
+    if recorded := RECORDED.get(function) or scipys_filter(function):
+        if len(args) - 1 == _PLACE_OF_OUT.get(function):
+            args, options = args[:-1], {**options, "out": args[-1]}
+        if _takes(recorded, args, options):
+            result = _with_out(recorder, functools.partial(recorded, recorder), args, options)
+            if result is not NotImplemented:
+                return result
     return _on_constants(recorder, function, args, options)
+
+
+def scipys_filter(function: object) -> Function | None:
+    """What records one of SciPy's functions, if anything does."""
+    package, _, rest = str(getattr(function, "__module__", "")).partition(".")
+    key = rest.partition(".")[0], str(getattr(function, "__name__", ""))
+    return filters.SCIPYS.get(key) if package == "scipy" else None
+
+
+def _takes(recorded: Function, args: Sequence[object], options: Mapping[str, object]) -> bool:
+    """Whether it has all the options that a call uses."""
+    try:
+        _signature(recorded).bind(None, *args, **{k: v for k, v in options.items() if k != "out"})
+    except TypeError:
+        return False
+    return True
+
+
+_signature = functools.cache(inspect.signature)
 
 
 def wrapped(recorder: GraphRecorder, value: object) -> object:
     """A result of NumPy's, with stand-ins for its arrays, so that they can be assigned to."""
     if type(value) is np.ndarray and value.dtype.kind in "biufc":
         return new_array(recorder, node_of(recorder, value), False)
-    if type(value) in (list, tuple):
-        return type(value)(wrapped(recorder, part) for part in cast("list[object]", value))  # type: ignore[call-arg]
+    if type(value) is list or type(value) is tuple:
+        return type(value)(wrapped(recorder, part) for part in value)
     return value
 
 
@@ -104,7 +134,10 @@ def _with_out(
     if out is None or result is NotImplemented:
         return result
     target = _target(out[0] if isinstance(out, tuple) else out)
-    cast(StandIn, target).write(node_of(recorder, result))
+    if isinstance(target, Selection):
+        target[...] = result
+    else:
+        target.as_points().write(node_of(recorder, result))
     return target
 
 
@@ -200,11 +233,19 @@ def _on_constants(
             stand_in.write(node_of(recorder, array))
         if result is array:
             return stand_in
-        if isinstance(result, np.ndarray) and np.may_share_memory(result, array):
-            return maybe_view(stand_in, node_of(recorder, result), name)
+        result = _views_marked(result, stand_in, array, name)
     if isinstance(result, np.flatiter | np.nditer | memoryview):
         _refuse(name, "")
     return wrapped(recorder, result)
+
+
+def _views_marked(result: object, source: StandIn, array: Value, function: str) -> object:
+    """`result`, with stand-ins for its views of `array`, which is a copy of `source`."""
+    if isinstance(result, np.ndarray) and np.may_share_memory(result, array):
+        return maybe_view(source, node_of(source.recorder, result), function)
+    if type(result) is list or type(result) is tuple:
+        return type(result)(_views_marked(part, source, array, function) for part in result)
+    return result
 
 
 def _refuse(name: str, module: str) -> NoReturn:

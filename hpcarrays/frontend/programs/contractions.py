@@ -14,9 +14,10 @@ from typing import cast
 
 import numpy as np
 
-from hpcarrays.frontend.programs.recorder import GraphRecorder, refusal
+from hpcarrays.frontend.programs.recorder import GraphRecorder
 from hpcarrays.frontend.programs.reductions import reduce
-from hpcarrays.frontend.programs.stand_ins import Function, StandIn, as_stand_in
+from hpcarrays.frontend.programs.source_lines import refusal
+from hpcarrays.frontend.programs.stand_ins import Function, StandIn, as_stand_in, maybe_view
 from hpcarrays.frontend.programs.values import Floats
 from hpcarrays.ir.windows import Window
 
@@ -109,7 +110,10 @@ def _einsum(
     if not arrow:
         wanted = "." + "".join(sorted(x for x in given if x.isalpha() and given.count(x) == 1))
     ndim = len(wanted.replace(".", "")) + unnamed * ("." in wanted)
-    return _contract(recorder, arrays, labels, spelt(wanted, ndim))
+    result = _contract(recorder, arrays, labels, spelt(wanted, ndim))
+    if isinstance(result, StandIn) and len(arrays) == 1 and result.ndim == arrays[0].ndim:
+        return maybe_view(arrays[0], result.node, "einsum")
+    return result
 
 
 def _vdot(recorder: GraphRecorder, a: Floats, b: Floats) -> object:
@@ -121,6 +125,23 @@ def _outer(recorder: GraphRecorder, a: object, b: object) -> object:
     return first[:, None] * second
 
 
+def _cross(recorder: GraphRecorder, a: object, b: object, *, axis: int = -1) -> object:
+    u, v = (np.moveaxis(cast(Floats, as_stand_in(recorder, each)), axis, 0) for each in (a, b))
+    if (len(u), len(v)) != (3, 3):
+        return NotImplemented
+    return np.stack([u[i - 2] * v[i - 1] - u[i - 1] * v[i - 2] for i in range(3)], axis)
+
+
+def _trace(
+    recorder: GraphRecorder, a: Floats, offset: int = 0, axis1: int = 0, axis2: int = 1
+) -> object:
+    matrices = np.moveaxis(a, (axis1, axis2), (0, 1))
+    count = min(matrices.shape[:2])
+    if offset or count > _FEW:
+        return NotImplemented
+    return np.stack([matrices[i, i] for i in range(count)]).sum(axis=0)
+
+
 FUNCTIONS: dict[object, Function] = {
     np.tensordot: _tensordot,
     np.dot: _dot,
@@ -129,4 +150,6 @@ FUNCTIONS: dict[object, Function] = {
     np.einsum: _einsum,
     np.vdot: _vdot,
     np.outer: _outer,
+    np.cross: _cross,
+    np.trace: _trace,
 }

@@ -16,8 +16,8 @@ from hpcarrays.frontend.programs.indices import (
     window_of,
 )
 from hpcarrays.frontend.programs.memory import TableEntry
-from hpcarrays.frontend.programs.recorder import refusal
-from hpcarrays.frontend.programs.selections import Selection
+from hpcarrays.frontend.programs.selections import MaskIndex, Selection
+from hpcarrays.frontend.programs.source_lines import refusal
 from hpcarrays.frontend.programs.stand_ins import (
     Operand,
     StandIn,
@@ -100,7 +100,7 @@ def assign(array: StandIn, index: Sequence[object], value: object) -> None:
 
 def _without_tables(array: StandIn, index: Sequence[object]) -> tuple[StandIn, list[object]]:
     """The entry that the index's changing numbers pick, and the rest of the index, for that."""
-    items = [_simplified(array, item) for item in index]
+    items = [_simplified(array, item) for item in _with_masks(index)]
     if not any(isinstance(item, StandIn) and not _is_mask(item) for item in items):
         return array, items
     rest: list[object] = []
@@ -117,13 +117,26 @@ def _without_tables(array: StandIn, index: Sequence[object]) -> tuple[StandIn, l
             raise IndexError(f"an index must be a whole number, not {item.dtype}")
         axis = sum(map(axes_taken, rest))
         entry = TableEntry(array.contents, array.window, axis, item.node)
-        # An axis of one entry is left, so that the other indices keep their order in NumPy's rules.
+        # An axis of one entry is left, so that NumPy's rules keep the other indices' order.
         shape = array.shape[:axis] + array.shape[axis + 1 :]
         array = StandIn(
             entry, Window.turning(shape, [*range(axis), None, *range(axis, len(shape))])
         )
         rest.append(0)
     return array, rest
+
+
+def _with_masks(index: Sequence[object]) -> list[object]:
+    """The index, with its mask in place of the arrays from `np.nonzero`."""
+    for place, item in enumerate(index):
+        if isinstance(item, MaskIndex):
+            parts = index[place : place + item.width]
+            if len(parts) == item.width and all(
+                isinstance(part, MaskIndex) and part.is_along(axis, item.mask)
+                for axis, part in enumerate(parts)
+            ):
+                return [*index[:place], item.condition, *index[place + item.width :]]
+    return list(index)
 
 
 def _simplified(array: StandIn, item: object) -> object:
@@ -227,4 +240,4 @@ def _sliced(
     return view, found
 
 
-Operand.handlers |= {"read": read, "assign": assign, "points": Selection.as_points}
+Operand.handlers |= {"read": read, "assign": assign}

@@ -1,4 +1,4 @@
-"""NumPy's functions that move elements: views, joins, rolls and pads. They are as in `values.py`."""
+"""NumPy's views, joins, rolls and pads, which move elements. They are as in `values.py`."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ from hpcarrays.ir.windows import Run, Window
 
 Axes = int | Sequence[int]
 
+_MOST_COPIES = 8
+
 
 def _turned(recorder: GraphRecorder, a: object, order: Sequence[int | None]) -> StandIn:
     array = as_stand_in(recorder, a)
@@ -32,7 +34,7 @@ def _turned(recorder: GraphRecorder, a: object, order: Sequence[int | None]) -> 
 
 
 def _reordering(function: Function) -> Function:
-    """For a function that only moves axes. NumPy shows where, on an array whose sizes number them."""
+    """For a function that only moves axes. It is tried on an array whose sizes number them."""
 
     def reorder(recorder: GraphRecorder, a: object, *args: object, **options: object) -> StandIn:
         numbered = np.broadcast_to(0, range(2, 2 + as_stand_in(recorder, a).ndim))
@@ -57,6 +59,12 @@ def _reshape(
     if order != "C":
         return NotImplemented
     return maybe_view(array, recorder.reshape(array.node, sizes), "reshape or ravel")
+
+
+def _contiguous(recorder: GraphRecorder, a: object, dtype: DTypeLike | None = None) -> object:
+    array = cast(StandIn, np.atleast_1d(as_floats(recorder, a)))
+    node = recorder.cast(array.node, np.dtype(dtype or array.dtype).name)
+    return maybe_view(array, node, "ascontiguousarray")
 
 
 def _flip(recorder: GraphRecorder, m: object, axis: Axes | None = None) -> object:
@@ -144,19 +152,71 @@ def _take(
     if mode != "raise":
         size = array.shape[axis]
         indices = np.remainder(indices, size) if mode == "wrap" else np.clip(indices, 0, size - 1)
-    taken = array[(slice(None),) * axis + (indices,)]
+    taken = cast(Floats, as_stand_in(recorder, array)[(slice(None),) * axis + (indices,)])
     return taken.copy() if taken.ndim else taken
 
 
 def _repeat(recorder: GraphRecorder, a: StandIn, repeats: int, axis: int | None = None) -> object:
-    if axis is None or a.shape[axis] != 1 or np.ndim(repeats):
+    if (axis is None and a.ndim != 1) or np.ndim(repeats):
         return NotImplemented
-    return _tile(
-        recorder, a, [int(repeats) if each == axis % a.ndim else 1 for each in range(a.ndim)]
+    axis, count = normalize_axis_index(axis or 0, a.ndim), int(repeats)
+    counts = [count if each == axis else 1 for each in range(a.ndim)]
+    if a.shape[axis] == 1:
+        return _tile(recorder, a, counts)
+    if a.is_constant or count > _MOST_COPIES:
+        return NotImplemented
+    result = np.zeros_like(cast(Floats, a), shape=np.multiply(a.shape, counts).tolist())
+    for first in range(count):
+        result[(slice(None),) * axis + (slice(first, None, count),)] = cast(Floats, a)
+    return result
+
+
+def _insert(
+    recorder: GraphRecorder, arr: object, obj: object, values: object, axis: int | None = None
+) -> object:
+    array, new = as_floats(recorder, arr), as_floats(recorder, values)
+    if not isinstance(obj, int) or (axis is None and array.ndim != 1) or new.ndim >= array.ndim:
+        return NotImplemented
+    rows = np.moveaxis(array, axis or 0, 0)
+    if abs(obj) > len(rows):
+        raise IndexError(f"index {obj} is out of bounds for an axis of size {len(rows)}")
+    row = np.broadcast_to(new, rows.shape[1:])[None].astype(array.dtype)
+    return np.moveaxis(np.concatenate([rows[:obj], row, rows[obj:]]), 0, axis or 0)
+
+
+def _delete(
+    recorder: GraphRecorder, arr: object, obj: Axes | slice, axis: int | None = None
+) -> object:
+    array = as_floats(recorder, arr)
+    kept = np.delete(
+        np.arange(array.size if axis is None else array.shape[axis]),
+        np.array(obj) if isinstance(obj, StandIn) else obj,
     )
+    return _take(recorder, array, cast(Floats, kept), axis)
 
 
-def _tile(recorder: GraphRecorder, A: StandIn, reps: Axes) -> object:  # noqa: N803
+def _block(recorder: GraphRecorder, arrays: object) -> object:
+    def depth(part: object) -> int:
+        return 1 + depth(part[0]) if isinstance(part, list) else 0
+
+    def joined(part: object) -> StandIn:
+        if not isinstance(part, list):
+            array = as_stand_in(recorder, part)
+            return cast(StandIn, array[(None,) * (depth(arrays) - array.ndim) + (...,)])
+        return cast(StandIn, _concatenate(recorder, list(map(joined, part)), -depth(part)))
+
+    return joined(arrays).__copy__()
+
+
+def joined_by_index(recorder: GraphRecorder, as_columns: bool, parts: Sequence[object]) -> object:
+    """`np.r_[...]` or `np.c_[...]`, in which Python's numbers take the arrays' type."""
+    dtype = recorder.result_type(*(node_of(recorder, part) for part in parts))
+    arrays = [as_stand_in(recorder, part) for part in parts]
+    shaped = [_as_column(a) if as_columns else np.atleast_1d(cast(Floats, a)) for a in arrays]
+    return _concatenate(recorder, shaped, -1 if as_columns else 0, dtype)
+
+
+def _tile(recorder: GraphRecorder, A: StandIn, reps: Axes) -> object:
     counts = np.atleast_1d(np.array(reps)).tolist()
     ndim = max(len(counts), A.ndim)
     sizes, counts = (1,) * (ndim - A.ndim) + A.shape, [1] * (ndim - len(counts)) + counts
@@ -249,7 +309,7 @@ FUNCTIONS: dict[object, Function] = {
     np.squeeze: _squeeze,
     np.reshape: _reshape,
     np.ravel: lambda recorder, a, order="C": _reshape(recorder, a, -1, order),
-    np.ascontiguousarray: lambda recorder, a: maybe_view(a, a.node, "ascontiguousarray"),
+    np.ascontiguousarray: _contiguous,
     np.flip: _flip,
     np.flipud: functools.partial(_flip, axis=0),
     np.fliplr: functools.partial(_flip, axis=1),
@@ -268,6 +328,9 @@ FUNCTIONS: dict[object, Function] = {
     np.take: _take,
     np.repeat: _repeat,
     np.tile: _tile,
+    np.insert: _insert,
+    np.delete: _delete,
+    np.block: _block,
     np.roll: _roll,
     np.pad: _pad,
 }

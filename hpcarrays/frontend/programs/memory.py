@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import weakref
 
-from hpcarrays.frontend.programs.recorder import GraphRecorder, refusal
+from hpcarrays.frontend.programs.recorder import GraphRecorder
+from hpcarrays.frontend.programs.source_lines import refusal
 from hpcarrays.ir.windows import Window
 
 

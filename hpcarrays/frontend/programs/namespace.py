@@ -10,18 +10,21 @@ from __future__ import annotations
 
 import builtins
 import functools
-import math
 import operator
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import cast
 
 import numpy as np
 
 from hpcarrays.frontend.programs import indexing  # noqa: F401  It enters its handlers.
-from hpcarrays.frontend.programs.calls import RECORDED, call_function, wrapped
+from hpcarrays.frontend.programs.calls import RECORDED, call_function, scipys_filter, wrapped
+from hpcarrays.frontend.programs.layouts import joined_by_index
+from hpcarrays.frontend.programs.limits import NO_RANDOM_NUMBERS
 from hpcarrays.frontend.programs.memory import Contents
-from hpcarrays.frontend.programs.recorder import GraphRecorder, is_users
+from hpcarrays.frontend.programs.outer_state import names_in
+from hpcarrays.frontend.programs.recorder import GraphRecorder
+from hpcarrays.frontend.programs.source_lines import is_users, refusal
 from hpcarrays.frontend.programs.stand_ins import (
     Function,
     Operand,
@@ -35,6 +38,9 @@ from hpcarrays.ir.array_graph import Value
 from hpcarrays.ir.windows import Window
 
 _MAKERS = np.zeros, np.ones, np.empty, np.full
+_MODULES = "numpy", "numpy.linalg", "numpy.random", "math", "scipy", "scipy.ndimage", "scipy.signal"
+_SEEDED = "default_rng", "RandomState"
+_NOT_OF_NUMBERS = "modf", "frexp", "fsum", "prod", "dist"
 _KINDS = dict.fromkeys(("floor", "ceil", "trunc"), int) | dict.fromkeys(
     ("isnan", "isinf", "isfinite", "isclose"), bool
 )
@@ -46,8 +52,9 @@ class _TypeStandIn(type):
     real: type
     convert: Function
 
-    def __call__(cls, *args: object) -> object:
-        return cls.convert(*args) if has_stand_ins(args) else cls.real(*args)
+    def __call__(cls, *args: object, **options: object) -> object:
+        is_recorded = cls.real is np.ndarray or has_stand_ins(args)
+        return (cls.convert if is_recorded else cls.real)(*args, **options)
 
     def __instancecheck__(cls, value: object) -> bool:
         if not isinstance(value, StandIn):
@@ -68,10 +75,26 @@ class _ModuleStandIn:
     """A module whose names are translated as they are asked for."""
 
     def __init__(self, module: types.ModuleType, namespace: Namespace) -> None:
-        self._module, self._namespace = module, namespace
+        vars(self).update(_module=module, _namespace=namespace)
 
     def __getattr__(self, name: str) -> object:
-        return self._namespace.translated(getattr(self._module, name), name)
+        return vars(self)["_namespace"].translated(getattr(self._module, name), name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise refusal(f"A change to {name} would be lost. Pass it as an argument.")
+
+
+class _IndexerStandIn:
+    """`np.r_`, `np.c_`, `np.mgrid` or `np.ogrid`, which make arrays from an index."""
+
+    def __init__(self, real: object, recorder: GraphRecorder) -> None:
+        self._real, self._recorder = cast("Mapping[object, object]", real), recorder
+
+    def __getitem__(self, index: object) -> object:
+        parts = index if isinstance(index, tuple) else (index,)
+        if has_stand_ins(parts) and not any(isinstance(part, str | slice) for part in parts):
+            return joined_by_index(self._recorder, cast(object, self._real) is np.c_, parts)
+        return wrapped(self._recorder, self._real[index])
 
 
 class _UfuncStandIn:
@@ -81,8 +104,11 @@ class _UfuncStandIn:
         self.real, self._recorder = function, recorder
 
     def __call__(self, *args: object, **options: object) -> object:
+        may_stack = self.real.__name__ != "at"  # Its tuple is an index.
         stacked = (
-            as_stand_in(self._recorder, a) if isinstance(a, list) and has_stand_ins(a) else a
+            as_stand_in(self._recorder, a)
+            if may_stack and isinstance(a, list | tuple) and has_stand_ins(a)
+            else a
             for a in args
         )
         return wrapped(self._recorder, self.real(*stacked, **_real_options(options)))
@@ -105,6 +131,7 @@ class Namespace:
         picks = {
             "min": functools.partial(self._pick, min, operator.lt),
             "max": functools.partial(self._pick, max, operator.gt),
+            "sum": _sum,
         }
         self._builtins = {**vars(builtins), **own, **picks, "__import__": self._import}
 
@@ -121,9 +148,7 @@ class Namespace:
     def _translate(self, value: object, name: str) -> object:
         module = str(getattr(value, "__module__", None))
         if isinstance(value, types.ModuleType):
-            is_plain = value.__name__ in ("numpy", "numpy.linalg", "math") or is_users(
-                value.__name__
-            )
+            is_plain = value.__name__ in _MODULES or is_users(value.__name__)
             return _ModuleStandIn(value, self) if is_plain else value
         if type(value) is np.ndarray and value.dtype.kind in "biufc":
             protest = f"{name} is not an argument, so a change to it would be lost. Pass it as one."
@@ -131,12 +156,19 @@ class Namespace:
             return StandIn(contents, Window.whole(value.shape))
         if isinstance(value, np.ufunc):
             return _UfuncStandIn(value, self._recorder)
+        if any(value is each for each in (np.r_, np.c_, np.mgrid, np.ogrid)):
+            return _IndexerStandIn(value, self._recorder)
+        if module.startswith("numpy.random") and getattr(value, "__name__", "") in _SEEDED:
+            return functools.partial(_seeded, cast(Function, value))
+        if value is np.ndarray:
+            empty = functools.partial(self._call_numpy, np.empty)
+            return _TypeStandIn("ndarray", (), {"real": value, "convert": staticmethod(empty)})
         if isinstance(value, type):
             is_number = (
                 issubclass(value, np.bool | np.integer | np.floating)
                 and value in np.sctypeDict.values()
             )
-            return self._number_type(value) if is_number or value is np.ndarray else value
+            return self._number_type(value) if is_number else value
         if isinstance(value, functools.partial):
             return functools.partial(
                 cast(Function, self.translated(value.func)), *value.args, **value.keywords
@@ -152,7 +184,7 @@ class Namespace:
             inner := getattr(value, "py_func", None), types.FunctionType | functools.partial
         ):
             return self.translated(inner)
-        if module.partition(".")[0] == "numpy" and not hasattr(value, "bit_generator"):
+        if module.partition(".")[0] == "numpy" or scipys_filter(value):
             return functools.partial(self._call_numpy, value)
         return functools.partial(self._call_math, value) if module == "math" else value
 
@@ -164,7 +196,7 @@ class Namespace:
         )
         copy.__kwdefaults__ = function.__kwdefaults__
         self._made[id(function)] = function, copy
-        for name in set(_names_in(function.__code__)):
+        for name in set(names_in(function.__code__)):
             if name in names:
                 names[name] = self.translated(names[name], name)
             self._watched.append((name, functools.partial(names.get, name), names.get(name)))
@@ -185,9 +217,8 @@ class Namespace:
 
     def _call_numpy(self, function: Function, /, *args: object, **options: object) -> object:
         args, options = tuple(map(_real, args)), _real_options(options)
-        if function in _MAKERS or (
-            function in RECORDED and has_stand_ins([args, [*options.values()]])
-        ):
+        is_recorded = function in RECORDED or scipys_filter(function)
+        if function in _MAKERS or (is_recorded and has_stand_ins([args, [*options.values()]])):
             return call_function(self._recorder, function, args, options)
         return wrapped(self._recorder, function(*args, **options))
 
@@ -195,7 +226,7 @@ class Namespace:
         if not any(isinstance(arg, StandIn) for arg in args):
             return function(*args, **options)
         recorder, kind = self._recorder, _KINDS.get(function.__name__, float)
-        if function in (math.modf, math.frexp, math.fsum, math.prod, math.dist):
+        if function.__name__ in _NOT_OF_NUMBERS:
             return function(*args, **options)
         numbers = [
             node_of(recorder, arg.item() if isinstance(arg, StandIn) else arg) for arg in args
@@ -212,8 +243,7 @@ class Namespace:
             return new_array(self._recorder, self._recorder.python(real, number, kind=real))
 
         names: dict[str, object] = {"real": real, "convert": staticmethod(convert)}
-        if real is not np.ndarray:
-            names |= dict.fromkeys(("dtype", "__numpy_dtype__"), np.dtype(real))
+        names |= dict.fromkeys(("dtype", "__numpy_dtype__"), np.dtype(real))
         return _TypeStandIn(real.__name__, (), names)
 
     def _pick(
@@ -257,9 +287,15 @@ def _real_options(options: Mapping[str, object]) -> dict[str, object]:
     return {name: _real(value) for name, value in options.items()}
 
 
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    """The globals that some code may name, and the functions that it defines."""
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names_in(constant)
+def _sum(terms: Iterable[Value], /, start: Value | int = 0) -> object:
+    """Python's own would add an array's cells one by one."""
+    array = cast(Value, terms)
+    if isinstance(terms, Operand) and array.dtype.kind == "f":
+        return start + np.sum(array, axis=0)
+    return sum(terms, start)
+
+
+def _seeded(make: Function, /, seed: object = None) -> object:
+    if seed is None:
+        raise refusal(NO_RANDOM_NUMBERS)
+    return make(seed)

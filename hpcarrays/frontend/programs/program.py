@@ -70,7 +70,8 @@ def program(function: Callable[P, R]) -> Program[P, R]:
 
 def refuse_stencil_options(given: Program[..., object], boundary: object, dims: object) -> None:
     if boundary is not None or dims is not None:
+        option = "dims" if boundary is None else "boundary"
         raise BadTypeError(
-            f"{given.__name__} is a program, and takes no {'dims' if boundary is None else 'boundary'}. "
-            "It has its own slices, and sets its own boundaries, as with u[0] = u[1] or np.pad."
+            f"{given.__name__} is a program, and takes no {option}. It has its own slices, and "
+            "sets its own boundaries, as with u[0] = u[1] or np.pad."
         )

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import linecache
 import math
 import operator
-import sys
 import weakref
 from collections.abc import Callable, Collection, Sequence
-from types import FrameType
 from typing import Protocol, cast
 
 import numpy as np
 from dask.utils import format_bytes
 
 from hpcarrays.arrays import GridArray
-from hpcarrays.errors import BadTypeError, BadValueError
+from hpcarrays.frontend.programs.limits import LoopLimits
+from hpcarrays.frontend.programs.source_lines import refusal, users_line
 from hpcarrays.ir.arithmetic import COMPARISONS
 from hpcarrays.ir.array_graph import (
     Argument,
@@ -42,40 +40,11 @@ from hpcarrays.ir.array_graph import (
 )
 from hpcarrays.ir.windows import Run, Window
 
-MAX_OPERATIONS = 100_000
 MAX_HOST_BYTES = 2**32
 
-LIBRARIES = frozenset(
-    {"hpcarrays", "numpy", "scipy", "dask", "xarray", "cupy", *sys.stdlib_module_names}
-)
-"""The packages whose code is not the user's."""
-
 _PLAIN = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
+_SMALL_TABLE = 4096  # entries, in a constant that may be filled one by one
 _EVERY_STEP = -1  # among the arguments that a node depends on
-
-
-def is_users(module: object) -> bool:
-    """Whether the module of that name is the user's own."""
-    return str(module).partition(".")[0] not in LIBRARIES
-
-
-def line_of(frame: FrameType, number: int | None = None) -> str:
-    """A file and a line, with that line's text if it can be found."""
-    file, number = frame.f_code.co_filename, number or frame.f_lineno
-    text = linecache.getline(file, number).strip()
-    return f"{file}, line {number}{f' ({text})' * bool(text)}"
-
-
-def users_line() -> str:
-    """Where the user's code is now."""
-    frame = sys._getframe()
-    while frame.f_back and not is_users(frame.f_globals.get("__name__")):
-        frame = frame.f_back
-    return line_of(frame)
-
-
-def refusal(advice: str) -> BadTypeError:
-    return BadTypeError(f"{users_line()}: {advice}")
 
 
 def on_host(array: GridArray) -> Value:
@@ -108,6 +77,7 @@ class GraphRecorder:
 
     def __init__(self, arguments: Sequence[object], changing: Collection[int]) -> None:
         self._arguments, self.changing = arguments, set(changing)
+        self.limits = LoopLimits()
         self.starts: dict[int, int] = {}
         self.memories: list[weakref.ref[Memory]] = []
         self.nodes: list[ArrayNode] = []
@@ -129,12 +99,7 @@ class GraphRecorder:
             return self._folded(operation, args, tuple(shape))
         node = ArrayNode(operation, tuple(args), tuple(shape), dtype, is_plain)
         position = self._positions.setdefault(node, len(self.nodes))
-        if position == MAX_OPERATIONS:
-            raise BadValueError(
-                f"{users_line()}: The program is past the limit of {MAX_OPERATIONS:,} operations in "
-                "a step. Use slices in place of loops over cells, and leave the loop over time to "
-                "run_to or iterate."
-            )
+        self.limits.count_operations(position + 1)
         if position == len(self.nodes):
             own = {operation.number} if isinstance(operation, Argument) else set()
             own |= {_EVERY_STEP} if isinstance(operation, StepNumber) else set()
@@ -168,8 +133,8 @@ class GraphRecorder:
             size = each.size * np.dtype(each.dtype).itemsize
             if isinstance(each.operation, Argument) and size > MAX_HOST_BYTES:
                 raise refusal(
-                    f"This needs the values of an array of {format_bytes(size)} in one process, and "
-                    f"the limit is {format_bytes(MAX_HOST_BYTES)}. Compute it outside the program."
+                    f"This needs an array of {format_bytes(size)} in one process, and the limit "
+                    f"is {format_bytes(MAX_HOST_BYTES)}. Compute it outside the program."
                 )
         return evaluate_node(self.nodes, node, lambda n: on_host(cast(Value, self._arguments[n])))
 
@@ -202,7 +167,9 @@ class GraphRecorder:
         if kind is None:
             kind = type(function(*map(self._sample, args)))
             # A whole number to a negative power is a float.
-            kind = float if function is operator.pow and not self.is_known(args[1]) else kind
+            if function is operator.pow and kind is int:
+                is_natural = isinstance(self.nodes[args[1]].operation, Known | StepNumber)
+                kind = int if is_natural else float
         if kind not in _PLAIN:
             raise refusal(f"A program cannot use {function.__name__} on a number that changes.")
         return self.add(PythonCall(function, kind), args, (), _PLAIN[kind], True)
@@ -234,6 +201,8 @@ class GraphRecorder:
         values = self.broadcast(self.cast(values, old.dtype), window.shape)
         if 0 in window.shape or self._shows(values, base, window):
             return base
+        if old.size > _SMALL_TABLE or not (self.is_known(base) and self.is_known(values)):
+            self.limits.count_assignment(tuple(window.ranges))
         # The values go onto the base's own axes, on which they ascend.
         runs, ranges = [Run(0)] * len(window.shape), []
         for axis, (run, indices) in enumerate(zip(window.runs, window.ranges, strict=True)):

@@ -11,15 +11,19 @@ import numpy as np
 
 from hpcarrays.errors import BadTypeError, BadValueError, HpcArraysError
 from hpcarrays.frontend.programs.arguments import STEP, Leaf, ProgramCall, flattened
+from hpcarrays.frontend.programs.limits import NO_RANDOM_NUMBERS
 from hpcarrays.frontend.programs.memory import Contents
 from hpcarrays.frontend.programs.namespace import Namespace
-from hpcarrays.frontend.programs.recorder import GraphRecorder, is_users, line_of
+from hpcarrays.frontend.programs.outer_state import OuterState, is_generator
+from hpcarrays.frontend.programs.recorder import GraphRecorder
+from hpcarrays.frontend.programs.source_lines import is_users, line_of
 from hpcarrays.frontend.programs.stand_ins import Function, Operand, StandIn, as_stand_in, node_of
 from hpcarrays.frontend.randomness import generator_states
-from hpcarrays.ir.array_graph import Argument, ArrayGraph, StepNumber
+from hpcarrays.ir.array_graph import Argument, ArrayGraph, Cast, Elementwise, StepNumber
 from hpcarrays.ir.windows import Window
 
 _MOST_CALLS = 12
+_MAY_OVERFLOW = np.add, np.subtract, np.multiply, np.power, np.square, np.negative, np.invert
 
 
 class Kind(NamedTuple):
@@ -44,19 +48,59 @@ def record(call: ProgramCall) -> ArrayGraph:
     before, and to what type, until two calls agree.
     """
     changing: dict[int, Kind] = {}
-    earlier, function = None, call.program.py_func
+    graphs: list[ArrayGraph] = []
+    function = call.program.py_func
     for _ in range(_MOST_CALLS):
         states = generator_states(function)
         graph, kinds = _record_once(call, changing)
-        is_same = earlier and (earlier.nodes, earlier.results) == (graph.nodes, graph.results)
+        is_same = graphs and (graphs[-1].nodes, graphs[-1].results) == (graph.nodes, graph.results)
         if is_same and kinds == changing and states == generator_states(function):
             call.refuse_shared_memory(list(graph.results))
+            _refuse_other_first_steps(call, graphs, kinds)
             return graph
-        earlier, changing = graph, changing | kinds
-    raise BadValueError(
-        f"{_definition(call)}: {call.program.__name__} draws random numbers, reads something else "
-        "that changes from call to call, or returns types that never settle. It is recorded once "
-        "for all steps. Pass random numbers in a table, and read them as noise[step]."
+        graphs.append(graph)
+        changing = changing | kinds
+    raise _refusal(
+        call,
+        "It reads something that changes from call to call, or returns types that never settle. "
+        + NO_RANDOM_NUMBERS,
+    )
+
+
+def _refuse_other_first_steps(
+    call: ProgramCall, graphs: list[ArrayGraph], kinds: Mapping[int, Kind]
+) -> None:
+    """A run starts in the settled types, so the first steps must not depend on the given ones."""
+    for number, kind in kinds.items():
+        leaf = call.leaves[number]
+        given = np.dtype(Kind.of(leaf.value).dtype)
+        if leaf.is_array and given.kind in "biu" and given != kind.dtype:
+            is_narrowed = "int" in kind.dtype and not np.can_cast(given, kind.dtype)
+            if is_narrowed or len({_inexact_operations(graph) for graph in graphs}) > 1:
+                raise _changed_type(call, leaf, kind)
+
+
+def _inexact_operations(graph: ArrayGraph) -> frozenset[tuple[str, object, str]]:
+    """Those on integers and booleans that may wrap around or cut a value off, by their lines."""
+    return frozenset(
+        (line, operation, dtype)
+        for (operation, args, _, dtype, _), line in zip(graph.nodes, graph.lines, strict=True)
+        if np.dtype(dtype).kind in "biu"
+        and (
+            not np.can_cast(graph.nodes[args[0]].dtype, dtype)
+            if isinstance(operation, Cast)
+            else isinstance(operation, Elementwise)
+            and operation.function in _MAY_OVERFLOW
+            and dtype != "int64"
+        )
+    )
+
+
+def _changed_type(call: ProgramCall, leaf: Leaf, kind: Kind) -> BadTypeError:
+    return _refusal(
+        call,
+        f"It returns {kind.dtype} for {leaf.name}, which is given as {Kind.of(leaf.value).dtype}. "
+        f"Give it as {kind.dtype}, or convert what is returned.",
     )
 
 
@@ -64,7 +108,15 @@ def _record_once(
     call: ProgramCall, changing: Mapping[int, Kind]
 ) -> tuple[ArrayGraph, dict[int, Kind]]:
     recorder = GraphRecorder([leaf.value for leaf in call.leaves], changing)
-    results, kinds = _call(call, recorder, changing)
+    others = ((leaf.name, leaf.value) for leaf in call.leaves if not leaf.is_array)
+    outside = OuterState([(call.program.__name__, call.program.py_func), *others])
+    try:
+        with outside.arrays_locked():
+            results, kinds = _call(call, recorder, changing)
+    finally:
+        changed = outside.undo_changes()
+    for name, value in changed:
+        raise _refusal(call, NO_RANDOM_NUMBERS if is_generator(value) else _lost(name))
     _refuse_leaks(call, recorder)
     names = tuple(leaf.name for leaf in call.leaves)
     graph = ArrayGraph(
@@ -92,10 +144,7 @@ def _call(
         call, cast(Function, namespace.translated(call.program.py_func)), bound.args, bound.kwargs
     )
     if reassigned := namespace.reassigned():
-        raise _refusal(
-            call,
-            f"It assigns to {reassigned[0]}, which would be lost. Pass that as an argument, and return its next value.",
-        )
+        raise _refusal(call, _lost(reassigned[0]))
     ends = _ends(call, dict(flattened(bound.arguments)), returned)
 
     results, kinds, written = {}, {}, set()
@@ -141,6 +190,11 @@ def _run(
         ]
         kind = BadTypeError if isinstance(error, TypeError | AttributeError) else BadValueError
         where = lines[-1] if lines else _definition(call)
+        if "read-only" in str(error):
+            raise BadTypeError(
+                f"{where}: This assigns to an array that is read-only, or that the program neither "
+                "made nor was given. Pass it as an argument."
+            ) from error
         raise kind(
             f"{where}: {call.program.__name__} raised {error!r} as it was recorded."
         ) from error
@@ -154,7 +208,7 @@ def _ends(
     if len(new) > len(paths := call.positional()):
         raise _refusal(
             call,
-            f"It returns {len(new)} values, but has only {len(paths)} arguments for them to replace.",
+            f"It returns {len(new)} values, but has only {len(paths)} arguments to replace.",
         )
     for path, value in zip(paths, new, strict=False):
         held = {key: part for key, part in held.items() if key[: len(path)] != path}
@@ -182,7 +236,8 @@ def _result(
     if not (is_numeric and (leaf.is_array or leaf.is_number)):
         raise _refusal(
             call,
-            f"It turns {leaf.name} from {type(leaf.value).__name__} into {type(value).__name__}. Only arrays and numbers can change.",
+            f"It turns {leaf.name} from {type(leaf.value).__name__} into {type(value).__name__}. "
+            "Only arrays and numbers can change.",
         )
     node = node_of(recorder, value)
     shape, first, kind = (
@@ -193,19 +248,16 @@ def _result(
     if recorder.nodes[node].shape != shape:
         raise _refusal(
             call,
-            f"It returns shape {recorder.nodes[node].shape} for {leaf.name}, which has shape {shape}. "
-            "Returned values replace the arguments in their order, and must keep their shapes.",
+            f"It returns shape {recorder.nodes[node].shape} for {leaf.name}, which has shape "
+            f"{shape}. Returned values replace the arguments in order, and must keep their shapes.",
         )
     if not np.can_cast(first.dtype, kind.dtype, "same_kind"):
-        raise _refusal(
-            call,
-            f"It returns {kind.dtype} for {leaf.name}, which is given as {first.dtype}. Give it as {kind.dtype}, or convert what is returned.",
-        )
+        raise _changed_type(call, leaf, kind)
     return node, kind
 
 
 def _refuse_aliases(call: ProgramCall, ends: list[object], written: set[int]) -> None:
-    """In the next step, an assignment to one of two arguments that share memory would reach both."""
+    """In the next step, a write to one of two arguments that share memory would reach both."""
     owners: dict[Contents, int] = {}
     for number, end in enumerate(ends):
         if isinstance(end, StandIn) and not end.is_scalar:
@@ -250,6 +302,13 @@ def _refuse_leaks(call: ProgramCall, recorder: GraphRecorder) -> None:
                 "It keeps a value outside its arguments, as in a list or an attribute, which would "
                 "be lost. Pass an array for it, and assign with series[step] = value.",
             )
+
+
+def _lost(name: str) -> str:
+    return (
+        f"It changes {name}, which would be lost. Pass that as an argument and return its next "
+        "value, or record a series in an array, with series[step] = value."
+    )
 
 
 def _definition(call: ProgramCall) -> str:

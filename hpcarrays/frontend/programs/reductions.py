@@ -63,7 +63,7 @@ def _axes(ndim: int, axis: Axis) -> Sequence[int]:
 def _neutral(ufunc: np.ufunc, dtype: np.dtype[np.generic]) -> np.generic:
     """The value that leaves a reduction as it is."""
     if ufunc.identity is not None:
-        return np.array(ufunc.identity).astype(dtype)[()]
+        return dtype.type(np.array(ufunc.identity).astype(dtype))
     low, high = (-np.inf, np.inf) if dtype.kind == "f" else (False, True)
     if dtype.kind in "iu":
         low, high = np.iinfo(dtype.name).min, np.iinfo(dtype.name).max
@@ -140,7 +140,7 @@ def _norm(
     ord: float | str | None = None,
     axis: Axis = None,
     keepdims: bool = False,
-) -> object:  # noqa: A002
+) -> object:
     array = as_floats(recorder, x)
     sizes = abs(array if array.dtype.kind in "fc" else array.astype(np.float64))
     if ord is None or ord == "fro":

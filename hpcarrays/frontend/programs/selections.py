@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from hpcarrays.frontend.programs.indices import spelt_out
-from hpcarrays.frontend.programs.recorder import refusal
+from hpcarrays.frontend.programs.recorder import GraphRecorder
+from hpcarrays.frontend.programs.source_lines import refusal
 from hpcarrays.frontend.programs.stand_ins import Operand, StandIn, as_stand_in, new_array
 from hpcarrays.ir.array_graph import Value
 from hpcarrays.ir.windows import Window
@@ -73,7 +74,6 @@ class Selection(Operand):
         return array.through(Window.turning(array.shape, order))
 
     def as_points(self) -> StandIn:
-        """The array that NumPy would give."""
         return cast(StandIn, self.cells[self.points])
 
     @property
@@ -107,6 +107,9 @@ class Selection(Operand):
     def __len__(self) -> int:
         return len(self.as_points())
 
+    def __iter__(self) -> Iterator[object]:
+        return iter(self.as_points())
+
     def __bool__(self) -> bool:
         return bool(self.as_points())
 
@@ -126,3 +129,17 @@ class Selection(Operand):
         ):
             return None
         return [*items[: self.axis], *[slice(None)] * self.width, *items[self.axis + 1 :]]
+
+
+class MaskIndex(Selection):
+    """One of the arrays that `np.nonzero` gives. Together, as an index, they are the mask again."""
+
+    def __init__(self, recorder: GraphRecorder, mask: int, along: int) -> None:
+        shape = recorder.nodes[mask].shape
+        indices = np.broadcast_to(np.indices(shape, sparse=True)[along], shape)
+        super().__init__(as_stand_in(recorder, indices), mask, 0)
+        self._along, self._first = along, self.cells.node
+
+    def is_along(self, axis: int, mask: int) -> bool:
+        """Whether it is, still, the index of that mask along that axis."""
+        return (self._along, self.mask, self._first) == (axis, mask, self.cells.node)

@@ -12,10 +12,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hpcarrays.arrays import DType
+from hpcarrays.frontend.programs.limits import NO_BRANCHES
 from hpcarrays.frontend.programs.memory import Contents, MaybeView
-from hpcarrays.frontend.programs.recorder import GraphRecorder, refusal
+from hpcarrays.frontend.programs.recorder import GraphRecorder
+from hpcarrays.frontend.programs.source_lines import refusal
 from hpcarrays.ir.arithmetic import has_units
-from hpcarrays.ir.array_graph import Value, unrepeated
+from hpcarrays.ir.array_graph import Value, needed_for, unrepeated
 from hpcarrays.ir.windows import Window
 
 Function = Callable[..., object]
@@ -49,7 +51,7 @@ _OTHERS = {
 }
 _METHODS = """
     all any clip conj conjugate copy cumprod cumsum dot max mean min prod ravel repeat round squeeze
-    std sum swapaxes take var argmax argmin nonzero
+    std sum swapaxes take var argmax argmin nonzero choose trace
 """
 
 
@@ -63,12 +65,19 @@ class Operand:
         enter themselves here.
     """
 
+    __slots__ = ()
+
     handlers: ClassVar[dict[str, Function]] = {}
     __array_priority__ = 1000.0
     __hash__ = None  # type: ignore[assignment]
 
     recorder: GraphRecorder
-    is_scalar = is_plain = False
+    is_scalar: bool = False
+    is_plain: bool = False
+
+    def as_points(self) -> StandIn:
+        """The array that NumPy would give."""
+        raise NotImplementedError
 
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *args: object, **options: object
@@ -135,6 +144,9 @@ class StandIn(Operand):
         Whether it is a number, and not an array of no dimensions.
     """
 
+    # So that `u.flat = 0` and `u.real = v` fail, and don't just set an attribute.
+    __slots__ = "contents", "dtype", "is_plain", "is_scalar", "recorder", "window"
+
     def __init__(self, contents: Contents, window: Window, is_scalar: bool = False) -> None:
         self.contents, self.window, self.is_scalar = contents, window, is_scalar
         self.recorder = contents.recorder
@@ -165,12 +177,15 @@ class StandIn(Operand):
         return math.prod(self.shape)
 
     @property
-    def T(self) -> StandIn:  # noqa: N802
+    def T(self) -> StandIn:
         return self.transpose()
 
     @property
     def real(self) -> object:
         return np.real(cast(Value, self))
+
+    def as_points(self) -> StandIn:
+        return self
 
     def through(self, window: Window) -> StandIn:
         """A view of this array."""
@@ -237,13 +252,9 @@ class StandIn(Operand):
     __deepcopy__ = __copy__
 
     def __bool__(self) -> bool:
-        return bool(
-            self.value(
-                "if, while, and, or and not need a value now, but this one changes as the program "
-                "runs. Use np.where(condition, a, b), with &, | and ~. To stop a run, give until= "
-                "or tol= to run_to."
-            )
-        )
+        if self.is_constant:
+            self.recorder.limits.count_test(len(needed_for(self.recorder.nodes, [self.node])))
+        return bool(self.value(NO_BRANCHES))
 
     def __index__(self) -> int:
         return operator.index(cast(int, self._number()))
@@ -255,7 +266,9 @@ class StandIn(Operand):
         return float(self._number())
 
     def __round__(self, digits: int | None = None) -> object:
-        kind = int if digits is None else float
+        if digits is not None and not self.is_plain:
+            return np.round(cast(Value, self), digits)
+        kind = float if digits is not None and self.dtype.kind == "f" else int
         args = [self.node] + [self.recorder.known(digits)] * (digits is not None)
         return new_array(self.recorder, self.recorder.python(round, *args, kind=kind))
 
@@ -298,7 +311,7 @@ def _item(value: Value) -> object:
 
 
 def new_array(recorder: GraphRecorder, node: int, is_scalar: bool | None = None) -> object:
-    """A new array that holds a node. With no dimensions it is a number, unless it is said not to be.
+    """A new array that holds a node. With no dimensions it is by default a number.
 
     A number that is known is handed out as it is.
     """
@@ -319,10 +332,8 @@ def maybe_view(source: StandIn, node: int, function: str) -> StandIn:
 
 def as_stand_in(recorder: GraphRecorder, value: object) -> StandIn:
     """Anything that NumPy takes for an array, as a stand-in."""
-    if isinstance(value, StandIn):
-        return value if value.recorder is recorder else _from_another_call()
     if isinstance(value, Operand):
-        return cast(StandIn, value.handlers["points"](value))
+        return value.as_points() if value.recorder is recorder else _from_another_call()
     node = node_of(recorder, value)
     return StandIn(Contents(recorder, node), Window.whole(recorder.nodes[node].shape))
 

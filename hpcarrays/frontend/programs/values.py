@@ -36,7 +36,9 @@ def as_floats(recorder: GraphRecorder, value: object) -> Floats:
 def on_same_cells(args: Sequence[object]) -> tuple[Selection | None, list[object]]:
     """The selection that all the arguments fit, if there is one, and what then stands for each."""
     selection = next((arg for arg in args if isinstance(arg, Selection)), None)
-    lined_up = [selection.lined_up(arg) for arg in args] if selection is not None else [None]
+    if selection is None:
+        return None, list(args)
+    lined_up = [selection.lined_up(arg) for arg in args]
     return (None, list(args)) if any(arg is None for arg in lined_up) else (selection, lined_up)
 
 
@@ -117,39 +119,6 @@ def _copy(recorder: GraphRecorder, a: object, order: object = None, subok: bool 
     return _array(recorder, a)
 
 
-def _copyto(
-    recorder: GraphRecorder,
-    dst: object,
-    src: object,
-    casting: str = "same_kind",
-    where: object = True,
-) -> object:
-    if not isinstance(dst, StandIn):
-        return NotImplemented
-    new = recorder.cast(node_of(recorder, src), dst.dtype.name)
-    dst.write(new if where is True else recorder.where(node_of(recorder, where), new, dst.node))
-    return None
-
-
-def _where(recorder: GraphRecorder, *args: object) -> object:
-    if len(args) != 3:
-        return NotImplemented
-    selection, cells = on_same_cells(args)
-    array = new_array(recorder, recorder.where(*(node_of(recorder, arg) for arg in cells)), False)
-    return selection.like(array) if selection is not None else array
-
-
-def _select(
-    recorder: GraphRecorder,
-    condlist: Sequence[object],
-    choicelist: Sequence[object],
-    default: object = 0,
-) -> object:
-    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
-        default = _where(recorder, condition, choice, default)
-    return default
-
-
 def _clip(
     recorder: GraphRecorder,
     a: object,
@@ -160,29 +129,6 @@ def _clip(
     low, high, array = bounds.get("min", a_min), bounds.get("max", a_max), as_floats(recorder, a)
     array = +array if low is None else np.maximum(array, low)
     return array if high is None else np.minimum(array, high)
-
-
-def _nan_to_num(
-    recorder: GraphRecorder,
-    x: Floats,
-    copy: bool = True,
-    nan: float = 0.0,
-    posinf: float | None = None,
-    neginf: float | None = None,
-) -> object:
-    if x.dtype.kind != "f":
-        return _array(recorder, x, copy=copy)
-    top, real = np.finfo(x.dtype).max, x.dtype.type
-    choices = [
-        real(nan),
-        top if posinf is None else real(posinf),
-        -top if neginf is None else real(neginf),
-    ]
-    result = _select(recorder, [np.isnan(x), x == np.inf, x == -np.inf], choices, x)
-    if copy:
-        return result
-    x[...] = result
-    return x
 
 
 def _round(recorder: GraphRecorder, a: Floats, decimals: int = 0) -> object:
@@ -210,7 +156,7 @@ def _sinc(recorder: GraphRecorder, x: Floats) -> object:
 
 
 def _polyval(recorder: GraphRecorder, p: Floats, x: Floats) -> object:
-    total = cast(Floats, np.zeros_like(x))
+    total = np.zeros_like(x)
     for coefficient in as_floats(recorder, p):
         total = total * x + coefficient
     return total
@@ -311,14 +257,12 @@ FUNCTIONS: dict[object, Function] = {
     **dict.fromkeys((np.asarray, np.asanyarray), functools.partial(_array, copy=False)),
     np.copy: _copy,
     np.astype: lambda recorder, x, dtype, copy=True: x.astype(dtype, copy=copy),
-    np.copyto: _copyto,
-    np.where: _where,
-    np.select: _select,
     np.clip: _clip,
-    np.nan_to_num: _nan_to_num,
     np.round: _round,
     np.around: _round,
     np.isclose: _isclose,
+    np.allclose: lambda recorder, *args, **options: np.all(np.isclose(*args, **options)).item(),
+    np.array_equal: lambda recorder, a, b: np.shape(a) == np.shape(b) and np.all(a == b).item(),
     np.sinc: _sinc,
     np.polyval: _polyval,
     np.real: lambda recorder, val: NotImplemented if val.dtype.kind == "c" else val,

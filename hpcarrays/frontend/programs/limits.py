@@ -1,0 +1,63 @@
+"""Stopping a recording early, when a Python loop would make it take very long."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from hpcarrays.errors import BadValueError
+from hpcarrays.frontend.programs.source_lines import refusal, users_line
+
+MAX_OPERATIONS = 100_000
+MAX_REGIONS = 256
+"""How many different parts of arrays one line may assign to."""
+MAX_ITERATIONS = 8
+"""How often one line may test a value that is computed from more and more operations."""
+
+NO_BRANCHES = (
+    "if, while, and, or and not need a value now, but this one changes as the program runs. Use "
+    "np.where(condition, a, b), with &, | and ~, and loops of a fixed length. To stop a run, give "
+    "until= or tol= to run_to."
+)
+NO_RANDOM_NUMBERS = (
+    "A program is recorded once for all steps, so it cannot draw random numbers. Pass them in a "
+    "table, and read them as noise[step]."
+)
+
+
+class LoopLimits:
+    """Counts what each of the user's lines does in one recording."""
+
+    def __init__(self) -> None:
+        self._regions: defaultdict[str, set[tuple[range, ...]]] = defaultdict(set)
+        self._tests: dict[str, tuple[int, int]] = {}
+
+    @staticmethod
+    def count_operations(count: int) -> None:
+        if count > MAX_OPERATIONS:
+            raise BadValueError(
+                f"{users_line()}: The program is past the limit of {MAX_OPERATIONS:,} operations "
+                "in a step. Use slices in place of loops over cells, and leave the loop over time "
+                "to run_to or iterate."
+            )
+
+    def count_assignment(self, region: tuple[range, ...]) -> None:
+        regions = self._regions[users_line()]
+        regions.add(region)
+        if len(regions) > MAX_REGIONS:
+            raise refusal(
+                f"This assigns to rows or cells one by one, and the limit is {MAX_REGIONS}. Assign "
+                "to slices, as in u[1:] = v[:-1]. Where each row needs the new values of the one "
+                "before, use an explicit form, or Jacobi's or red-black sweeps."
+            )
+
+    def count_test(self, operations: int) -> None:
+        """Note a condition that takes so many operations to work out from the arguments.
+
+        In a first call the arguments count as constant, so a loop that iterates until it converges
+        would run to its end, and work out each test from the start.
+        """
+        line = users_line()
+        before, streak = self._tests.get(line, (0, 0))
+        self._tests[line] = operations, (streak := streak + 1 if operations > before else 0)
+        if streak > MAX_ITERATIONS:
+            raise refusal(NO_BRANCHES)
