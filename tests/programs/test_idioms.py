@@ -7,7 +7,9 @@ from math import sin
 import numpy as np
 import pytest
 from numpy import roll, zeros
+from numpy.lib.stride_tricks import sliding_window_view
 from program_oracle import check
+from scipy import ndimage, signal
 
 RNG = np.random.default_rng(0)
 NX, NY = 23, 37
@@ -365,6 +367,50 @@ def numbers_and_arrays_of_no_dimensions(u, clock, count):
     clock += 0.5
     u += clock * np.where(count % 2, before, 1) / max(count, 1)
     return u, clock, count + 1
+
+
+@case(field(), field())
+def choices(u, v, *, step):
+    i, j = np.nonzero(u > 0.5)
+    u[i, j] -= 0.3 * v[np.where(u > 0.5)]
+    np.putmask(v, np.logical_and.reduce((u > 0.2, v > 0.5)), 0.5 * u)
+    v += np.piecewise(u, [u < 0.3, u > 0.6], [np.sin, 0.1, lambda x: -x]) * np.allclose(u, v)
+    u += np.choose(v > 0.4, [v, np.interp(u, [0, 0.5, 0.9], [1, 2, 0])]) * (-1) ** step
+    np.clip(u + np.exp(0.3j * step).imag, 0, 1, u)
+
+
+@case(field(), field(4, 3))
+def convolutions(u, kernel):
+    total = ndimage.convolve(u, kernel, mode="mirror") + ndimage.laplace(u, mode="wrap")
+    total += signal.convolve2d(u, kernel, "same", "symm")
+    return 0.05 * total + 0.1 * sliding_window_view(np.pad(u, 1), (3, 3)).max(axis=(2, 3))
+
+
+@case(field(60))
+def joins(u):
+    wide = np.delete(np.insert(np.r_[u[-1], u, 0], 0, u[3]), -1)
+    return np.convolve(wide, [0.2, 0.5, 0.1], "valid") + np.correlate(u, [1, 2], "same") / sum(u)
+
+
+@case(field(3, 24, 36), field(12, 18))
+def vectors_and_coordinates(b, coarse, *, step):
+    coarse *= 0.9
+    x, y = np.meshgrid(np.arange(36) - step, np.arange(24))
+    scratch, rows = np.ndarray(b.shape, dtype=b.dtype), np.mgrid[:24, :36][0] * 0.1
+    rows[1:] += coarse.repeat(2, 0).repeat(2, 1)[1:]
+    scratch[:] = np.cross(b, b[::-1] ** 2, axis=0) + np.cos(x * y * rows)
+    b += 0.1 * scratch / np.sum(b**2, 0, None, None, True)
+
+
+@case(np.arange(50))
+def whole_numbers_that_become_floats(u):
+    return 0.5 * (np.roll(u, 1) + u)
+
+
+@case((field() > 0.5).astype(int))
+def whole_numbers_that_become_truths(cells):
+    around = sum(np.roll(cells, (i, j), (0, 1)) for i in (-1, 0, 1) for j in (-1, 0, 1))
+    return (around == 3) | (cells == 1) & (around == 4)
 
 
 @pytest.mark.parametrize("backend", ["numpy", "cpu"])

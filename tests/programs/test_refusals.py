@@ -134,9 +134,11 @@ def a_changing_number_of_cells(u):
     u[0, :5] = u[u > 0.5][:5]  # here
 
 
-@refused("transpos")
+@refused("own direction")
 def a_transpose_against_the_grid(u):
-    return u + u.T  # here
+    u *= 0.5
+    turned = u.T
+    return u + turned  # here
 
 
 @refused("real", field() + 0j)
@@ -246,11 +248,30 @@ def a_first_step_that_adds_truths(u):
     return (u + np.roll(u, 1, 0)) * 1
 
 
-@refused("limit", field(40))
-def too_many_operations(u):
-    for _ in range(10**6):
-        u = np.sin(u)  # here
-    return u
+@refused("Give it as bool", np.arange(N))
+def first_values_that_the_new_type_cannot_hold(u):
+    return u > 5
+
+
+@ha.program
+def tick():
+    STATE.calls += 1
+    return STATE.calls > 50
+
+
+@refused("STATE.calls.*argument")
+def a_count_in_another_program(u):
+    u *= 0.5 if tick() else 1.5
+
+
+@refused("slices")
+def a_sum_over_cells(u):
+    u /= sum(u[i, j] for i, j in np.ndindex(N, N))  # here
+
+
+@refused("each level", field(2, N, N))
+def levels_in_time_picked_by_the_step(u, *, step):
+    u[(step + 1) % 2] = 0.5 * u[step % 2]  # here
 
 
 def start(function, *args, steps=3, **options):
@@ -266,7 +287,7 @@ def test_it_is_refused_at_its_line(name):
     with pytest.raises(HpcArraysError, match=rf"{re.escape(__file__)}, line {line}\b.*{advice}"):
         start(function, *args)
     assert time.process_time() - began < 10
-    assert not (OUTER.any() or SERIES or STATE.calls or STATE.source.any() or CLOCK)
+    assert not any([OUTER.any(), SERIES, STATE.calls, STATE.source.any(), CLOCK])
     assert STATE.source.flags.writeable
 
 
@@ -294,6 +315,19 @@ def test_a_table_shorter_than_the_run():
 def test_the_options_of_a_stencil(option):
     with pytest.raises(HpcArraysError, match=f"takes no {next(iter(option))}"):
         start(add, field(), field(), **option)
+
+
+@pytest.mark.parametrize(
+    "limit", ["frontend.programs.limits.MAX_OPERATIONS", "passes.programs.compiled.MAX_STAGES"]
+)
+def test_a_step_past_a_limit(limit, monkeypatch):
+    def sweeps(u):
+        for _ in range(30):
+            u[1:-1] = 0.5 * (u[2:] + u[:-2])
+
+    monkeypatch.setattr(f"hpcarrays.{limit}", 10)
+    with pytest.raises(HpcArraysError, match=r"line \d+ \(u\[1:-1\] = .*limit (of|is) 10\b"):
+        start(sweeps, field())
 
 
 def test_too_many_arrays():

@@ -46,7 +46,6 @@ _ADVICE = {
     ),
     **dict.fromkeys(("sort", "median", "percentile"), "Use min, max or mean."),
 }
-_PLACE_OF_OUT: dict[object, int] = {np.clip: 3, np.dot: 2, np.round: 2, np.around: 2}
 _GENERAL = (
     "Write it with slices, np.roll, np.pad, np.where, element-wise functions and sum, min or max."
 )
@@ -85,8 +84,7 @@ def call_function(
     options: Mapping[str, object],
 ) -> object:
     if recorded := RECORDED.get(function) or scipys_filter(function):
-        if len(args) - 1 == _PLACE_OF_OUT.get(function):
-            args, options = args[:-1], {**options, "out": args[-1]}
+        args, options = _named_from_out(function, args, options)
         if _takes(recorded, args, options):
             result = _with_out(recorder, functools.partial(recorded, recorder), args, options)
             if result is not NotImplemented:
@@ -99,6 +97,19 @@ def scipys_filter(function: object) -> Function | None:
     package, _, rest = str(getattr(function, "__module__", "")).partition(".")
     key = rest.partition(".")[0], str(getattr(function, "__name__", ""))
     return filters.SCIPYS.get(key) if package == "scipy" else None
+
+
+def _named_from_out(
+    function: Function, args: Sequence[object], options: Mapping[str, object]
+) -> tuple[Sequence[object], Mapping[str, object]]:
+    """A call with `out`, and all that follows it, given by name."""
+    try:
+        parameters = _signature(function).parameters
+    except ValueError:  # Some that are written in C have none.
+        return args, options
+    names = [name for name, each in parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    place = names.index("out") if "out" in names else len(args)
+    return args[:place], {**dict(zip(names[place:], args[place:], strict=False)), **options}
 
 
 def _takes(recorded: Function, args: Sequence[object], options: Mapping[str, object]) -> bool:

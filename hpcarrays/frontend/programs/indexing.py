@@ -15,6 +15,7 @@ from hpcarrays.frontend.programs.indices import (
     spelt_out,
     window_of,
 )
+from hpcarrays.frontend.programs.limits import SMALL_TABLE
 from hpcarrays.frontend.programs.memory import TableEntry
 from hpcarrays.frontend.programs.selections import MaskIndex, Selection
 from hpcarrays.frontend.programs.source_lines import refusal
@@ -47,6 +48,8 @@ def read(array: StandIn, index: Sequence[object]) -> object:
     array, items = _without_tables(array, index)
     if not any(map(_is_array, items)):
         view = array.through(window_of(items, array.shape))
+        if array.size > SMALL_TABLE:
+            recorder.limits.count_read(view.window)
         is_number = not view.shape and not any(item is Ellipsis for item in index)
         return new_array(recorder, view.node) if is_number else view
     if (masked := _masked(array, items)) and not recorder.is_known(array.node):

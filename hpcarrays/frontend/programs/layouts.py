@@ -67,6 +67,12 @@ def _contiguous(recorder: GraphRecorder, a: object, dtype: DTypeLike | None = No
     return maybe_view(array, node, "ascontiguousarray")
 
 
+def _rot90(recorder: GraphRecorder, m: Floats, k: int = 1, axes: Sequence[int] = (0, 1)) -> object:
+    for _ in range(k % 4):
+        m = np.swapaxes(np.flip(m, axes[1]), axes[0], axes[1])
+    return m[...]
+
+
 def _flip(recorder: GraphRecorder, m: object, axis: Axes | None = None) -> object:
     array = as_stand_in(recorder, m)
     axes = range(array.ndim) if axis is None else normalize_axis_tuple(axis, array.ndim)
@@ -311,6 +317,7 @@ FUNCTIONS: dict[object, Function] = {
     np.ravel: lambda recorder, a, order="C": _reshape(recorder, a, -1, order),
     np.ascontiguousarray: _contiguous,
     np.flip: _flip,
+    np.rot90: _rot90,
     np.flipud: functools.partial(_flip, axis=0),
     np.fliplr: functools.partial(_flip, axis=1),
     np.broadcast_to: _broadcast_to,

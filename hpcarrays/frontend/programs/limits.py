@@ -6,10 +6,15 @@ from collections import defaultdict
 
 from hpcarrays.errors import BadValueError
 from hpcarrays.frontend.programs.source_lines import refusal, users_line
+from hpcarrays.ir.windows import Window
 
 MAX_OPERATIONS = 100_000
 MAX_REGIONS = 256
 """How many different parts of arrays one line may assign to."""
+MAX_READS = 2048
+"""How many different parts of large arrays one line may read."""
+SMALL_TABLE = 4096
+"""The entries of an array that may be read one by one, and filled so with constants."""
 MAX_ITERATIONS = 8
 """How often one line may test a value that is computed from more and more operations."""
 
@@ -29,6 +34,7 @@ class LoopLimits:
 
     def __init__(self) -> None:
         self._regions: defaultdict[str, set[tuple[range, ...]]] = defaultdict(set)
+        self._reads: defaultdict[str, set[Window]] = defaultdict(set)
         self._tests: dict[str, tuple[int, int]] = {}
 
     @staticmethod
@@ -48,6 +54,15 @@ class LoopLimits:
                 f"This assigns to rows or cells one by one, and the limit is {MAX_REGIONS}. Assign "
                 "to slices, as in u[1:] = v[:-1]. Where each row needs the new values of the one "
                 "before, use an explicit form, or Jacobi's or red-black sweeps."
+            )
+
+    def count_read(self, window: Window) -> None:
+        windows = self._reads[users_line()]
+        windows.add(window)
+        if len(windows) > MAX_READS:
+            raise refusal(
+                f"This reads rows or cells one by one, and the limit is {MAX_READS:,}. Use slices, "
+                "and sum, min or max."
             )
 
     def count_test(self, operations: int) -> None:

@@ -27,7 +27,7 @@ class OuterState:
     """
 
     def __init__(self, roots: Iterable[tuple[str, object]]) -> None:
-        self._names = {"__call__", "__getitem__", "__wrapped__", "py_func"}
+        self._names = {"__call__", "__getitem__"}
         self._found: dict[int, tuple[str, object]] = {}
         roots, count = list(roots), 0
         while count < (count := len(self._names)):  # Each function that is found adds names.
@@ -80,10 +80,13 @@ class OuterState:
             yield from ((str(key), part) for key, part in self._state(value).items())
             defaults = *(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()
             yield from ((f"a default of {name}", part) for part in defaults)
-            for variable, cell in zip(
-                value.__code__.co_freevars, value.__closure__ or (), strict=True
-            ):
-                yield variable, cell
+            yield from zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+        elif (
+            callable(value)
+            and not isinstance(value, types.MethodType)
+            and (inner := _wrapped_by(value))
+        ):
+            yield name, inner
         elif isinstance(value, types.MethodType | types.BuiltinMethodType):
             yield from ((name, getattr(value, part, None)) for part in ("__self__", "__func__"))
         elif isinstance(value, staticmethod | classmethod):
@@ -143,9 +146,18 @@ def _attributes(value: object) -> Mapping[str, object]:
     kind = value if isinstance(value, type) else type(value)
     if not (is_users(kind.__module__) or kind is types.SimpleNamespace):
         return {}
-    slots = (n for n, each in vars(kind).items() if isinstance(each, types.MemberDescriptorType))
-    held = {n: getattr(value, n, _MISSING) for n in slots if n != "__dict__"}
-    return {**held, **getattr(value, "__dict__", {})}
+    held = {name: getattr(value, name, _MISSING) for name in getattr(kind, "__slots__", ())}
+    return {
+        name: part
+        for name, part in {**held, **getattr(value, "__dict__", {})}.items()
+        if not isinstance(getattr(kind, name, None), functools.cached_property)
+    }
+
+
+def _wrapped_by(value: object) -> object:
+    """The function in a program, in one that Numba has compiled, or in a cache."""
+    own = getattr(value, "__dict__", {})
+    return own.get("py_func") or own.get("__wrapped__")
 
 
 def _put_back(owner: object, attribute: str, value: object) -> None:

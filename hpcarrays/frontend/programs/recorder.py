@@ -12,7 +12,7 @@ import numpy as np
 from dask.utils import format_bytes
 
 from hpcarrays.arrays import GridArray
-from hpcarrays.frontend.programs.limits import LoopLimits
+from hpcarrays.frontend.programs.limits import SMALL_TABLE, LoopLimits
 from hpcarrays.frontend.programs.source_lines import refusal, users_line
 from hpcarrays.ir.arithmetic import COMPARISONS
 from hpcarrays.ir.array_graph import (
@@ -43,7 +43,6 @@ from hpcarrays.ir.windows import Run, Window
 MAX_HOST_BYTES = 2**32
 
 _PLAIN = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
-_SMALL_TABLE = 4096  # entries, in a constant that may be filled one by one
 _EVERY_STEP = -1  # among the arguments that a node depends on
 
 
@@ -83,6 +82,7 @@ class GraphRecorder:
         self.nodes: list[ArrayNode] = []
         self.lines: list[str] = []
         self._positions: dict[ArrayNode, int] = {}
+        self._unused: set[int] = set()
         self._sources: list[frozenset[int]] = []
 
     def add(
@@ -106,6 +106,11 @@ class GraphRecorder:
             self._sources.append(frozenset(own).union(*(self._sources[arg] for arg in args)))
             self.nodes.append(node)
             self.lines.append(users_line())
+            # No line of the program makes an argument, so it gets the first that uses it.
+            for arg in self._unused.intersection(args):
+                self.lines[arg] = self.lines[-1]
+            self._unused.difference_update(args)
+            self._unused.update([position] * isinstance(operation, Argument))
         return position
 
     def known(self, value: object) -> int:
@@ -201,7 +206,7 @@ class GraphRecorder:
         values = self.broadcast(self.cast(values, old.dtype), window.shape)
         if 0 in window.shape or self._shows(values, base, window):
             return base
-        if old.size > _SMALL_TABLE or not (self.is_known(base) and self.is_known(values)):
+        if old.size > SMALL_TABLE or not (self.is_known(base) and self.is_known(values)):
             self.limits.count_assignment(tuple(window.ranges))
         # The values go onto the base's own axes, on which they ascend.
         runs, ranges = [Run(0)] * len(window.shape), []

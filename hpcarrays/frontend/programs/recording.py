@@ -19,7 +19,7 @@ from hpcarrays.frontend.programs.recorder import GraphRecorder
 from hpcarrays.frontend.programs.source_lines import is_users, line_of
 from hpcarrays.frontend.programs.stand_ins import Function, Operand, StandIn, as_stand_in, node_of
 from hpcarrays.frontend.randomness import generator_states
-from hpcarrays.ir.array_graph import Argument, ArrayGraph, Cast, Elementwise, StepNumber
+from hpcarrays.ir.array_graph import Argument, ArrayGraph, Cast, Elementwise, StepNumber, Value
 from hpcarrays.ir.windows import Window
 
 _MOST_CALLS = 12
@@ -74,10 +74,14 @@ def _refuse_other_first_steps(
     for number, kind in kinds.items():
         leaf = call.leaves[number]
         given = np.dtype(Kind.of(leaf.value).dtype)
-        if leaf.is_array and given.kind in "biu" and given != kind.dtype:
-            is_narrowed = "int" in kind.dtype and not np.can_cast(given, kind.dtype)
-            if is_narrowed or len({_inexact_operations(graph) for graph in graphs}) > 1:
-                raise _changed_type(call, leaf, kind)
+        made = np.dtype(kind.dtype)
+        if given == made or {given.kind, made.kind} <= {"f", "c"}:
+            continue
+        first = cast(Value, leaf.array if leaf.is_array else np.array(leaf.value))
+        with np.errstate(all="ignore"):
+            is_held = np.can_cast(given, made) or bool((first.astype(made) == first).all())
+        if not is_held or (leaf.is_array and len({*map(_inexact_operations, graphs)}) > 1):
+            raise _changed_type(call, leaf, kind)
 
 
 def _inexact_operations(graph: ArrayGraph) -> frozenset[tuple[str, object, str]]:
@@ -251,7 +255,7 @@ def _result(
             f"It returns shape {recorder.nodes[node].shape} for {leaf.name}, which has shape "
             f"{shape}. Returned values replace the arguments in order, and must keep their shapes.",
         )
-    if not np.can_cast(first.dtype, kind.dtype, "same_kind"):
+    if "complex" in first.dtype and "complex" not in kind.dtype:
         raise _changed_type(call, leaf, kind)
     return node, kind
 

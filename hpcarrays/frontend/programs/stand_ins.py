@@ -181,6 +181,14 @@ class StandIn(Operand):
         return self.transpose()
 
     @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def imag(self) -> object:
+        return np.imag(cast(Value, self))
+
+    @property
     def real(self) -> object:
         return np.real(cast(Value, self))
 
@@ -226,6 +234,18 @@ class StandIn(Operand):
     def fill(self, value: object) -> None:
         self.write(node_of(self.recorder, value))
 
+    def view(self) -> StandIn:
+        return self.through(Window.whole(self.shape))
+
+    def tolist(self) -> object:
+        if self.is_constant:
+            return np.asarray(self.value("")).tolist()
+        return (
+            [part.tolist() if isinstance(part, StandIn) else part for part in self]
+            if self.shape
+            else self.item()
+        )
+
     def item(self) -> object:
         only = self.recorder.view(self.node, Window.turning(self.shape, ()))
         if self.size != 1:
@@ -267,7 +287,7 @@ class StandIn(Operand):
 
     def __round__(self, digits: int | None = None) -> object:
         if digits is not None and not self.is_plain:
-            return np.round(cast(Value, self), digits)
+            return self.__array_function__(np.round, (), (self, digits), {})
         kind = float if digits is not None and self.dtype.kind == "f" else int
         args = [self.node] + [self.recorder.known(digits)] * (digits is not None)
         return new_array(self.recorder, self.recorder.python(round, *args, kind=kind))
@@ -292,10 +312,10 @@ class StandIn(Operand):
         """Anything else that an array has is NumPy's own, for one that never changes."""
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"an array has no attribute {name!r}")
-        if not self.is_constant:
-            raise refusal(f"A program cannot use .{name} of an array that changes. Use slices.")
         if callable(found := getattr(np.ndarray, name)):
             return functools.partial(_method(found), self)
+        if not self.is_constant:
+            raise refusal(f"A program cannot use .{name} of an array that changes. Use slices.")
         return self.__array_function__(operator.attrgetter(name), (), (self,), {})
 
     def _number(self) -> Value:

@@ -7,7 +7,7 @@ it doesn't know, which NumPy then works out if its arrays are constant.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
 import numpy as np
@@ -233,6 +233,38 @@ def _derivative(array: Floats, axis: int, spacing: Floats, edge_order: int) -> F
     return result
 
 
+def _real_part(number: complex) -> float:
+    return number.real
+
+
+def _imaginary_part(number: complex) -> float:
+    return number.imag
+
+
+def _part(part: Callable[[complex], float], recorder: GraphRecorder, val: StandIn) -> object:
+    """A number may be complex, as a source's phase is, though no field can."""
+    if val.dtype.kind != "c":
+        return val if part is _real_part else np.zeros_like(cast(Floats, val))[()]
+    if not val.is_scalar:
+        return NotImplemented
+    node = recorder.python(part, val.node, kind=float)
+    return new_array(
+        recorder, node if val.is_plain else recorder.cast(node, np.finfo(val.dtype.name).dtype.name)
+    )
+
+
+def _meshgrid(recorder: GraphRecorder, *xi: object, indexing: str = "xy") -> object:
+    lines = [np.ravel(as_floats(recorder, each)) for each in xi]
+    axes = list(range(len(lines)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    shape = [lines[axis].size for axis in axes]
+    turned = (
+        line.reshape([-1 if each == own else 1 for each in axes]) for own, line in enumerate(lines)
+    )
+    return tuple(full(recorder, shape, line) for line in turned)
+
+
 def _result_type(recorder: GraphRecorder, *args: DTypeLike) -> object:
     samples = (
         a.dtype.type(1).item() if a.is_plain else a.dtype for a in args if isinstance(a, StandIn)
@@ -265,7 +297,9 @@ FUNCTIONS: dict[object, Function] = {
     np.array_equal: lambda recorder, a, b: np.shape(a) == np.shape(b) and np.all(a == b).item(),
     np.sinc: _sinc,
     np.polyval: _polyval,
-    np.real: lambda recorder, val: NotImplemented if val.dtype.kind == "c" else val,
+    np.real: functools.partial(_part, _real_part),
+    np.imag: functools.partial(_part, _imaginary_part),
+    np.meshgrid: _meshgrid,
     np.diff: _diff,
     np.gradient: _gradient,
     np.shape: lambda recorder, a: as_floats(recorder, a).shape,

@@ -90,7 +90,8 @@ class GridAxes:
         arrays = {number: node for number, node in arrays.items() if node.size > 1}
         if not arrays:
             raise BadTypeError(
-                f"{graph.name} changes no array but its tables, so it has no grid to run on. "
+                "".join(f"{graph.lines[node]}: " for node in sorted(graph.results.values())[-1:])
+                + f"{graph.name} changes no array but its tables, so it has no grid to run on. "
                 "Assign to an argument, as in u[...] = new, or return its next value."
             )
         largest = max(arrays.values(), key=lambda node: node.size).shape

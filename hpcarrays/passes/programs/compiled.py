@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -162,7 +163,9 @@ def _constants(graph: ArrayGraph, made: Operations) -> list[ArrayField]:
 
 def _check_limit(graph: ArrayGraph, count: int, limit: int, what: str) -> None:
     if count > limit:
+        busiest = statistics.mode(graph.lines)
         raise BadValueError(
+            f"{busiest}: "
             f"A step of {graph.name} has {count:,} {what}, and the limit is {limit:,}. Use "
             "slices in place of loops over cells or rows. A recurrence along an axis, where each "
             "waits for the one before, needs an explicit form. Leave the loop over time to the run."
