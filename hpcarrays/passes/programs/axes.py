@@ -228,9 +228,12 @@ class GridAxes:
                 parents[root(first)] = root(second)
 
         grid_nodes = [number for number in self.used if self.on_grid[number]]
+        clashes: list[_Axis] = []  # Found as they arise, so that the first names the line at fault.
         for number in grid_nodes:
             for axis, other in self._links(number):
                 join((number, axis), other)
+            roots = [root((number, axis)) for axis in range(len(graph.nodes[number].shape))]
+            clashes += [(number, a) for a, each in enumerate(roots) if roots.count(each) > 1]
         for argument in self.fields:
             start, end = graph.starts[argument], graph.results[argument]
             for axis in range(len(graph.nodes[start].shape)):
@@ -243,6 +246,8 @@ class GridAxes:
             ]
             for n in grid_nodes
         }
+        for number, axis in reversed(clashes):
+            families[root((number, axis))].clash = number
         for number in self.used:
             self._note_use(number)
 
