@@ -11,7 +11,7 @@ For snapshots, the client calls `find_store` or `create_store`, and then `hold_s
 fill a subclass of `SnapshotStore`. An identity and a store's record are stored formats: keep them.
 """
 
-from hpcarrays.cli.stores import parse_stores
+from hpcarrays.cli.stores import Stores, parse_stores
 from hpcarrays.io.snapshot_files import OF_WAVES
 from hpcarrays.runtime.storage.checkpoint import (
     CheckpointWriter,
@@ -38,6 +38,7 @@ __all__ = [
     "Part",
     "Saved",
     "SnapshotStore",
+    "Stores",
     "Writer",
     "check_stores",
     "chunk_shape",

@@ -42,13 +42,19 @@ def stencil(
         ),
     ] = None,
     settings: Annotated[
-        _Texts, option("NAME=VALUE: a number or a variable for a stencil's argument.", "--set")
+        _Texts,
+        option(
+            "NAME=VALUE: a number or a variable for an argument. For a program, also "
+            "NUMBER:SHAPE, an array full of it.",
+            "--set",
+        ),
     ] = None,
     dims: Annotated[_Text, option("The dimensions to run over. By default, the last.")] = None,
     tol: Annotated[
         float | None, _solver("Stop once a step changes no cell by more than this.")
     ] = None,
-    check_every: Annotated[_Count, _solver("Steps between tests of --tol: 100.")] = None,
+    until: Annotated[_Text, _solver("NAME=VALUE: stop once a program's number reaches it.")] = None,
+    check_every: Annotated[_Count, _solver("Steps between tests: --tol 100, --until 1.")] = None,
     dtype: Annotated[_Text, _solver("Convert the updated fields to this type.")] = None,
     backend: Annotated[str, _solver("auto, cpu, cuda, opencl[:DEVICE], numpy.")] = "auto",
     chunks: Annotated[_Text, _solver("A chunk's size, or one per dimension.")] = None,
@@ -60,8 +66,9 @@ def stencil(
     checkpoint_every: Annotated[_Count, _out(_EVERY)] = None,
     overwrite: Annotated[bool, _out("Replace existing files.", "--overwrite")] = False,
 ) -> None:
-    """Run a stencil for some steps, on a file or on a generated grid."""
+    """Run a stencil or a NumPy program, on a file or on a generated grid."""
     flags = dict(locals())
-    from .cli.job import StencilFlags, run_job
+    from .cli.flags import StencilFlags
+    from .cli.job import run_job
 
     run_job(cast(StencilFlags, flags))

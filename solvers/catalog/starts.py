@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcarrays import Fixed, Stencil
+from hpcarrays import Fixed, Program, Stencil
 from hpcarrays.extension.runtime import HostArray
 
 from .stencils import BENCHMARK_FRAMES, life, masked_diffusion
@@ -46,14 +46,14 @@ def default_dtype(stencil: Stencil) -> str:
 
 
 def generate(
-    stencil: Stencil,
+    stencil: Stencil | Program[..., object],
     chunks: tuple[tuple[int, ...], ...],
     axes: Sequence[int],
     dtype: np.dtype[np.generic],
 ) -> da.Array:
-    """A lazy start for a stencil that runs over `axes`."""
+    """A lazy start for a stencil or program that runs over `axes`."""
     pattern: _Pattern = _discs if dtype.kind == "f" else _soup
-    if stencil in BENCHMARK_FRAMES:
+    if isinstance(stencil, Stencil) and stencil in BENCHMARK_FRAMES:
         pattern = functools.partial(_frame, BENCHMARK_FRAMES[stencil])
     elif stencil is life:
         pattern = _soup

@@ -88,7 +88,17 @@ def generate_grid(
     """Make a lazy grid with the start that suits the stencil."""
     ndim, name = len(stencil.reach), formula_of(stencil).fields[0]
     sizes = parse_sizes(shape, "--shape", ndim) if shape else starts.DEFAULT_SHAPES[ndim]
-    kind = parse_dtype(dtype or starts.default_dtype(stencil))
+    empty = empty_grid(name, sizes, dtype or starts.default_dtype(stencil))
+    used = _stencil_dims(stencil, empty, dims)
+    parts = _chunks(empty, used, chunks)
+    axes = [empty.dims.index(dim) for dim in used]
+    field = empty.copy(data=starts.generate(stencil, tuple(parts.values()), axes, empty.dtype))
+    return InputGrid(field.to_dataset(), field, used, parts, "The generated grid")
+
+
+def empty_grid(name: str, sizes: tuple[int, ...], dtype: str) -> xr.DataArray:
+    """A lazy array to generate values for, unless it could never fit in memory."""
+    kind = parse_dtype(dtype)
     size, most = math.prod(sizes) * kind.itemsize, MAX_TASKS * CHUNK_BYTES // 100
     if size > most or len(sizes) > 32:
         raise TooLargeError(
@@ -96,12 +106,7 @@ def generate_grid(
             f"The limit for a generated one is {format_bytes(most)}, in 32 dimensions."
         )
     names = default_dims(len(sizes))
-    empty = xr.DataArray(da.empty(sizes, dtype=kind, chunks=-1), dims=names, name=name)
-    used = _stencil_dims(stencil, empty, dims)
-    parts = _chunks(empty, used, chunks)
-    axes = [names.index(str(dim)) for dim in used]
-    field = empty.copy(data=starts.generate(stencil, tuple(parts.values()), axes, kind))
-    return InputGrid(field.to_dataset(), field, used, parts, "The generated grid")
+    return xr.DataArray(da.empty(sizes, dtype=kind, chunks=-1), dims=names, name=name)
 
 
 def gather_arguments(
@@ -151,25 +156,26 @@ def updated_fields(stencil: Stencil, values: Sequence[Argument]) -> list[xr.Data
     return [value for value in first if isinstance(value, xr.DataArray)]
 
 
-def labelled_like(grid: InputGrid, results: Sequence[xr.DataArray]) -> xr.Dataset:
+def labelled_like(file: xr.Dataset, results: Sequence[xr.DataArray]) -> xr.Dataset:
     """The results, with the file's attributes and what those refer to, such as cell bounds."""
-    dataset = xr.Dataset({result.name: result for result in results}, attrs=grid.dataset.attrs)
+    dataset = xr.Dataset({result.name: result for result in results}, attrs=file.attrs)
     texts = (
         v for part in dataset.variables.values() for k, v in part.attrs.items() if k in _REFERRING
     )
     for name in sorted({word.rstrip(":") for text in texts for word in str(text).split()}):
-        if name in grid.dataset.variables and name not in dataset.variables:
-            dataset[name] = grid.dataset.variables[name].chunk("auto")
+        if name in file.variables and name not in dataset.variables:
+            dataset[name] = file.variables[name].chunk("auto")
     return dataset
 
 
 def _converted(field: xr.DataArray, grid: InputGrid, dtype: np.dtype[np.generic]) -> xr.DataArray:
     partition = Partition(tuple(grid.chunks.get(dim, (n,)) for dim, n in field.sizes.items()))
     lazy = chunked(field.data, partition)
-    return field.copy(data=lazy.map_blocks(_cast, dtype, field.name, meta=np.empty(0, dtype)))
+    return field.copy(data=lazy.map_blocks(cast_block, dtype, field.name, meta=np.empty(0, dtype)))
 
 
-def _cast(block: HostArray, dtype: np.dtype[np.generic], name: Hashable) -> HostArray:
+def cast_block(block: HostArray, dtype: np.dtype[np.generic], name: Hashable) -> HostArray:
+    """Convert a chunk for --dtype, and refuse a value that an integer type cannot hold."""
     with np.errstate(invalid="ignore"):
         cast = block.astype(dtype)
     if dtype.kind != "f" and not np.array_equal(cast, block):

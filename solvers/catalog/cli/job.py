@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
-import sys
 import time
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import TypedDict
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.base import compute, persist
 
-from hpcarrays import Field, Stencil, iterate
+from hpcarrays import Field, Program, Stencil, iterate
 from hpcarrays.errors import (
     BadTypeError,
     BadValueError,
-    HpcArraysError,
     NotConvergedError,
-    StorageError,
 )
 from hpcarrays.extension.commands import (
     check_outputs,
@@ -34,48 +29,29 @@ from hpcarrays.extension.runtime import Meter, NamedSimulation, WorkDone, last_e
 from hpcarrays.extension.stores import parse_stores
 
 from .. import starts
-from . import inputs
-from .lookup import load_stencil
-
-
-class StencilFlags(TypedDict):
-    """The command's flags, as `command.py` describes them."""
-
-    name: str
-    source: Path | None
-    variable: str | None
-    zarr_fill: str | None
-    shape: str | None
-    steps: int
-    boundary: list[str] | None
-    settings: list[str] | None
-    dims: str | None
-    tol: float | None
-    check_every: int | None
-    dtype: str | None
-    backend: str
-    chunks: str | None
-    output: Path | None
-    plot: Path | None
-    snapshots: Path | None
-    snapshot_every: int | None
-    checkpoint: Path | None
-    checkpoint_every: int | None
-    overwrite: bool
+from . import inputs, report
+from .flags import StencilFlags
+from .lookup import load_step
+from .program_job import run_program
 
 
 def run_job(flags: StencilFlags) -> None:
-    """Run the stencil that the flags name, and report and write its result."""
+    """Run the stencil or program that the flags name, and report and write its result."""
     output, plot, overwrite = check_outputs(flags)
     source, steps, tol = flags["source"], flags["steps"], flags["tol"]
     if (source and flags["shape"]) or (flags["variable"] and not source):
         raise BadValueError("--shape is for a generated grid, and --variable is for an --input.")
-    if flags["check_every"] is not None and tol is None:
-        raise BadValueError("--check-every goes with --tol.")
+    if flags["check_every"] is not None and tol is None and flags["until"] is None:
+        raise BadValueError("--check-every goes with --tol or --until.")
     checkpoint, snapshots = flags["checkpoint"], flags["snapshots"]
     kept = (checkpoint, flags["checkpoint_every"]), (snapshots, flags["snapshot_every"])
     stores = parse_stores(*kept, steps, [source, output, plot])
-    chosen = load_stencil(flags["name"])
+    chosen = load_step(flags["name"])
+    if isinstance(chosen, Program):
+        run_program(chosen, flags, stores)
+        return
+    if flags["until"] is not None:
+        raise BadValueError("--until tests a program's number, and a stencil has none. Use --tol.")
     grid, values = _problem(chosen, flags)
     arguments, rules = _with_boundaries(chosen, values, grid, flags)
 
@@ -93,10 +69,10 @@ def run_job(flags: StencilFlags) -> None:
         raise BadValueError(flag) from None
     results = results if isinstance(results, tuple) else (results,)
     if source and output:
-        inputs.check_nothing_lost(source, output, inputs.labelled_like(grid, results))
+        inputs.check_nothing_lost(source, output, inputs.labelled_like(grid.dataset, results))
 
     if resident:
-        with _reading(source):
+        with report.reading(source):
             simulation = NamedSimulation(chosen, *call.args, **options, **stores)
             if first := simulation.step:
                 print(f"Going on from step {first:,} of {checkpoint}", flush=True)
@@ -108,12 +84,12 @@ def run_job(flags: StencilFlags) -> None:
         if tol is not None:
             state = "Converged" if ended.attrs["converged"] else "Not converged"
             print(f"{state} to {tol:g} at step {steps:,}")
-    dataset = inputs.labelled_like(grid, results)
+    dataset = inputs.labelled_like(grid.dataset, results)
     dataset.attrs.pop("converged", None)  # That of the run which made the input.
     if tol is not None:
         dataset.attrs["converged"] = ended.attrs["converged"]
 
-    with _reading(source), meter.watching(chosen.__name__, max(grid.field.size * lazy, 1)):
+    with report.reading(source), meter.watching(chosen.__name__, max(grid.field.size * lazy, 1)):
         fields = inputs.updated_fields(chosen, values)
         before = preview(fields[0], grid.dims).compute() if plot else None
         finite = [_finite(field.variable.chunk(grid.chunks)) for field in fields]
@@ -126,22 +102,9 @@ def run_job(flags: StencilFlags) -> None:
             # Counting computes every chunk, and keeps none.
             counts = list(map(_lost_cells, finite, results))
             after, lost = compute(preview(results[0], grid.dims), counts)
-    size = "×".join(map(str, grid.field.shape))
-    rate = meter.cell_steps / max(meter.seconds, 1e-9) / 1e9
-    print(
-        f"{flags['name']}: {steps:,} steps on {size} {results[0].dtype}, {meter.backend} back end"
-    )
-    print(
-        f"{rate:.3g} GCell/s over {meter.seconds:.3g} s of computing; "
-        f"{time.perf_counter() - began:.3g} s with reading and writing"
-    )
-    for result, count in zip(results, lost, strict=True):
-        if count:
-            print(
-                f"Warning: {count:,} cells of {result.name} that were finite are now NaN or "
-                "infinite. The step may be unstable, or may spread a NaN of the input.",
-                file=sys.stderr,
-            )
+    report.print_run(flags["name"], steps, grid.field.shape, results[0].dtype, meter.backend)
+    report.print_speed(meter.cell_steps, meter.seconds, began)
+    report.warn_of_lost_cells({each.name: n for each, n in zip(results, lost, strict=True)})
     if plot and before is not None:
         draw_panels({"start": before, f"after {steps:,} steps": after.compute()}, plot, overwrite)
     print_written(output, plot, snapshots, checkpoint)
@@ -217,17 +180,3 @@ def _with_boundaries(
     ]
     default = "fixed" if flags["source"] else starts.default_boundary(stencil)
     return arguments, parsed(shared, default)
-
-
-@contextlib.contextmanager
-def _reading(source: Path | None) -> Iterator[None]:
-    """Blame the input file for a library's error in the run.
-
-    A damaged chunk shows only when it is read, as whatever its library raises.
-    """
-    try:
-        yield
-    except (OSError, RuntimeError, ValueError) as error:
-        if isinstance(error, HpcArraysError) or not source:
-            raise
-        raise StorageError(f"The run on {source} failed. Is the file damaged? {error}") from error

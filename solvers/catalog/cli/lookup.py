@@ -1,4 +1,4 @@
-"""Finding the stencil that a command line names: in the catalog, or in the user's file."""
+"""Finding the stencil or program that a command line names, in the catalog or in a file."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import cast
 
-from hpcarrays import Stencil, stencil
+from hpcarrays import Program, Stencil, stencil
 from hpcarrays.errors import BadValueError, HpcArraysError, MissingFileError
 from hpcarrays.extension.schemes import formula_of
 
 from ..stencils import STENCILS
 
 
-def load_stencil(text: str) -> Stencil:
-    """Find the stencil that `text` names: one in the catalog, `file.py`, or `file.py:function`."""
+def load_step(text: str) -> Stencil | Program[..., object]:
+    """Find what `text` names: a stencil in the catalog, `file.py`, or `file.py:function`."""
     if (key := text.lower().replace("_", "-")) in STENCILS:
         return STENCILS[key]
     file, _, name = text.rpartition(":") if not text.lower().endswith(".py") else (text, "", "")
@@ -31,7 +31,10 @@ def load_stencil(text: str) -> Stencil:
         raise MissingFileError(f"There is no file {file}.")
     sys.path.insert(0, str(path.parent))  # As for a script, its neighbours can be imported.
     try:
-        found = stencil(_choose(runpy.run_path(str(path)), name, file))
+        chosen = _choose(runpy.run_path(str(path)), name, file)
+        if isinstance(chosen, Program):
+            return chosen
+        found = stencil(chosen)
         formula_of(found)
     except Exception as error:
         lines = [
@@ -46,7 +49,7 @@ def load_stencil(text: str) -> Stencil:
 
 
 def _choose(module: dict[str, object], name: str, file: str) -> Callable[..., object]:
-    stencils = [key for key, value in module.items() if isinstance(value, Stencil)]
+    stencils = [key for key, value in module.items() if isinstance(value, Stencil | Program)]
     functions = [
         key
         for key, value in module.items()
@@ -56,6 +59,9 @@ def _choose(module: dict[str, object], name: str, file: str) -> Callable[..., ob
     if name in module or (not name and len(options) == 1):
         return cast("Callable[..., object]", module[name or options[0]])  # `stencil` checks it.
     if not options:
-        raise BadValueError(f"{file} has no stencil. Define a function with @hpcarrays.stencil.")
+        raise BadValueError(
+            f"{file} has no stencil. Define a function with @hpcarrays.stencil or "
+            "@hpcarrays.program."
+        )
     lacking = f"has no {name!r}" if name else "has several stencils"
     raise BadValueError(f"{file} {lacking}. Write {file}:NAME, with one of {', '.join(options)}.")
