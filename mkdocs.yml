@@ -7,6 +7,7 @@ nav:
   - tutorial.md
   - Computing:
       - stencils.md
+      - NumPy programs: programs.md
       - Stencils on files: command.md
       - Halos: overlap.md
       - Any kernel: parallel-for.md
