@@ -98,7 +98,9 @@ class Strategy(Protocol):
         """The steps in a resident run's round: the best, or as near as can be to those `chosen`."""
         ...
 
-    def hold(self, plan: RunPlan, box: Box, start: Mapping[str, Sequence[Piece]]) -> HeldFields:
+    def hold(
+        self, plan: RunPlan, box: Box, start: Mapping[str, Sequence[Piece]], threads: int
+    ) -> HeldFields:
         """A block's fields. It belongs in a stream.
 
         `start` has the first values of some, which are not changed: the piece on `box`, and then

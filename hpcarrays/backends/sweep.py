@@ -119,7 +119,9 @@ class SweepStrategy:
     ) -> Action:
         return self.kernel.prepare(fields, box, steps, results, threads)
 
-    def hold(self, plan: RunPlan, box: Box, start: Mapping[str, Sequence[Piece]]) -> SweptFields:
+    def hold(
+        self, plan: RunPlan, box: Box, start: Mapping[str, Sequence[Piece]], threads: int
+    ) -> SweptFields:
         return SweptFields(self, box, plan.depth, start)
 
 

@@ -256,11 +256,24 @@ class ArrayGraph:
 
     @functools.cached_property
     def varies(self) -> list[bool]:
-        """For each node, whether it may differ from one step to the next."""
-        found: list[bool] = []
-        for operation, args, *_ in self.nodes:
+        """For each node, whether it is computed at every step.
+
+        That is one that may differ from step to step. But a program whose result is the same at
+        each is there to compute just that, and so it is not left to NumPy as other constants are.
+        """
+        nodes, found, is_given = self.nodes, list[bool](), list[bool]()
+        for operation, args, *_ in nodes:
             changes = isinstance(operation, Argument) and operation.number in self.results
             found.append(changes or operation == StepNumber() or any(found[a] for a in args))
+            is_given.append(isinstance(operation, Argument) or any(is_given[a] for a in args))
+        assigned = (node.args[1] for node in nodes if isinstance(node.operation, Assign))
+        ends = [n for n in (*self.results.values(), *assigned) if not found[n]]
+        largest = max((nodes[node].size for node in self.results.values()), default=0)
+        wanted = set(needed_for(nodes, [n for n in ends if 2 * nodes[n].size > largest]))
+        for number, (operation, args, *_) in enumerate(nodes):
+            is_work = isinstance(operation, Elementwise) and 2 * nodes[number].size > largest
+            found[number] |= is_work and number in wanted and is_given[number]
+            found[number] |= any(found[arg] for arg in args)
         return found
 
     @functools.cached_property

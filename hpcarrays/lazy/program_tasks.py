@@ -86,7 +86,7 @@ class ProgramWork:
                 start.setdefault(name, []).append(
                     Piece(cells, space.from_chunk(np.broadcast_to(data, cells.shape)))
                 )
-            held = strategy.hold(plan, box, start)
+            held = strategy.hold(plan, box, start, thread_count())
             make_rings(self.program, held, self.depth)
 
         @functools.lru_cache(64)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
 
 from hpcarrays.grid.box import Box, hull
-from hpcarrays.ir.formula import Builder, Formula, Read, Update, renumbered
+from hpcarrays.ir.formula import Builder, Formula, Read, Update, arguments, renumbered
 from hpcarrays.ir.operations import Map, Operation, Version
 
 _LOOK_BACK = 16  # operations
@@ -134,7 +134,7 @@ def _fused(first: Map, second: Map) -> Map:
 def _trimmed(operation: Map, used: Collection[Version]) -> Map:
     kept = [place for place, new in enumerate(operation.writes) if new in used]
     formula = operation.update.formula
-    formula = formula.rewritten(Builder(formula.nodes), (formula.outputs[place] for place in kept))
+    formula = _in_order_of_use(formula, [formula.outputs[place] for place in kept])
     bases = tuple(operation.bases[place] for place in kept)
     # In the order of their first use, so that like statements give the same formula.
     fields = [node.field for node in formula.nodes if isinstance(node, Read)]
@@ -158,3 +158,15 @@ def _trimmed(operation: Map, used: Collection[Version]) -> Map:
         written=tuple(operation.written[place] for place in kept),
         bases=bases,
     )
+
+
+def _in_order_of_use(formula: Formula, outputs: Sequence[int]) -> Formula:
+    """The formula of those outputs, with each node just before it is first needed."""
+    builder, moved, pending = Builder(), dict[int, int](), list(outputs)[::-1]
+    while pending:
+        node = formula.nodes[pending[-1]]
+        if missing := [arg for arg in arguments(node) if arg not in moved]:
+            pending += missing[::-1]
+        else:
+            moved[pending.pop()] = builder.add(renumbered(node, moved))
+    return formula.rewritten(builder, map(moved.__getitem__, outputs))

@@ -51,9 +51,17 @@ class Tiles(NamedTuple):
 
 
 def tiles_for(
-    accesses: Sequence[Access], axes: Sequence[int], itemsize: int, alignment: int, threads: int
+    accesses: Sequence[Access],
+    axes: Sequence[int],
+    itemsize: int,
+    alignment: int,
+    threads: int,
+    buffers: int = 1,
 ) -> Tiles:
-    """The tiles along one to three `axes`. Along the last, they are cut at `alignment` cells."""
+    """The tiles along one to three `axes`. Along the last, they are cut at `alignment` cells.
+
+    If each step passes over many `buffers`, the tiles are smaller.
+    """
     whole = hull(access.region for access in accesses if access.region.size)
     shape = tuple(whole.shape[axis] for axis in axes)
 
@@ -78,7 +86,7 @@ def tiles_for(
     def in_bands(count: int) -> Tiles | None:
         """Split the planes into a band for each of `count` threads, unless wedges would meet."""
         sharers = count, threads // count, 1
-        sizes = tile_shape_for(shape, itemsize, sharers[1])
+        sizes = _shrunk(tile_shape_for(shape, itemsize, sharers[1]), shape, buffers * itemsize)
         (bounds, planes), *others = map(cuts_along, axes, sizes, sharers)
         each = (len(bounds) - 1) // count
         if count > 1:
@@ -109,3 +117,12 @@ def tile_shape_for(shape: tuple[int, ...], itemsize: int, threads: int) -> tuple
     cells = shape[2] if shape[2] * itemsize <= 4096 else 2048 // itemsize
     rows = min(cache_bytes() // (20 * cells * itemsize), -(-shape[1] // threads))
     return 4, max(rows, 8), cells
+
+
+def _shrunk(tile: tuple[int, ...], shape: tuple[int, ...], cell_bytes: int) -> tuple[int, ...]:
+    """A tile with fewer rows, if all its buffers would not fit in the second cache."""
+    if len(tile) == 1 or tile == shape:
+        return tile
+    *planes, rows, cells = tile
+    fitting = 3 * cache_bytes() // (4 * cell_bytes * math.prod(planes) * min(cells, shape[-1]))
+    return *planes, min(rows, max(fitting, 4)), cells

@@ -71,7 +71,7 @@ class ResidentBlock:
             self._swap(self._constants, {name: own for name, (own,) in pieces.items()})
             for name, halo in self._constants.halos.incoming:
                 pieces[name].append(halo)
-            self._fields = self._strategy.hold(self._plan, self.box, pieces)
+            self._fields = self._strategy.hold(self._plan, self.box, pieces, context.threads)
 
     @property
     def staged(self) -> StagedFields:

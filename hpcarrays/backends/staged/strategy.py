@@ -55,10 +55,13 @@ class StagedStrategy:
         deepest = self._executor.deepest
         return staged_depth(self.rounds, self.backend, partition, round_seconds, chosen, deepest)
 
-    def hold(self, plan: RunPlan, box: Box, start: Mapping[str, Sequence[Piece]]) -> StagedFields:
+    def hold(
+        self, plan: RunPlan, box: Box, start: Mapping[str, Sequence[Piece]], threads: int
+    ) -> StagedFields:
         known = plan.known(box) if plan.has_halos else None
         held = self._fields(box, plan.rooms(box), plan.depth, known)
-        held.pasting((name, piece) for name, pieces in start.items() for piece in pieces)()
+        given = ((name, piece) for name, pieces in start.items() for piece in pieces)
+        self._copy(held.pasting(given), threads)
         return held
 
     def advance(self, fields: Pieces, box: Box, steps: int, room: Box, threads: int) -> list[Array]:

@@ -67,7 +67,11 @@ class LaidArrays:
         for mine, other, size in zip(laid.spread.layout, spread.layout, self._sizes, strict=True):
             most = 0 if mine.axis is not None and shape[mine.axis] == size else NEAR
             gap = mine.start - other.start
-            if (mine.axis, mine.step) != (other.axis, other.step) or not -most <= gap <= most or gap % 1:
+            if (
+                (mine.axis, mine.step) != (other.axis, other.step)
+                or not -most <= gap <= most
+                or gap % 1
+            ):
                 return False
         return laid.spread.component == spread.component
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from hpcarrays.ir.arithmetic import TRANSCENDENTAL
 from hpcarrays.ir.array_graph import ArrayGraph, Cast, Elementwise, Reduction, Roll, View
 
@@ -9,15 +11,21 @@ DIVISION = 8
 """In additions. A constant that costs as much is worked out once, and kept."""
 
 _FUNCTION, _MOST = 40, 10_000
+_MANY = 5
 _STORE = 4  # and one more for each load
 
 
-def costs_of(graph: ArrayGraph) -> list[int]:
-    """Roughly the additions for one element of each node, if nothing that it needs is stored."""
+def costs_of(graph: ArrayGraph, are_shared_stored: bool) -> list[int]:
+    """Roughly the additions for one element of each node, with all that it needs.
+
+    If those `are_shared_stored`, a node that many others use counts as one load for them.
+    """
     costs, nodes, varies = list[int](), graph.nodes, graph.varies
+    users = Counter(arg for node in nodes for arg in set(node.args))
     for number, (operation, args, *_) in enumerate(nodes):
-        inner = (arg for arg in set(args) if varies[arg] == varies[number] and nodes[arg].size > 1)
-        own = sum(costs[arg] for arg in inner)
+        inner = [arg for arg in set(args) if varies[arg] == varies[number] and nodes[arg].size > 1]
+        is_kept = are_shared_stored and varies[number] and isinstance(operation, Elementwise)
+        own = sum(1 if is_kept and users[arg] >= _MANY else costs[arg] for arg in inner)
         if isinstance(operation, Elementwise):
             name = operation.function.__name__
             # A division by one number is a multiplication.

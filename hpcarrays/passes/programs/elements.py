@@ -63,6 +63,12 @@ def used_on(region: Box, index: Subscripts, shape: Sequence[int]) -> Box:
     return Box.of_spans((a, b) if a >= 0 and b <= size else (0, size) for (a, b), size in spans)
 
 
+def wraps(region: Box, index: Subscripts, shape: Sequence[int]) -> bool:
+    """Whether the elements that a region's cells use wrap around the array's ends."""
+    spans = zip((at.span(region) for at in index), shape, strict=True)
+    return any(start < 0 or stop > size for (start, stop), size in spans)
+
+
 def among(ranges: Sequence[range], index: Subscripts) -> Subscripts:
     """The index into the values that are assigned at `ranges`."""
     return tuple(

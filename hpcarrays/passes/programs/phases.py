@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hpcarrays.ir.array_graph import Argument, ArrayGraph, Lookup, Store
 from hpcarrays.ir.formula import Variable
@@ -22,13 +23,15 @@ from hpcarrays.ir.host import (
     Instruction,
     Phase,
 )
-from hpcarrays.ir.operations import Fold, Map, Operation, Pick, Put, Version, base_of
+from hpcarrays.ir.operations import Fold, Map, Operation, Pick, Put, Version
 from hpcarrays.ir.scheme import ENDLESS
 from hpcarrays.passes.programs.host_values import HostValues, Picked
 from hpcarrays.passes.programs.operations import Operations
 from hpcarrays.passes.programs.terms import Laid
 
 _NEIGHBOUR, _FAR = 8, 128  # cells; in between, what is over a quarter of the grid away is far
+
+_Distances = NDArray[np.int64]
 
 
 class Ending(NamedTuple):
@@ -153,53 +156,46 @@ class Phases:
 
     def _cut(self) -> int:
         """Make the phases, and give the most steps that a round can have."""
-        made, lines = self._made, self._graph.lines
-        periods = np.array(
-            [size if axis in made.periodic else ENDLESS for axis, size in enumerate(made.shape)]
-        )
-        filled: set[str] = set()
+        made, waits = self._made, self._waits()
+        sizes = enumerate(made.shape)
+        periods = np.array([size if axis in made.periodic else ENDLESS for axis, size in sizes])
         # How far each version has reached in this phase. Images are computed for one period only.
-        reached: defaultdict[Version, np.typing.NDArray[np.int64]] = defaultdict(
-            lambda: 0 * periods
-        )
-        for operation in made.operations:
-            needs = list(self._needs(operation))
-            for series in sorted(frozenset[str]().union(*(self._all[n] for n in needs))):
-                self._end(
-                    Ending(
-                        lines[self._host.causes[series]], "cells depend on this reduction or cell"
-                    )
-                )
-            reach = _reach_of(operation, len(periods))
-            is_far = any(
-                far > min(max(_NEIGHBOUR, size // 4), _FAR)
-                for far, size in zip(reach, made.shape, strict=True)
-            )
-            if is_far:
-                self._end(Ending(lines[made.causes[operation]], "it copies cells from afar"))
-            is_past = (_reached(operation, reached) > periods).any()
-            if is_past:
-                self._end(
-                    Ending(
-                        lines[made.causes[operation]],
-                        "the step has reached around the whole grid",
-                        False,
-                    )
-                )
-            if self.operations[-1] and (
-                is_far or is_past or any(self._direct[n] & filled for n in needs)
-            ):
+        reached: defaultdict[Version, _Distances] = defaultdict(lambda: 0 * periods)
+        deepest = ENDLESS
+        for place, operation in enumerate(made.operations):
+            line = self._graph.lines[made.causes[operation]]
+            if is_far := _is_far(operation, made.shape):
+                self._end(Ending(line, "it copies cells from afar"))
+            if place in waits:
+                reached.clear()
+            if is_past := (_reached(operation, reached) > periods).any():
+                self._end(Ending(line, "the step has reached around the whole grid", False))
+            if self.operations[-1] and (place in waits or is_far or is_past):
                 self.operations.append([])
-                filled.clear()
                 reached.clear()
             self.operations[-1].append(operation)
-            filled.update([operation.series] if isinstance(operation, Fold | Pick) else [])
             furthest = _reached(operation, reached)
-            reached.update(
-                dict.fromkeys(operation.writes or [Version(str(len(reached)))], furthest)
-            )
-        furthest = np.max([0 * periods + 1, *reached.values()], 0)
-        return 1 if self.endings else int((periods // furthest).min())
+            reached.update(dict.fromkeys(operation.writes, furthest))
+            deepest = min(deepest, int((periods // np.maximum(furthest, 1)).min()))
+        return 1 if self.endings else deepest
+
+    def _waits(self) -> set[int]:
+        """The places of the operations before which the host takes the grid's folds and cells.
+
+        Each is as early as it can be, so that few temporaries have to outlast their round.
+        """
+        waits, filled = set[int](), dict[str, int]()
+        for place, operation in enumerate(self._made.operations):
+            needs = list(self._needs(operation))
+            for series in sorted(frozenset[str]().union(*(self._all[n] for n in needs))):
+                line = self._graph.lines[self._host.causes[series]]
+                self._end(Ending(line, "cells depend on this reduction or cell"))
+            if any(not self._direct[n].isdisjoint(filled) for n in needs):
+                waits.add(max(filled.values()) + 1)
+                filled.clear()
+            if isinstance(operation, Fold | Pick):
+                filled[operation.series] = place
+        return waits
 
     def _end(self, ending: Ending) -> None:
         self.endings += [ending] * (ending not in self.endings)
@@ -252,20 +248,16 @@ def _slots_of(operation: Operation) -> list[int]:
     ]
 
 
-def _reach_of(operation: Operation, ndim: int) -> list[int]:
-    reaches = [reach for flow in operation.flows for reach in flow.reaches.values()]
-    return [max((max(reach[axis]) for reach in reaches), default=0) for axis in range(ndim)]
+def _is_far(operation: Operation, shape: Sequence[int]) -> bool:
+    reaches = (reach for flow in operation.flows for reach in flow.reaches.values())
+    nearest = [min(max(_NEIGHBOUR, size // 4), _FAR) for size in shape]
+    return any((np.max(reach, 1) > nearest).any() for reach in reaches)
 
 
-def _reached(
-    operation: Operation, reached: defaultdict[Version, np.typing.NDArray[np.int64]]
-) -> np.typing.NDArray[np.int64]:
-    bases = (base_of(operation, new) for new in operation.writes)
-    found = [reached[base] for base in bases if base]
-    found += (
-        reached[v] + np.max(reach, 1)
-        for flow in operation.flows
-        for v, reach in flow.reaches.items()
-    )
-    furthest: np.typing.NDArray[np.int64] = np.max(found or [reached[Version("")]], 0)
+def _reached(operation: Operation, reached: defaultdict[Version, _Distances]) -> _Distances:
+    """How far away, along each axis, the cells are that an operation's results depend on."""
+    found = [reached[version] for version in (*operation.reads, Version(""))]
+    for flow in operation.flows:
+        found += (reached[version] + np.max(reach, 1) for version, reach in flow.reaches.items())
+    furthest: _Distances = np.max(found, 0)
     return furthest

@@ -44,6 +44,7 @@ from hpcarrays.passes.programs.elements import (
     used_on,
     within,
     wrapped,
+    wraps,
 )
 from hpcarrays.passes.programs.host_values import HostValues
 from hpcarrays.passes.programs.layouts import Layouts
@@ -60,6 +61,7 @@ from hpcarrays.passes.programs.terms import (
 )
 
 _SMALL = 8  # cells along each side of a region that reads single cells itself
+_COSTLY_TO_ROLL = 24
 
 Component = tuple[int, ...]
 """An index for each axis of a node, which is 0 along those that are the grid's."""
@@ -89,7 +91,12 @@ class Stages:
     ) -> None:
         """`constant` gives the value of a node that doesn't vary."""
         self._graph, self._nodes, self._axes, self._constant = graph, graph.nodes, axes, constant
-        self._layouts, self._may_wrap, self._costs = Layouts(graph, axes), may_wrap, costs_of(graph)
+        self._layouts, self._may_wrap, self._costs = (
+            Layouts(graph, axes),
+            may_wrap,
+            costs_of(graph, True),
+        )
+        self._whole_costs = costs_of(graph, False)
         self._reads: defaultdict[int, dict[_Read, None]] = defaultdict(dict)
         self._wishes: defaultdict[int, list[Wish]] = defaultdict(list)
         self._stages: list[CellStage | PointStage] = []
@@ -224,7 +231,7 @@ class Stages:
         return any(all(within(operation.ranges, box)) for box in wanted)
 
     def _is_worth_storing(self, node: int, reads: Sequence[_Read], wanted: Sequence[Box]) -> bool:
-        operation = self._nodes[node].operation
+        operation, _, shape, *_ = self._nodes[node]
         if isinstance(operation, Assign):
             return any(self._piece(node, *read) is None for read in reads)
         if isinstance(operation, View):
@@ -232,7 +239,11 @@ class Stages:
         if isinstance(operation, Scatter | Roll):
             return isinstance(operation, Scatter)
         is_compact = hull(wanted).size <= 2 * sum(box.size for box in wanted)
-        return is_compact and is_worth_storing(self._costs[node], len(reads))
+        if is_worth_storing(self._costs[node], len(reads)):
+            return is_compact
+        # A lattice's collisions share much, but only if they are computed before they are streamed.
+        is_costly = self._whole_costs[node] >= _COSTLY_TO_ROLL
+        return is_costly and any(wraps(stage.region, index, shape) for stage, index in reads)
 
     def _wraps_in_view(self, node: int, stage: CellStage, index: Subscripts) -> bool:
         """Whether a use wraps around an axis of a view that is not all of its source's."""

@@ -102,7 +102,10 @@ class _TiledRounds:
         # Threads share each grid's tiles, unless each can have grids of the batch to itself.
         sharers = 1 if batches >= threads or len(executor._scheme.axes) == 1 else threads
         accesses, form = [work.access for work in works], (executor._itemsize, executor.alignment)
-        tiles = tiles_for(accesses, executor._scheme.axes, *form, sharers)
+        # A program may have any number of fields. The tiles' sizes were measured for a few.
+        whole = {b for work in works for b in work.buffers if all(b.strides)}
+        buffers = len(whole) if executor._scheme.stepwise else 1
+        tiles = tiles_for(accesses, executor._scheme.axes, *form, sharers, buffers)
 
         entries, rings, tallies = [], [], []
         coming, cuts = (
