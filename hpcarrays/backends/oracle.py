@@ -29,7 +29,7 @@ from hpcarrays.ir.operations import Fill, Inject, Map, Reduce, Sample, Transfer
 from hpcarrays.ir.points import TAPS, TAPS_BEFORE
 from hpcarrays.plan.rounds import Rounds
 
-_Cells = NDArray[np.floating]
+_Cells = NDArray[np.bool | np.integer | np.floating]
 """Or integers, in a stencil."""
 
 

@@ -36,9 +36,13 @@ def has_units(value: object) -> bool:
     return quantity and (hasattr(value, "units") or hasattr(value, "unit"))
 
 
-def evaluate(op: str, args: Sequence[ArrayLike], dtype: str) -> NDArray[np.number]:
+Reals = NDArray[np.bool | np.integer | np.floating]
+"""What formulas compute on. Nothing in them is complex."""
+
+
+def evaluate(op: str, args: Sequence[ArrayLike], dtype: str) -> Reals:
     """One operation, on arrays or numbers."""
     if op == "cast":
         return np.asarray(args[0]).astype(dtype)
-    result: NDArray[np.number] = getattr(np, op)(*args)
+    result: Reals = getattr(np, op)(*args)
     return result

@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from hpcarrays.grid.boundary import Constant, Word, source_cell
 from hpcarrays.grid.box import Box
 from hpcarrays.plan.domain import Domain
@@ -33,7 +35,7 @@ def padding_copies(domain: Domain, block: Box, source: Box) -> Iterator[tuple[Sl
             yield targets, sources
 
 
-def padding_constants(domain: Domain, block: Box) -> Iterator[tuple[Slices, object]]:
+def padding_constants(domain: Domain, block: Box) -> Iterator[tuple[Slices, np.generic]]:
     """Indices into the padded block, with their values. Set after the copies, and in this order."""
     window = block.grow(domain.reach)
     for axis, ((low, high), size) in enumerate(zip(window.spans, domain.shape, strict=True)):
