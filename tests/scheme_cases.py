@@ -329,7 +329,12 @@ class _WatchedBlock(ResidentBlock):
 
     def _new_round(self, step, count):
         def watched(half):
-            return half and (lambda: self.parts.append(parts := half().copy()) or parts)
+            def run():
+                if (parts := half()) is not None:
+                    self.parts.append(parts := parts.copy())
+                return parts
+
+            return half and run
 
         made = super()._new_round(step, count)
         made = made._replace(interior=watched(made.interior), border=watched(made.border))
