@@ -5,6 +5,7 @@ A periodic side needs none. Its cells are images, which come with the halos.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from hpcarrays.grid.boundary import Constant, Word
@@ -13,12 +14,24 @@ from hpcarrays.ir.scheme import Scheme, Step
 
 
 def fill_boundaries(scheme: Scheme, step: Step) -> Step:
+    if _ghosts_stay_zero(scheme):
+        return step
     operations: list[Operation] = []
     for operation in step.operations:
         if isinstance(operation, Map):
             operations += (fill for v in operation.reads for fill in _fills(scheme, operation, v))
         operations.append(operation)
     return step._replace(operations=tuple(operations))
+
+
+def _ghosts_stay_zero(scheme: Scheme) -> bool:
+    """Buffers start as zeros. They take turns, so one other fill would spoil that for all."""
+    maps = (op for step in scheme.steps.values() for op in step.operations if isinstance(op, Map))
+    rules = (fill.rule for op in maps for read in op.reads for fill in _fills(scheme, op, read))
+    return all(
+        isinstance(rule, Constant) and rule.value == 0 and math.copysign(1, rule.value) > 0
+        for rule in rules
+    )
 
 
 def _fills(scheme: Scheme, operation: Map, version: Version) -> Iterator[Fill]:
