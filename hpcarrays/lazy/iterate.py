@@ -30,11 +30,13 @@ from hpcarrays.ir.scheme import Scheme
 from hpcarrays.lazy.arrays import broadcast, chunked, require_graphs
 from hpcarrays.lazy.memory import check_memory
 from hpcarrays.lazy.rounds import choose_rounds
-from hpcarrays.lazy.run import run_lazily, uncopied
+from hpcarrays.lazy.run import run_lazily, uncopied, unthreaded
 from hpcarrays.plan.cost import is_on_device, new_byte_seconds, step_seconds
 from hpcarrays.plan.domain import Domain
 from hpcarrays.tracing.recording import Label
 from hpcarrays.workers import Workers, thread_count
+
+_BRIEF = 0.01  # seconds
 
 
 def iterate(
@@ -131,7 +133,12 @@ def _advance(
     if not on_device:
         check_memory(domain, partition, len(rounds), 2 * sum(sizes[:updated]), workers)
         arrays = run(_as_fields(given, partition))
-        return list(map(uncopied, arrays)) if backend == "cpu" and workers.local else arrays
+        if backend != "cpu" or not workers.local:
+            return arrays
+        is_brief = len(partition) == 1 and domain.box.size * steps * step < _BRIEF
+        if is_brief and not any(isinstance(array, da.Array) for array in given.arrays):
+            arrays = list(map(unthreaded, arrays))
+        return list(map(uncopied, arrays))
 
     from hpcarrays.lazy import devices
 

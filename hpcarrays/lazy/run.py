@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 import dask.array as da
 from dask.array.core import finalize
 from dask.core import flatten
+from dask.local import get_sync
 from dask.tokenize import tokenize
+from dask.typing import Graph, Key
 
 from hpcarrays.arrays import HostArray
 from hpcarrays.grid.partition import Chunks, Partition
@@ -69,6 +71,30 @@ def uncopied(array: da.Array) -> da.Array:
     """`array`, whose tasks make new chunks. If there is just one, `compute` won't copy it again."""
     vars(array)["__dask_postcompute__"] = lambda: (_finalize_new, ())
     return array
+
+
+def unthreaded(array: da.Array) -> da.Array:
+    """`array`, which takes less time to compute than a thread of Dask's pool may take to wake."""
+    vars(array)["__dask_scheduler__"] = _OnThisThread()
+    return array
+
+
+class _OnThisThread:
+    """Dask's default scheduler for arrays, except that a lone result stays on the caller's thread.
+
+    Dask refuses to compute collections together unless their defaults are equal.
+    """
+
+    def __call__(self, graph: Graph, keys: list[Key], **options: object) -> object:
+        is_alone = len(list(flatten(keys))) == 1
+        get: Callable[..., object] = get_sync if is_alone else da.Array.__dask_scheduler__
+        return get(graph, keys, **options)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _OnThisThread) or other is da.Array.__dask_scheduler__
+
+    def __hash__(self) -> int:
+        return hash(da.Array.__dask_scheduler__)
 
 
 def _finalize_new(chunks: Sequence[object]) -> HostArray:

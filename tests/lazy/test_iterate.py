@@ -1,3 +1,5 @@
+import threading
+
 import dask
 import dask.array as da
 import netCDF4
@@ -215,3 +217,18 @@ def test_a_computed_result_is_the_callers_own(boundary):
         np.testing.assert_array_equal(result := each.compute(), U)
         result[...] = 7
     np.testing.assert_array_equal(start, U)
+
+
+def test_a_brief_run_stays_on_its_thread_unless_it_has_company(monkeypatch):
+    threads = []
+    monkeypatch.setattr(
+        "hpcarrays.lazy.iterate.thread_count", lambda: threads.append(threading.get_ident()) or 1
+    )
+    brief, other = ha.iterate(lambda u: 2 * u[0, 0], U), da.from_array(U, 4)
+    np.testing.assert_array_equal(brief.compute(), 2 * U)
+    assert threads[-1] == threading.get_ident()
+    for together in (dask.compute(brief, other), dask.compute(other, brief)[::-1]):
+        np.testing.assert_array_equal(together, [2 * U, U])
+        assert threads[-1] != threading.get_ident()
+    brief.compute(scheduler="threads")
+    assert threads[-1] != threading.get_ident()
