@@ -51,7 +51,8 @@ class RunLoop:
         """A round has up to `depth` steps. `progress` turns a step into the one that is shown."""
         self._context, self._depth, self._progress = context, depth, progress
         self.signal, self.seconds = 0, 0.0
-        self._poll = _Poll(context) if context.link.size > 1 else _LonePoll(context)
+        self._agrees = context.link.size > 1 and context.shares_signals
+        self._poll = _Poll(context) if self._agrees else _LonePoll(context)
 
     def run(
         self,
@@ -90,7 +91,7 @@ class RunLoop:
         context = self._context
         context.report(self._progress(step))
         heard = context.signal()
-        if context.link.size > 1:
+        if self._agrees:
             heard = int(context.collectives.all_reduce(heard, np.maximum))
         self.signal = max(self.signal, heard)
         return self.signal

@@ -39,6 +39,9 @@ _ROLL_CALL = 1.0  # seconds between two looks at the list of workers
 _GRACE = 10.0  # seconds for blocks to stop, and for the cause of their stopping to show
 
 _prepared: weakref.WeakSet[Client] = weakref.WeakSet()
+_chosen: weakref.WeakKeyDictionary[Client, tuple[tuple[str, ...], str]]
+_chosen = weakref.WeakKeyDictionary()
+"""The homes of each client's last run that had the choice of transport, and what they chose."""
 _listeners: dict[str, Callable[[RunEvent], None]] = {}
 
 
@@ -98,7 +101,9 @@ class ClusterTeam:
                 [cast("Future[object]", placed.part(index)).key for placed in inputs]
                 for index in indices
             ]
-            unwatched = dataclasses.replace(run, is_watched=False)
+            if transport == "auto" and _chosen.get(self._client) == (homes, "dask"):
+                transport = "dask"
+            unwatched = dataclasses.replace(run, transport=transport, is_watched=False)
             if answer := self._client.sync(relay.call, self._client, unwatched, keys):
                 return _placed(job.partition, homes, *answer)
         return self._run_as_tasks(job, run, inputs)
@@ -118,6 +123,8 @@ class ClusterTeam:
 
         def hear(report: RunEvent) -> None:
             self.transport = report["transport"]
+            if run.transport == "auto":
+                _chosen[self._client] = homes, self.transport
             if report["step"] is not None:
                 job.report(report["step"])
 

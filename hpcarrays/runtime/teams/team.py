@@ -42,6 +42,8 @@ class RankContext(NamedTuple):
         The number of a signal that has reached the client or this process, or 0.
     report
         Tells the client the step, or a pair of that and the residual. Only block 0's is heard.
+    shares_signals
+        Whether the blocks must tell each other of signals. A run that none can reach need not.
     """
 
     link: Link
@@ -49,6 +51,7 @@ class RankContext(NamedTuple):
     threads: int
     signal: Callable[[], int]
     report: Callable[[StepReport], None]
+    shares_signals: bool = True
 
 
 class Kept(Generic[T]):

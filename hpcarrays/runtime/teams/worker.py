@@ -170,12 +170,15 @@ def _run(
     gauge: Gauge | None = None
     state = "failed"
     try:
-        link = agree_on_link(link, run.transport)
+        # A client that watches is told that all blocks have started, which agreeing shows.
+        if run.is_watched or run.transport != "dask":
+            link = agree_on_link(link, run.transport)
         report(None)
         panel_of(worker).show(gauge := Gauge(run.name, rank, run.outline, link.name))
         link, blocks = traced(GaugedLink(link, gauge), run.name), run.homes.count(run.homes[rank])
         threads = max(worker.state.nthreads // blocks, 1)
-        context = RankContext(link, Collectives(link), threads, lambda: trap.caught, report)
+        shares = run.traps_signals or run.is_watched
+        context = RankContext(link, Collectives(link), threads, lambda: trap.caught, report, shares)
         result = play(run.program, context, chunks, run.outline.title, blocks == 1)
         state = "finished"
         return result

@@ -55,10 +55,15 @@ def close_idle_comms(worker: Worker) -> None:
         comm.abort()
 
 
-async def _deliver(comm: Comm, run: str, sender: int, receiver: int) -> None:
-    """Put all that comes over one comm in the receiver's mailbox, until the sender's run ends."""
+async def _deliver(comm: Comm, run: str, sender: int, receiver: int, first: bytes | None) -> None:
+    """Put all that comes over one comm in the receiver's mailbox, until the sender's run ends.
+
+    The `first` message comes with the request, unless it is large.
+    """
     mailbox = _mailbox(run, receiver)
     arrivals = mailbox.of(sender)
+    if first is not None:
+        arrivals.put(first)
     try:
         while (data := await comm.read()) is not None:
             # Within one process, it comes as it was written.
@@ -75,7 +80,8 @@ async def _comm_to(worker: Worker, address: str) -> Comm:
     for position, (to, _) in enumerate(idle):
         if to == address:
             return idle.pop(position)[1]
-    return await connect(address, **worker.connection_args)
+    new: Comm = await connect(address, **worker.connection_args)
+    return new
 
 
 async def _set_aside(worker: Worker, address: str, comm: Comm) -> None:
@@ -141,7 +147,11 @@ class CommLink(MailLink):
         try:
             comm = await _comm_to(self._worker, self._addresses[peer])
             names = {"run": self._run, "sender": self.rank, "receiver": peer}
-            await comm.write({"op": _OPERATION, "reply": False, **names})
+            message = await outbox.get()
+            first = None if message.sent else message.data
+            await comm.write({"op": _OPERATION, "reply": False, "first": first, **names})
+            if message.sent:
+                await _write_message(comm, message)
             while (message := await outbox.get()).data is not None:
                 await _write_message(comm, message)
             await comm.write(None)
