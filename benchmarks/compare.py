@@ -1,10 +1,10 @@
-"""Every case that has peers, into the table and the plot of docs/performance.md.
+"""Every case that has peers, into the tables and the plot of docs/performance.md.
 
 python benchmarks/compare.py [CASE ...]
 
 Each case has a process of its own, in which the tools take turns and their answers are checked.
-With names, the other rows stay if they are from this kind of processor. Deepwave is
-installed apart, as it needs PyTorch, and `poisson.py` says how to add PETSc.
+Each kind of processor has a table, and the longest is plotted. With names, this one's other rows
+stay. Deepwave is installed apart, as it needs PyTorch, and `poisson.py` says how to add PETSc.
 """
 
 import importlib
@@ -18,6 +18,7 @@ from limits import Rates
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 REGION = re.compile(r"(?<=<!-- compare.py -->\n).*(?=<!-- end -->)", re.DOTALL)
+TABLE = re.compile(r"^(On .*)\n\n((?:\|.*\n)+)", re.MULTILINE)
 PEERS = ("Devito", "pystencils", "Numba", "Dask", "Deepwave", "PETSc", "PyAMG")
 COLUMNS = ("case", "seconds", "GCell/s", "limit, s", "of the limit", *PEERS)
 CATALOG = ("2d4", "1d2", "1d4", "2d9", "2d9-wide", "2d5-asym", "3d27")
@@ -63,19 +64,29 @@ def processor():
     return f"{name} (family {family}, model {model})"
 
 
-def rows_on_page():
-    lines = REGION.search(PAGE.read_text())[0].splitlines() or [""]
-    table = [line for line in lines if line.startswith("|") and processor() in lines[0]]
-    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in table[2:]]
+def tables_on_page():
+    """The rows of each processor's table, by its caption."""
+    tables = {}
+    for caption, text in TABLE.findall(REGION.search(PAGE.read_text())[0]):
+        lines = text.splitlines()[2:]
+        tables[caption] = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
+    return tables
 
 
-def write(rows, rates):
-    caption = (
+def caption_of(rates):
+    return (
         f"On {processor()}, whose cores together did {rates.operations / 1e9:.0f} billion "
         f"operations on float32 a second, and copied at {rates.moved / 1e9:.0f} GB/s."
     )
-    table = (f"| {' | '.join(row)} |\n" for row in (COLUMNS, ["---"] * len(COLUMNS), *rows))
-    PAGE.write_text(REGION.sub(lambda _: f"{caption}\n\n{''.join(table)}\n", PAGE.read_text()))
+
+
+def write(tables):
+    text = ""
+    for caption, rows in tables.items():
+        lines = (f"| {' | '.join(row)} |\n" for row in (COLUMNS, ["---"] * len(COLUMNS), *rows))
+        text += f"{caption}\n\n{''.join(lines)}\n"
+    PAGE.write_text(REGION.sub(lambda _: text, PAGE.read_text()))
+    plot(max(tables.values(), key=len))
 
 
 def plot(rows):
@@ -100,14 +111,15 @@ def plot(rows):
 def main(names):
     if unknown := {*names} - CASES.keys():
         sys.exit(f"There is no case {min(unknown)}. Choose from {', '.join(CASES)}.")
-    rates, rows = Rates.measure(), {row[0]: row for row in rows_on_page() if names}
+    rates, tables = Rates.measure(), tables_on_page()
+    earlier = [tables.pop(caption) for caption in list(tables) if processor() in caption]
+    rows = {row[0]: row for table in earlier for row in table if names}
     for name in names or CASES:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             row = cells_of(process.submit(measure, *CASES[name]).result(), rates)
         print(*row, sep=" | ", flush=True)
         rows[row[0]] = row
-        write(rows.values(), rates)
-        plot(list(rows.values()))
+        write(tables | {caption_of(rates): list(rows.values())})
 
 
 if __name__ == "__main__":
