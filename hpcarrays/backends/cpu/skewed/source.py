@@ -19,6 +19,7 @@ from hpcarrays.passes.pipeline import optimised
 
 _TEMPLATES = templates_of("hpcarrays.backends.cpu")
 _MOST_NODES_TWICE = 150  # Past this, two planes at once would only spill their registers.
+_MOST_PREFETCHED = 10  # buffers; with more, to prefetch their next rows measures slower
 
 
 class BuiltStage(NamedTuple):
@@ -114,7 +115,8 @@ class _VectorLoop:
             for output, (target, base) in enumerate(zip(form.targets, form.bases, strict=True)):
                 self._store(output, plane, results[output], target, base, dtypes[target])
             # Rows are too short, and too many, for the processor to see which comes next.
-            for field, name in enumerate(fields if formula.ndim == 3 else ()):
+            prefetches = formula.ndim == 3 and sum(form.in_rows) <= _MOST_PREFETCHED
+            for field, name in enumerate(fields if prefetches else ()):
                 if form.in_rows[field]:
                     front = self._pointer(field, plane + formula.footprint(field).reach[0][1], 0)
                     self.prefetches.append(f"__builtin_prefetch((char *){front} + {name}.row);")
