@@ -27,8 +27,8 @@ class Box(NamedTuple):
 
     @classmethod
     def of_spans(cls, spans: Iterable[Span]) -> Box:
-        spans = tuple(spans)
-        return cls(tuple([span[0] for span in spans]), tuple([span[1] for span in spans]))
+        start, stop = tuple(zip(*spans, strict=True)) or ((), ())
+        return cls(start, stop)
 
     @property
     def spans(self) -> tuple[Span, ...]:

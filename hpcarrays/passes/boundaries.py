@@ -14,7 +14,7 @@ from hpcarrays.ir.scheme import Scheme, Step
 
 
 def fill_boundaries(scheme: Scheme, step: Step) -> Step:
-    if _ghosts_stay_zero(scheme):
+    if not any(field.boundary for field in scheme.fields.values()) or _ghosts_stay_zero(scheme):
         return step
     operations: list[Operation] = []
     for operation in step.operations:

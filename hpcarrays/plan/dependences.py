@@ -46,7 +46,7 @@ def needed_along(
     touched: defaultdict[str, Span] = defaultdict(lambda: NOTHING)
     spans = []
     for region, reads, writes in reversed(accesses):
-        wanted = span_around(own, *(touched[buffer] for buffer in writes))
+        wanted = span_around(own, *[touched[buffer] for buffer in writes])
         spans.append(span := shared_span(wanted, (region.start[axis], region.stop[axis])))
         for buffer, reach in reads.items() if span != NOTHING else ():
             before, after = reach[axis]
@@ -87,8 +87,13 @@ def shared_span(first: Span, second: Span) -> Span:
 
 def span_around(*spans: Span) -> Span:
     """The shortest that holds them all."""
-    firsts, lasts = zip(*([span for span in spans if span != NOTHING] or spans), strict=True)
-    return min(firsts), max(lasts)
+    around = NOTHING
+    for span in spans:
+        if around == NOTHING:
+            around = span
+        elif span not in (NOTHING, around):
+            around = min(around[0], span[0]), max(around[1], span[1])
+    return around
 
 
 def _cuts(

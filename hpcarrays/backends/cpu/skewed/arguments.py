@@ -37,13 +37,17 @@ class ArgumentMaker:
     def __init__(self, driver: ctypes.CDLL, axes: KernelAxes, tables: Tables) -> None:
         self._driver, self._axes, self._tables = driver, axes, tables
         self._made: dict[Hashable, Sequence[HostArray]] = {}
+        self._layouts: dict[Buffer, tuple[int, int, int, int]] = {}
 
     def place(self, buffer: Buffer, copy: int = 0) -> BufferAddress:
-        first, batch = self._axes.batch_strides(buffer.strides, self._tables.own)
-        plane, row, _ = self._axes.pick(buffer.strides, 0)
-        size, start = buffer.dtype.itemsize, cast(HostArray, buffer.memory).ctypes.data
-        origin = start + (buffer.origin_of(copy) + first) * size
-        return BufferAddress(origin=origin, batch=batch * size, plane=plane * size, row=row * size)
+        if buffer not in self._layouts:
+            first, batch = self._axes.batch_strides(buffer.strides, self._tables.own)
+            plane, row, _ = self._axes.pick(buffer.strides, 0)
+            size, start = buffer.dtype.itemsize, cast(HostArray, buffer.memory).ctypes.data
+            self._layouts[buffer] = start + first * size, batch * size, plane * size, row * size
+        start, batch, plane, row = self._layouts[buffer]
+        origin = start + buffer.origin_of(copy) * buffer.dtype.itemsize
+        return BufferAddress(origin=origin, batch=batch, plane=plane, row=row)
 
     def stage(self, operation: Map | Reduce, work: Work, built: BuiltStage) -> CArguments:
         scalars = slot_values(built.formula, operation.update.scalars)
