@@ -65,3 +65,18 @@ def test_blocks_that_would_choose_differently_agree(monkeypatch):
 def test_an_unknown_strategy_is_refused():
     with dask.config.set({"hpcarrays.strategy": "fast"}), pytest.raises(ValueError, match="staged"):
         runs.simulation().run_to(1)
+
+
+@pytest.mark.parametrize("rules", [[0, 0], [0, 1.5], ["mirror", 0], [0, -0.0]], ids=repr)
+def test_ghost_cells_are_right_in_buffers_that_take_turns(rules):
+    """A fill of zeros may be left out only if no other rule ever writes those cells."""
+
+    def crossed(a, b):
+        return b[0, 1] * b[-1, 0], a[1, 0] * a[0, -1]
+
+    found = []
+    for strategy in ("sweep", "staged"):
+        with dask.config.set({"hpcarrays.strategy": strategy}):
+            results = runs.iterated(crossed, runs.U, runs.SPEED, steps=5, boundary=rules)
+        found.append([each.tobytes() for each in results])
+    assert found[0] == found[1]
