@@ -42,7 +42,7 @@ from hpcarrays.ir.operations import (
 from hpcarrays.ir.points import TAPS, TAPS_BEFORE
 from hpcarrays.plan.rounds import Rounds
 
-_Cells = NDArray[np.floating]
+_Cells = NDArray[np.bool | np.integer | np.floating]
 """Or integers, in a stencil."""
 
 
