@@ -1,17 +1,22 @@
-"""A stencil, a Poisson solve and a shot, to compare between clusters and this process."""
+"""A stencil, a program, a Poisson solve and a shot, to compare between clusters and here."""
 
 import numpy as np
 import poisson_cases
+import program_cases
 import runs
 import waves
 from hpcarrays.solvers import poisson
+
+import hpcarrays as ha
 
 
 def solve_all(**options):
     """Each is in two blocks, so Poisson too gives the same bits anywhere."""
     vp, f = waves.rough((30, 40)), poisson_cases.noise(40, 33)
     (stencil, *_) = runs.simulation(**options).run_to(40).values()
+    program = ha.Simulation(program_cases.mixed, *program_cases.mixed_args(), **options).run_to(9)
     return {
+        **{f"program's {name}": program[name].values for name in ("q", "totals")},
         "stencil": stencil.values,
         "poisson": poisson.solve(f, chunks=(20, 33), **options)["u"].values,
         "shot": waves.traces(vp, waves.scattered(vp), chunks=(15, 40), **options),
