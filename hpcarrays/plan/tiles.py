@@ -34,7 +34,7 @@ class Tiles(NamedTuple):
     cuts
         For planes, rows and cells: where each operation's tiles start, and the last one's end.
     bands
-        Their tiles along the planes. No band depends on another, and no wedge on another.
+        Their tiles along the planes, or in one dimension along the row. No band depends on another, and no wedge on another.
     """
 
     cuts: list[NDArray[np.int64]]
@@ -97,11 +97,10 @@ def tiles_for(
             planes = np.maximum.accumulate(np.insert(planes, seams + 1, starts, 1), 1)
         *slower, cells = [planes, *(along for _, along in others)]
         cuts = [*slower, *[np.tile([0, 1], (len(accesses), 1))] * (3 - len(axes)), cells]
-        each = each if slower else 1
         bands = [(n * (each + 1), n * (each + 1) + each) for n in range(count)]
         return Tiles([np.clip(c, -_ENDLESS, _ENDLESS).astype(np.int64) for c in cuts], bands)
 
-    flat = threads > 1 and len(axes) == 2  # In 3-D, bands measure no faster.
+    flat = threads > 1 and len(axes) < 3  # In 3-D, bands measure no faster.
     tall = flat and shape[0] >= threads * _SKEWS_IN_A_BAND * (skew_along(axes[0]) + 1)
     return next(filter(None, map(in_bands, [threads, 1] if tall else [1])))
 

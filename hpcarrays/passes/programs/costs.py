@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import Counter
 
 from hpcarrays.ir.arithmetic import TRANSCENDENTAL
-from hpcarrays.ir.array_graph import ArrayGraph, Cast, Elementwise, Reduction, Roll, View
+from hpcarrays.ir.array_graph import ArrayGraph, Assign, Cast, Elementwise, Reduction, Roll, View
 
 DIVISION = 8
 """In additions. A constant that costs as much is worked out once, and kept."""
 
 _FUNCTION, _MOST = 40, 10_000
 _MANY = 5
-_STORE = 4  # and one more for each load
+_STORE, _STORE_TO_MEMORY = 4, 150  # and one more for each load
 
 
 def costs_of(graph: ArrayGraph, are_shared_stored: bool) -> list[int]:
@@ -41,5 +41,19 @@ def costs_of(graph: ArrayGraph, are_shared_stored: bool) -> list[int]:
     return costs
 
 
-def is_worth_storing(cost: int, uses: int) -> bool:
-    return (uses - 1) * cost > _STORE + uses
+def store_cost(graph: ArrayGraph) -> int:
+    """That of storing an element. Steps that don't build on each other come in ones, not rounds.
+
+    What they store would then go out to memory, and not stay in the cache for the next step.
+    """
+    changing = {graph.starts[argument] for argument in graph.results}
+    for number, (operation, args, *_) in enumerate(graph.nodes):
+        if not changing.isdisjoint(args[isinstance(operation, Assign) :]):
+            return _STORE
+        if isinstance(operation, Assign) and args[0] in changing:
+            changing.add(number)
+    return _STORE_TO_MEMORY
+
+
+def is_worth_storing(cost: int, uses: int, store: int) -> bool:
+    return (uses - 1) * cost > store + uses

@@ -238,9 +238,9 @@ class Operations:
             and isinstance(term.source, Stored)
             and max(stage.strides) == 1
         ):
-            # It needs no kernel of its own. A large one is left to a map, which may be fused.
+            # It needs no kernel of its own. A large one that stays put is a map, which may be fused.
             distances = self._shortest(stage, term.source, use[1])
-            if not _are_near(distances) or 8 * region.size < self.hull.size:
+            if any(map(np.any, distances)) or 8 * region.size < self.hull.size:
                 self.operations.append(
                     Copy(
                         self._result(stage.result),

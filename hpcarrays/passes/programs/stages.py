@@ -32,7 +32,7 @@ from hpcarrays.ir.array_graph import (
 from hpcarrays.ir.spreads import Layout, cells_of
 from hpcarrays.passes.programs.axes import MOST_COMPONENTS, GridAxes
 from hpcarrays.passes.programs.constants import LaidArrays
-from hpcarrays.passes.programs.costs import DIVISION, costs_of, is_worth_storing
+from hpcarrays.passes.programs.costs import DIVISION, costs_of, is_worth_storing, store_cost
 from hpcarrays.passes.programs.elements import (
     At,
     Subscripts,
@@ -96,7 +96,7 @@ class Stages:
             may_wrap,
             costs_of(graph, True),
         )
-        self._whole_costs = costs_of(graph, False)
+        self._whole_costs, self._store_cost = costs_of(graph, False), store_cost(graph)
         self._reads: defaultdict[int, dict[_Read, None]] = defaultdict(dict)
         self._wishes: defaultdict[int, list[Wish]] = defaultdict(list)
         self._stages: list[CellStage | PointStage] = []
@@ -239,7 +239,7 @@ class Stages:
         if isinstance(operation, Scatter | Roll):
             return isinstance(operation, Scatter)
         is_compact = hull(wanted).size <= 2 * sum(box.size for box in wanted)
-        if is_worth_storing(self._costs[node], len(reads)):
+        if is_worth_storing(self._costs[node], len(reads), self._store_cost):
             return is_compact
         # A lattice's collisions share much, but only if they are computed before they are streamed.
         is_costly = self._whole_costs[node] >= _COSTLY_TO_ROLL

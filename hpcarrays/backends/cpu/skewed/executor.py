@@ -100,7 +100,9 @@ class _TiledRounds:
         threads = min(threads, cells // _WORK_PER_THREAD + 1)
         batches = axes.batches(self._tables.own)
         # Threads share each grid's tiles, unless each can have grids of the batch to itself.
-        sharers = 1 if batches >= threads or len(executor._scheme.axes) == 1 else threads
+        # A row's sum is carried from tile to tile, so the one row of a line can't be shared then.
+        is_line = len(executor._scheme.axes) == 1
+        sharers = 1 if batches >= threads or (is_line and totals.size) else threads
         accesses, form = [work.access for work in works], (executor._itemsize, executor.alignment)
         # A program may have any number of fields. The tiles' sizes were measured for a few.
         whole = {b for work in works for b in work.buffers if all(b.strides)}
@@ -148,11 +150,12 @@ class _TiledRounds:
         """A call that takes every tile through the entries."""
         driver, spans = self._executor._driver, tiles.bands + tiles.wedges
         rows, cells = (along.shape[1] - 1 for along in tiles.cuts[1:])
-        progress = np.zeros((len(spans), (rows * cells + 1) * _LINE), np.int64)
+        is_line = len(self._executor._scheme.axes) == 1
+        progress = np.zeros((len(spans), (1 if is_line else rows * cells + 1) * _LINE), np.int64)
         plans = [
             TilePlan(
                 first=first,
-                tiles=(last, rows, cells),
+                tiles=(1, 1, last) if is_line else (last, rows, cells),
                 count=len(entries),
                 entries=ctypes.addressof(entries),
                 progress=done.ctypes.data,
@@ -160,12 +163,16 @@ class _TiledRounds:
             )
             for (first, last), done in zip(spans, progress, strict=True)
         ]
-        function = driver.sweep_batch if sharers == 1 else driver.sweep
+        function = (
+            driver.sweep_batch if sharers == 1 else driver.sweep_line if is_line else driver.sweep
+        )
         jobs = [functools.partial(function, ctypes.byref(plan)) for plan in plans]
         if tiles.wedges:
             phases = [jobs[: len(tiles.bands)], jobs[len(tiles.bands) :]]
         else:
-            phases = [jobs * min(threads, batches if sharers == 1 else rows * cells)]
+            phases = [
+                jobs * min(threads, batches if sharers == 1 else 1 if is_line else rows * cells)
+            ]
 
         def run(kept: object = (entries, tiles)) -> None:
             """The plans hold raw addresses. `kept` is here to keep what they point to."""

@@ -24,7 +24,7 @@ typedef struct {
 } Entry;
 
 typedef struct {
-    i64 first; /* of its tiles along the planes, which end at tiles[0] */
+    i64 first; /* of its tiles along the planes, which end at tiles[0]; or along a line */
     i64 tiles[3], count;
     const Entry *entries;
     i64 *progress; /* the lines taken, and then the tiles done in each, a cache line apart */
@@ -65,6 +65,16 @@ void sweep(const TilePlan *plan)
             __atomic_store_n(done, z + 1, __ATOMIC_RELEASE);
         }
     }
+    set_float_mode(mode);
+}
+
+/* A band or a wedge of the grid number `batch`, which has one dimension. */
+void sweep_line(const TilePlan *plan)
+{
+    const u64 mode = float_mode();
+    set_float_mode(mode | FLUSH_TO_ZERO);
+    for (i64 x = plan->first; x < plan->tiles[2]; x++)
+        run_tile(plan, (i64[]){ 0, 0, x }, plan->batch);
     set_float_mode(mode);
 }
 
