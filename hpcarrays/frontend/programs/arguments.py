@@ -152,6 +152,7 @@ def _leaf(path: tuple[object, ...], given: object) -> Leaf:
 def _overlap(first: GridArray, second: GridArray) -> bool:
     if isinstance(first, da.Array) or isinstance(second, da.Array):
         return False  # Nothing can be written to the memory of a lazy array.
+    # CuPy's exact test sorts the address of every cell, so the bounds are looked at first.
     return type(first).__module__ == type(second).__module__ and bool(
-        np.shares_memory(first, second)
+        np.may_share_memory(first, second) and np.shares_memory(first, second)
     )
