@@ -15,7 +15,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from hpcarrays.arrays import HostArray
 from hpcarrays.errors import BadValueError
-from hpcarrays.ir.array_graph import Argument, ArrayOperation, Lookup, StepNumber, Store, Value
+from hpcarrays.ir.array_graph import (
+    Argument,
+    ArrayOperation,
+    Elementwise,
+    Lookup,
+    StepNumber,
+    Store,
+    Value,
+)
 from hpcarrays.ir.folds import value_of
 from hpcarrays.ir.spreads import Spread
 
@@ -65,6 +73,8 @@ class FromFolds:
 
     def __call__(self, rows: Rows) -> Value:
         values = [value_of(rows[name].tolist(), self.folded, self.largest) for name in self.series]
+        if self.dtype == "float64" and not self.shape:
+            return cast(Value, np.float64(0.0 - values[0] if self.flipped else values[0]))
         array = np.array(values, self.folded).reshape(self.shape)
         if self.flipped:
             array = 0.0 - array if self.folded == "float64" else ~array
@@ -202,6 +212,12 @@ class Host:
                 break
         return found
 
+    def after(self, steps: Sequence[Registers], series: Mapping[str, HostArray]) -> None:
+        """Take the second and last phase of the steps that were taken `ahead`."""
+        _, last = self._plan.phases
+        for place, registers in enumerate(steps) if last.results else ():
+            self.take_phase(last, registers, {name: rows[place] for name, rows in series.items()})
+
     def take_phase(self, phase: Phase, registers: Registers, rows: Rows) -> None:
         self.work_out(phase.instructions, registers, rows)
         for argument, instruction in phase.results.items():
@@ -229,7 +245,12 @@ class Host:
             return lambda registers, rows: operation.value
         if isinstance(operation, FromCells | FromFolds):
             return lambda registers, rows: operation(rows)
-        function = cast("Callable[..., Value]", operation)
+        # Most are on one or two numbers, and take little longer than it takes to call them.
+        inner = operation.function if isinstance(operation, Elementwise) else operation
+        function = cast("Callable[..., Value]", inner)
+        if len(args) == 2:
+            first, second = args
+            return lambda registers, rows: function(registers[first], registers[second])
         return lambda registers, rows: function(*[registers[arg] for arg in args])
 
 

@@ -104,7 +104,7 @@ class ProgramWork:
                     part and part()
             held.hand_on(phase, count)
 
-        return held, ProgramSteps(self.program, copied(values), held, space, run)
+        return held, ProgramSteps(self.program, copied(values), held, space, self.depth, run)
 
     def _results(self, index: Index, held: StagedFields) -> list[tuple[str, Piece]]:
         space, found = self.strategy.space, []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from types import MappingProxyType
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -133,6 +134,11 @@ class ResidentBlock:
         """Take a step `count` times, after one exchange. It gives the block's part of totals."""
         fields, space, link = self._fields, self.space, self.context.link
         link.check()
+        if not self._plan.has_halos and (known := self._rounds.get(self._key(step, count))):
+            with space.stream(False):
+                whole = known.interior()
+            fields.hand_on(step, count)
+            return _folded(known.totals, np.atleast_2d(cast(Parts, whole))) if known.totals else {}
         with space.stream(True):
             exchange = self._exchanges.get(step) or self._new_exchange(step)
             round_ = self._rounds.get(self._key(step, count)) or self._new_round(step, count)

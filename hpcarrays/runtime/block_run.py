@@ -45,13 +45,15 @@ class Steps(Protocol):
     """Takes one run's steps on one block. `at` is where they have got to."""
 
     at: Position
+    longest: int
+    """The most steps that `advance` takes."""
 
     def hooks(self, saves_every: int | None) -> list[Hook]:
         """Its own tests. They come before anything is stored."""
         ...
 
     def advance(self, step: int, count: int) -> int:
-        """Take a round of up to `count` steps, and say how many."""
+        """Take up to `count` steps, and say how many."""
         ...
 
     def parts(self, names: Sequence[str] | None) -> Mapping[str, Part]:
@@ -136,7 +138,7 @@ class BlockRun(abc.ABC):
         # The snapshot goes first: a run that resumes from this step may not take it again.
         hooks += [Hook(snapshot, recording.every, at_start=True)] if recording else []
         hooks += [Hook(checkpoint, saving.every, at_end=True)] if saving else []
-        loop = RunLoop(block.context, block.depth)
+        loop = RunLoop(block.context, steps.longest)
         step = loop.run(
             steps.advance, steps.at.step, goal.step, hooks, lambda: goal.has_converged(steps.at)
         )

@@ -26,6 +26,8 @@ from hpcarrays.runtime.storage.checkpoint import read_table
 from hpcarrays.runtime.storage.parallel import Part, Writer
 from hpcarrays.runtime.teams.team import RankContext
 
+_CELLS_AT_ONCE = 2**20  # times the steps, between two looks for a signal
+
 
 class Tested(NamedTuple):
     """What `until` is called with, by name: changing arguments by number, and constants."""
@@ -113,18 +115,21 @@ class _ProgramSteps:
         self._index = block.partition.index(context.link.rank)
         gather = context.collectives.all_gather if context.link.size > 1 else None
         self._steps = ProgramSteps(
-            run.program, copied(values), block.staged, block.space, block.run, gather
+            run.program, copied(values), block.staged, block.space, block.depth, block.run, gather
         )
         self._values, self._met_at = self._steps.host.values, -1
-        # What no cell goes into is known ahead, and so needn't cut the rounds short.
-        ahead = run.program.host.phases[0].results.keys() if block.depth > 1 else {}.keys()
-        self._is_ahead = bool(run.tested) and ahead >= {*cast(Tested, run.tested).changing.values()}
+        # Unless each step is a round, only what no cell goes into is known before a round ends.
+        tested = {*run.tested.changing.values()} if run.tested else set()
+        is_early = block.depth == 1 or run.program.host.phases[0].results.keys() >= tested
+        self._is_ahead = bool(run.tested) and is_early
+        cells = block.scheme.grid.size // len(block.partition)
+        self.longest = block.depth if block.depth > 1 else min(_CELLS_AT_ONCE // cells + 1, 64)
         start = run.start
         self.at = Position(start.step, start.change, self._values, self._is_met(start.step))
 
     def hooks(self, saves_every: int | None) -> list[Hook]:
         goal, hooks = self._goal, []
-        if goal.until and not self._is_ahead and self._block.depth > 1:
+        if goal.until and not self._is_ahead:
             hooks.append(Hook(lambda step: None, goal.until.every))
         if goal.tolerance is not None:
             hooks += [

@@ -61,6 +61,11 @@ class ProgramSubject:
         inputs = int(sum(array.nbytes for array in self.arrays))
         return cell_bytes(self._rounds) + inputs // self.scheme.grid.size
 
+    def start_from(self, fields: Sequence[Placed]) -> None:
+        self.arrays[: self.updated] = [placed.lazy() for placed in fields]
+        self.metas = [np.empty_like(meta, shape=0) for meta in cast("list[NumpyLike]", self.metas)]
+        self._inputs.forget(self._program.fields)
+
     def identify(self) -> Identity:
         return identify_program(self._inputs)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import math
 from collections.abc import Callable, Sequence
@@ -113,6 +114,8 @@ class Simulation:
         self._kept: list[Placed] = []
         self._setup: BlockSetup | None = None
         self._where: object = None
+        # Where a run starts that has nothing else to go on from.
+        self._first = Position(0)
         self._at = self._stored_position()
         self._ending: Ending | None = None
         self._step_seconds = math.inf
@@ -226,7 +229,21 @@ class Simulation:
         if steps := ending.position.step - self.step:
             self._step_seconds = ending.seconds / steps
         self._at, self._ending = ending.position, ending
+        if team.workers.local and not (setup.keeps or self._checkpoint or self._snapshots):
+            self._let_go_of_inputs()
         return last_ending(self)
+
+    def _let_go_of_inputs(self) -> None:
+        """Results in this process can't be lost, so they can stand for the inputs, which are large."""
+        subject = self._subject
+        # Which cells were finite has to be known first. A lazy input takes no memory anyway.
+        if all(map(is_in_memory, self._finite_inputs)):
+            subject.start_from(self._placed[: subject.updated])
+            self._first = self._at
+
+    @functools.cached_property
+    def _finite_inputs(self) -> list[GridArray]:
+        return list(map(_finite_cells, self._subject.arrays[: self._subject.updated]))
 
     def _is_short(self, goal: Goal) -> bool:
         """Whether the run has its blocks already, writes nothing, and will soon be over."""
@@ -263,9 +280,7 @@ class Simulation:
 
     def _place_finite(self, team: Team, partition: Partition) -> list[Placed]:
         subject, held = self._subject, self._finite and all(map(team.holds, self._finite))
-        masks = (
-            self._finite if held else list(map(_finite_cells, subject.arrays[: subject.updated]))
-        )
+        masks = self._finite if held else self._finite_inputs
         self._finite = team.place(masks, partition, subject.boxes[: subject.updated])
         return self._finite
 
@@ -296,7 +311,7 @@ class Simulation:
     def _saved(self) -> Position:
         path = self._checkpoint and Path(self._checkpoint.path)
         last = path and last_saved(path, self._identity, self._subject.names)
-        return Position(last.step, last.change) if last else Position(0)
+        return Position(last.step, last.change) if last else self._first
 
     def _catch_up(self, saved: Position) -> None:
         """The checkpoint is ahead after a run that failed, or one by another process."""

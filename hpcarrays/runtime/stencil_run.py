@@ -52,7 +52,7 @@ class _StencilSteps:
 
     def __init__(self, run: StencilRun, block: ResidentBlock, finite: Sequence[Array]) -> None:
         self._run, self._block, self._goal, self.at = run, block, run.goal, run.start
-        tolerance = run.goal.tolerance
+        self.longest, tolerance = block.depth, run.goal.tolerance
         self._convergence = None if tolerance is None else Convergence(block, tolerance, finite)
 
     def hooks(self, saves_every: int | None) -> list[Hook]:

@@ -74,6 +74,10 @@ class StencilSubject:
         # An updated field is there as it came and as it is; a device has a third buffer.
         return sum(whole) + sum(sizes[: self.updated]) + sum(sizes) * on_device
 
+    def start_from(self, fields: Sequence[Placed]) -> None:
+        self.arrays[: self.updated] = [placed.lazy() for placed in fields]
+        self.metas[: self.updated] = [placed.meta for placed in fields]
+
     def identify(self) -> Identity:
         return identify(self._given)
 

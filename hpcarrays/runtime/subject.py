@@ -54,6 +54,10 @@ class Subject(Protocol):
         """What a run holds for each cell of the grid."""
         ...
 
+    def start_from(self, fields: Sequence[Placed]) -> None:
+        """Take these for the updated fields' inputs, and let go of those."""
+        ...
+
     def identify(self) -> Identity: ...
 
     def take_earlier_form(self) -> str | None:

@@ -106,8 +106,9 @@ class StagedFields:
         return tuple(map(self.buffers.get, self._turning))
 
     def hand_on(self, step: str, count: int) -> None:
-        buffers, turn = self.buffers, self._turn(step, count)
-        buffers.update({role: buffers[was] for role, was in turn.items() if was in buffers})
+        if turn := self._turn(step, count):
+            buffers = self.buffers
+            buffers.update({role: buffers[was] for role, was in turn.items() if was in buffers})
 
     def new_buffer(self, box: Box) -> Buffer:
         """One for cells of another grid, to attach to a transfer. It belongs in a stream."""
@@ -126,7 +127,8 @@ class StagedFields:
 
     def set_steps(self, rows: Sequence[tuple[object, ...]]) -> None:
         """Give each step of the next round all its scalars. It belongs in a stream."""
-        self._scalars[: len(rows)] = rows
+        for step, row in enumerate(rows):
+            self._scalars[step] = row
         self._space.stage_in([self._tables.scalars])
 
     def feed(self, count: int, series: Mapping[str, ArrayLike], ring: ArrayLike) -> None:
@@ -135,6 +137,11 @@ class StagedFields:
         for name, values in series.items():
             self._rows[name][:count] = values
         self._space.stage_in(self._tables.series[name] for name in series)
+
+    def clear(self, name: str) -> None:
+        """Empty a fold's series for the next round. It belongs in a stream."""
+        self._rows[name].fill(0)
+        self._space.stage_in([self._tables.series[name]])
 
     def samples(self, name: str, count: int) -> HostArray:
         """What the last round left in a series, by step. It belongs in a stream."""

@@ -37,10 +37,14 @@ class ProgramSteps:
         values: Mapping[int, Value],
         fields: StagedFields,
         space: Space,
+        depth: int,
         run: Callable[[str, int], object],
         gather: Callable[[ByteArray], HostArray] | None = None,
     ) -> None:
-        """`run` takes a round of a phase. `gather` gives all blocks' bytes, if there are others."""
+        """`run` takes a round of a phase, of up to `depth` steps.
+
+        `gather` gives all blocks' bytes, if there are other blocks.
+        """
         self._scheme, self._phases, self.host = (
             program.scheme,
             program.host.phases,
@@ -48,28 +52,38 @@ class ProgramSteps:
         )
         self._fields, self._space, self._run, self._gather = fields, space, run, gather
         self._names = [phase_name(STEP, number) for number in range(len(self._phases) - 1)]
+        self._depth = depth
         self._scalars: list[object] = [0] * len(program.scheme.scalars)
 
     def advance(self, step: int, count: int, ends: Callable[[int], bool] | None = None) -> int:
-        """Take a round's steps, and say how many.
+        """Take up to `count` steps, and say how many. It stops at an earlier one that `ends` the run.
 
-        It stops at an earlier step if that `ends` the run. Then only what the grid has no part in
-        can have been looked at.
+        They are one round, in which `ends` can look only at what the grid has no part in; or each is
+        a round, if that is all that a round can have.
         """
         with np.errstate(all="ignore"):
-            steps = self.host.ahead(step, count, ends)
-            rows: list[dict[str, HostArray]] = [{} for _ in steps]
-            for number, (done, following) in enumerate(
-                zip(self._phases, self._phases[1:], strict=False)
-            ):
-                series = self.take_round(number, steps)
-                if self._gather and series:
-                    series = combined(done, self._gathered(series))
-                for place, (registers, row) in enumerate(zip(steps, rows, strict=True)):
-                    for name, values in series.items():
-                        row[name] = values[place]
-                    self.host.take_phase(following, registers, row)
+            if self._depth > 1:
+                return self._take_together(step, count, ends)
+            for number in range(step, step + count):
+                self._take_one(number)
+                if ends and ends(number + 1):
+                    return number + 1 - step
+        return count
+
+    def _take_together(self, step: int, count: int, ends: Callable[[int], bool] | None) -> int:
+        steps = self.host.ahead(step, count, ends)
+        series = self._of_all_blocks(0, self.take_round(0, steps))
+        self.host.after(steps, series)
         return len(steps)
+
+    def _take_one(self, step: int) -> None:
+        host, rows = self.host, dict[str, HostArray]()
+        host.take_phase(self._phases[0], registers := host.start(step), rows)
+        for number, following in enumerate(self._phases[1:]):
+            if series := self.take_round(number, [registers]):
+                for name, values in self._of_all_blocks(number, series).items():
+                    rows[name] = values[0]
+            host.take_phase(following, registers, rows)
 
     def take_round(self, number: int, steps: Sequence[Registers]) -> Series:
         """Run a phase on the grid for some steps, and give this block's part of what it fills."""
@@ -77,18 +91,27 @@ class ProgramSteps:
         with self._space.stream(True):
             if phase.scalars:
                 fields.set_steps([self._scalars_of(phase, registers) for registers in steps])
-            if phase.puts or phase.folds or phase.spreads:
-                puts = {
-                    name: [np.ravel(each[n])[at] for each in steps]
-                    for name, (n, at) in phase.puts.items()
-                }
-                fields.feed(count, {**puts, **dict.fromkeys(phase.folds, 0)}, range(count))
-            for name, (instruction, spread) in phase.spreads.items():
-                for slot, registers in enumerate(steps):
-                    self._spread(name, spread, registers[instruction], slot)
+            for name in phase.folds:
+                fields.clear(name)
+            if phase.puts or phase.spreads:
+                self._feed(phase, steps)
         self._run(self._names[number], count)
+        if not (phase.folds or phase.picks):
+            return {}
         with self._space.stream(True):
             return {name: fields.samples(name, count) for name in (*phase.folds, *phase.picks)}
+
+    def _of_all_blocks(self, number: int, own: Series) -> Series:
+        return combined(self._phases[number], self._gathered(own)) if self._gather and own else own
+
+    def _feed(self, phase: Phase, steps: Sequence[Registers]) -> None:
+        puts = {
+            name: [np.ravel(each[n])[at] for each in steps] for name, (n, at) in phase.puts.items()
+        }
+        self._fields.feed(len(steps), puts, range(len(steps)))
+        for name, (instruction, spread) in phase.spreads.items():
+            for slot, registers in enumerate(steps):
+                self._spread(name, spread, registers[instruction], slot)
 
     def _scalars_of(self, phase: Phase, registers: Registers) -> tuple[object, ...]:
         for slot, (instruction, index) in phase.scalars.items():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import cast
 
 import dask.array as da
@@ -78,6 +78,13 @@ class ProgramInputs:
         self.leaves[:] = [
             leaf._replace(value=copy(leaf.array)) if leaf.is_array else leaf for leaf in self.leaves
         ]
+
+    def forget(self, arguments: Iterable[int]) -> None:
+        """Let go of some arguments' values, which no field will start from any more."""
+        for number in arguments:
+            leaf = self.leaves[number]
+            empty = np.broadcast_to(np.zeros((), leaf.array.dtype), leaf.array.shape)
+            self.leaves[number] = leaf._replace(value=empty)
 
     def start_of(self, field: ArrayField) -> GridArray:
         """A field's first values on its box, with size 1 along axes on which it is broadcast."""

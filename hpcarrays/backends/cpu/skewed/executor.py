@@ -134,7 +134,8 @@ class _TiledRounds:
         sweep = self._sweep((Entry * len(entries))(*entries), tiles, batches, threads, sharers)
 
         def run() -> Parts:
-            totals[:] = 0
+            if tallies:
+                totals[:] = 0
             for given, step, position, buffer in rings:
                 given.fields[position] = self._maker.place(buffer, self._tables.ring[step])
             sweep()
@@ -163,6 +164,11 @@ class _TiledRounds:
             )
             for (first, last), done in zip(spans, progress, strict=True)
         ]
+        if threads == batches == 1:
+            # It takes a few microseconds less, which is all that a small grid's round takes.
+            alone = functools.partial(driver.sweep_alone, ctypes.byref(plans[0]))
+            vars(alone)["kept"] = entries, tiles
+            return alone
         function = (
             driver.sweep_batch if sharers == 1 else driver.sweep_line if is_line else driver.sweep
         )

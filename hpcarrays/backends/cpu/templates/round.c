@@ -68,6 +68,17 @@ void sweep(const TilePlan *plan)
     set_float_mode(mode);
 }
 
+/* The one grid, on one thread. */
+void sweep_alone(const TilePlan *plan)
+{
+    const u64 mode = float_mode();
+    set_float_mode(mode | FLUSH_TO_ZERO);
+    for (i64 line = 0; line < plan->tiles[1] * plan->tiles[2]; line++)
+        for (i64 z = 0; z < plan->tiles[0]; z++)
+            run_tile(plan, (i64[]){ z, line % plan->tiles[1], line / plan->tiles[1] }, 0);
+    set_float_mode(mode);
+}
+
 /* A band or a wedge of the grid number `batch`, which has one dimension. */
 void sweep_line(const TilePlan *plan)
 {
