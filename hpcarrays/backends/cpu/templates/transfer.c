@@ -55,7 +55,7 @@ static void add_rows(real *restrict sum, const Transfer *given, i64 z, i64 y, i6
 }
 
 /* The cells from `x` to `end`. `sum` is indexed as the source is. */
-static void pick(real *restrict target, const real *restrict sum, const Transfer *given, i64 x, i64 end)
+static void pick_sums(real *restrict target, const real *restrict sum, const Transfer *given, i64 x, i64 end)
 {
     const Map map = given->maps[2];
     const real *first = given->by_tap, *second = first + map.count, *third = second + map.count;
@@ -96,6 +96,6 @@ void transfer(const i64 start[3], const i64 stop[3], const Transfer *given, cons
             for (i64 x = low[2]; x < high[2]; x += SPAN) {
                 const i64 end = least(x + SPAN, high[2]), first = maps[2].sources[x][0] & -LANES;
                 add_rows(sum, given, z, y, first, maps[2].sources[end - 1][2] + 1 - first);
-                pick(at(given->target, maps[0].start + z, maps[1].start + y, maps[2].start), sum - first, given, x, end);
+                pick_sums(at(given->target, maps[0].start + z, maps[1].start + y, maps[2].start), sum - first, given, x, end);
             }
 }
