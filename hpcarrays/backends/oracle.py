@@ -139,7 +139,7 @@ class NumpyExecutor:
                 values[position] = _cells(work.reads[node.field], cells, tables.ring[work.step])
             elif isinstance(node, Apply):
                 args = [values[arg] for arg in node.args]
-                values[position] = cast(_Cells, evaluate(node.op, args, node.dtype))
+                values[position] = evaluate(node.op, args, node.dtype)
             elif isinstance(node, Literal | Scalar):
                 number = node.value if isinstance(node, Literal) else scalars[node.slot]
                 values[position] = np.array(number, node.dtype)

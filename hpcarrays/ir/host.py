@@ -219,7 +219,8 @@ class Host:
             self.take_phase(last, registers, {name: rows[place] for name, rows in series.items()})
 
     def take_phase(self, phase: Phase, registers: Registers, rows: Rows) -> None:
-        self.work_out(phase.instructions, registers, rows)
+        if phase.instructions:
+            self.work_out(phase.instructions, registers, rows)
         for argument, instruction in phase.results.items():
             self.values[argument] = registers[instruction]
 

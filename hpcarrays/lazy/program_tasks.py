@@ -174,11 +174,9 @@ def values_after(
     program: CompiledProgram, step: int, count: int, values: Values, *parts: Series
 ) -> Values:
     """All the host's arguments, a round later. `parts` are the blocks' series."""
-    host, (first, last) = Host(program.host, copied(values)), program.host.phases
-    series = combined(first, parts)
+    host = Host(program.host, copied(values))
     with np.errstate(all="ignore"):
-        for place, registers in enumerate(host.ahead(step, count)):
-            host.take_phase(last, registers, {name: rows[place] for name, rows in series.items()})
+        host.after(host.ahead(step, count), combined(program.host.phases[0], parts))
     return host.values
 
 

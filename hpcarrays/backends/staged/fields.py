@@ -39,6 +39,8 @@ class StagedFields:
         By the role that each has now. A transfer's other buffer is the owner's to put here.
     sampled
         For each sampled series, the numbers of the points that are this block's.
+    scalar_rows
+        The scalars on the host: a record for each step of a round, or one for all.
     alignment
         The executor's, which every buffer that it is given must have.
     job
@@ -89,7 +91,7 @@ class StagedFields:
                 "itemsize": SCALAR_BYTES * slots,
             }
         )  # type: ignore[call-overload]
-        self._scalars = scalars.host.view(row_type) if slots else np.zeros(rows, row_type)
+        self.scalar_rows = scalars.host.view(row_type) if slots else np.zeros(rows, row_type)
         ring = np.zeros(depth, np.int64)
         self._tables = Tables(box, scalars, series, ring, slots * scheme.stepwise)
         self.job = executor.on_block(self._tables)
@@ -122,13 +124,13 @@ class StagedFields:
     def set(self, scalars: Mapping[str, float]) -> None:
         """Change some of the scheme's scalars. It belongs in a stream."""
         for name, value in scalars.items():
-            self._scalars[name][0] = value
+            self.scalar_rows[name][0] = value
         self._space.stage_in([self._tables.scalars])
 
     def set_steps(self, rows: Sequence[tuple[object, ...]]) -> None:
         """Give each step of the next round all its scalars. It belongs in a stream."""
         for step, row in enumerate(rows):
-            self._scalars[step] = row
+            self.scalar_rows[step] = row
         self._space.stage_in([self._tables.scalars])
 
     def feed(self, count: int, series: Mapping[str, ArrayLike], ring: ArrayLike) -> None:

@@ -53,6 +53,11 @@ class ProgramSteps:
         self._fields, self._space, self._run, self._gather = fields, space, run, gather
         self._names = [phase_name(STEP, number) for number in range(len(self._phases) - 1)]
         self._depth = depth
+        self._in_turn = list(zip(self._phases, self._phases[1:], self._names, strict=False))
+        # One block in host memory has nothing to move or to combine: its series are read in place.
+        self._is_direct = type(space) is Space and not gather
+        filled = (name for phase in self._phases for name in (*phase.folds, *phase.picks))
+        self._rows = {name: fields.samples(name, 1)[0] for name in filled if self._is_direct}
         self._scalars: list[object] = [0] * len(program.scheme.scalars)
 
     def advance(self, step: int, count: int, ends: Callable[[int], bool] | None = None) -> int:
@@ -77,12 +82,18 @@ class ProgramSteps:
         return len(steps)
 
     def _take_one(self, step: int) -> None:
-        host, rows = self.host, dict[str, HostArray]()
+        host, rows = self.host, self._rows
         host.take_phase(self._phases[0], registers := host.start(step), rows)
-        for number, following in enumerate(self._phases[1:]):
-            if series := self.take_round(number, [registers]):
-                for name, values in self._of_all_blocks(number, series).items():
-                    rows[name] = values[0]
+        for number, (phase, following, name) in enumerate(self._in_turn):
+            if self._is_direct and not (phase.puts or phase.spreads):
+                if phase.scalars:
+                    self._fields.scalar_rows[0] = self._scalars_of(phase, registers)
+                for fold in phase.folds:
+                    rows[fold].fill(0)
+                self._run(name, 1)
+            else:
+                series = self._of_all_blocks(number, self.take_round(number, [registers]))
+                rows.update((name, values[0]) for name, values in series.items())
             host.take_phase(following, registers, rows)
 
     def take_round(self, number: int, steps: Sequence[Registers]) -> Series:
