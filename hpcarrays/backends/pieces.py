@@ -15,6 +15,7 @@ import numpy as np
 
 from hpcarrays.arrays import Array, HostArray, NumpyLike
 from hpcarrays.backends.cores import CORES
+from hpcarrays.backends.host_memory import new_array
 from hpcarrays.backends.space import Space
 from hpcarrays.errors import BadTypeError
 from hpcarrays.grid.boundary import Constant, Word, source_cell
@@ -119,6 +120,13 @@ class Copies:
     def _copy(self) -> None:
         for target, index, source in self._copies:
             target[index] = source
+
+
+def copy_on_threads(array: HostArray, threads: int) -> HostArray:
+    """A C-ordered copy. Most of a large one's time goes to new pages, which threads can share."""
+    box, new = Box.of_shape(array.shape), new_array(array.shape, array.dtype)
+    Copies([(Piece(box, array), Piece(box, new))]).on_threads(threads)
+    return new
 
 
 def padded(

@@ -3,7 +3,7 @@
 `find_format` says what a path holds. `open_grid` opens NetCDF, HDF5, Zarr or .npy as a Dataset
 without reading it, `find_variable` picks an array, and `lazily` gives that the chunks from
 `choose_chunks`. Where a file may not name its axes, the `*_volume` functions give a `Volume`: the
-array, and what the file leaves in doubt. `fit_line` finds the `Line` of a 2-D survey on the map.
+array, and what the file leaves in doubt. `fit_line` finds the `SurveyLine` of a 2-D survey on the map.
 
 `check_target` refuses an output before the work. `write_dataset` writes one whole or not at all,
 and `replacing` does that for a file of any other kind. The library of a format is loaded when a
@@ -12,7 +12,7 @@ file needs it. Shot gathers in SEG-Y are in `hpcarrays.extension.segy`.
 
 from hpcarrays.cli.plots import draw_panels, preview
 from hpcarrays.io.formats import as_path, find_format
-from hpcarrays.io.map_lines import MAP_COORDINATES, Line, fit_line
+from hpcarrays.io.map_lines import MAP_COORDINATES, SurveyLine, fit_line
 from hpcarrays.io.readers import (
     CHUNK_BYTES,
     choose_chunks,
@@ -36,7 +36,7 @@ __all__ = [
     "DATA_SUFFIXES",
     "MAP_COORDINATES",
     "PICTURE_SUFFIXES",
-    "Line",
+    "SurveyLine",
     "Volume",
     "as_path",
     "check_target",

@@ -16,7 +16,7 @@ MAP_COORDINATES = ("map_x", "map_y")
 
 
 @dataclass(frozen=True)
-class Line:
+class SurveyLine:
     """The line through `centre` at `degrees` anticlockwise from the map's x: over −45, up to 135.
 
     Distance along it counts from its point nearest the map's origin. That depends on no file's
@@ -45,14 +45,16 @@ class Line:
         return np.asarray(np.abs((points - self.centre) @ np.array([-north, east])))
 
 
-def fit_line(points: Points, resolution: float, tolerance: float) -> Line:
+def fit_line(points: Points, resolution: float, tolerance: float) -> SurveyLine:
     """The line that best fits `points`, which are rounded to `resolution`.
 
     It follows an axis of the map if no point is then more than `tolerance` from it.
     """
     middle = (points.min(axis=0) + points.max(axis=0)) / 2
     east, north = np.ptp(points, axis=0)
-    if (aligned := Line(middle, 90.0 if north > east else 0.0)).aside(points).max() <= tolerance:
+    if (aligned := SurveyLine(middle, 90.0 if north > east else 0.0)).aside(
+        points
+    ).max() <= tolerance:
         return aligned
     points = np.unique(points, axis=0)
     centre = points.mean(axis=0)
@@ -62,7 +64,7 @@ def fit_line(points: Points, resolution: float, tolerance: float) -> Line:
     # take the roundest angle within four standard errors, on which two files of a line agree.
     scatter = max(width / math.sqrt(len(points)), resolution / math.sqrt(12))
     degrees = roundest(degrees, math.degrees(4 * min(scatter, resolution) / length))
-    return Line(centre, round(135 - (135 - degrees) % 180, 12))
+    return SurveyLine(centre, round(135 - (135 - degrees) % 180, 12))
 
 
 def roundest(value: float, slack: float) -> float:

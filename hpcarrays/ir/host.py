@@ -6,6 +6,7 @@ folds and picked cells.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, cast
@@ -27,7 +28,7 @@ from hpcarrays.ir.array_graph import (
 from hpcarrays.ir.folds import value_of
 from hpcarrays.ir.spreads import Spread
 
-_MOST_CHECKED = 20_000  # steps, spread over a run, at which the tables' indices are looked at
+_MOST_CHECKED = 10_000  # steps at a run's start, and as many over the rest, to check the tables at
 
 Rows = Mapping[str, HostArray]
 """For each series that the grid has filled, one step's row, over all blocks."""
@@ -170,10 +171,13 @@ class HostPlan:
         needed = {instruction.args[1] for instruction, _ in checks}
         for number in reversed(by_step):
             needed.update(self.instructions[number].args if number in needed else ())
-        host, stride = Host(self, {}), (last - first) // _MOST_CHECKED + 1
-        for step in [*range(first, last, stride), last - 1] if checks and first < last else ():
-            registers = host.start(step)
-            host.work_out(sorted(needed), registers, {})
+        host, order = Host(self, {}), sorted(needed)
+
+        # The first steps one by one, so that the error names the first that fails.
+        early, later = range(first, last)[:_MOST_CHECKED], range(first, last)[_MOST_CHECKED:]
+        spread = later[:: len(later) // _MOST_CHECKED + 1]
+        for step in itertools.chain(early, spread, later[-1:]) if checks else ():
+            host.work_out(order, registers := host.start(step), {})
             for instruction, size in checks:
                 if not -size <= (index := int(registers[instruction.args[1]])) < size:
                     raise _past_the_end(instruction, size, index, step)

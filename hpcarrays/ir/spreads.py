@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from hpcarrays.arrays import NumpyLike
 from hpcarrays.grid.box import Box
-from hpcarrays.ir.windows import Run, Window
+from hpcarrays.ir.windows import IndexRun, Window
 
 Ratio = int | Fraction
 
@@ -72,7 +72,10 @@ class Spread(NamedTuple):
     def turning(self, shape: Sequence[int]) -> Window:
         """The view that has the array's axes in the grid's order, and size 1 along the others."""
         along = {line.axis: place for place, line in enumerate(self.layout)}
-        runs = [Run(0, 1, along[a]) if a in along else Run(i) for a, i in enumerate(self.component)]
+        runs = [
+            IndexRun(0, 1, along[a]) if a in along else IndexRun(i)
+            for a, i in enumerate(self.component)
+        ]
         return Window.of(
             runs, [1 if line.axis is None else shape[line.axis] for line in self.layout]
         )

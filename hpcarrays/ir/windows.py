@@ -10,7 +10,7 @@ import numpy as np
 from hpcarrays.arrays import NumpyLike
 
 
-class Run(NamedTuple):
+class IndexRun(NamedTuple):
     """The indices along one axis: `start + step * i`, where `i` counts along the axis `along`.
 
     With no such axis, the index is `start` throughout.
@@ -27,24 +27,27 @@ class Window(NamedTuple):
     Along an axis that no run follows, the view repeats its elements. None follows one of size 1.
     """
 
-    runs: tuple[Run, ...]
+    runs: tuple[IndexRun, ...]
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, runs: Sequence[Run], shape: Sequence[int]) -> Window:
-        kept = (r if r.along is not None and shape[r.along] != 1 else Run(r.start) for r in runs)
+    def of(cls, runs: Sequence[IndexRun], shape: Sequence[int]) -> Window:
+        kept = (
+            r if r.along is not None and shape[r.along] != 1 else IndexRun(r.start) for r in runs
+        )
         return cls(tuple(kept), tuple(shape))
 
     @classmethod
     def whole(cls, shape: Sequence[int]) -> Window:
-        return cls.of([Run(0, 1, axis) for axis in range(len(shape))], shape)
+        return cls.of([IndexRun(0, 1, axis) for axis in range(len(shape))], shape)
 
     @classmethod
     def broadcasting(cls, source: Sequence[int], shape: Sequence[int]) -> Window:
         """The view in which an array of shape `source` fills `shape`, as NumPy broadcasts it."""
         first = len(shape) - len(source)
         return cls.of(
-            [Run(0, 1, first + i) if n != 1 else Run(0) for i, n in enumerate(source)], shape
+            [IndexRun(0, 1, first + i) if n != 1 else IndexRun(0) for i, n in enumerate(source)],
+            shape,
         )
 
     @classmethod
@@ -53,7 +56,10 @@ class Window(NamedTuple):
 
         Any that are left out must have size 1.
         """
-        runs = [Run(0, 1, order.index(a)) if a in order else Run(0) for a in range(len(source))]
+        runs = [
+            IndexRun(0, 1, order.index(a)) if a in order else IndexRun(0)
+            for a in range(len(source))
+        ]
         return cls.of(runs, [1 if axis is None else source[axis] for axis in order])
 
     @property
@@ -78,7 +84,7 @@ class Window(NamedTuple):
         for run in self.runs:
             if run.along is not None:
                 start, step, along = outer.runs[run.along]
-                run = Run(run.start + run.step * start, run.step * step, along)
+                run = IndexRun(run.start + run.step * start, run.step * step, along)
             runs.append(run)
         return Window.of(runs, outer.shape)
 

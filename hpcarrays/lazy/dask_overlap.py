@@ -23,7 +23,7 @@ Concatenate = Callable[[list[Array], Sequence[int]], Array]
 
 
 @dataclass(frozen=True)
-class View:
+class ChunkView:
     """A task's result, indexed by each of `slices` in turn."""
 
     key: BlockKey
@@ -43,7 +43,7 @@ class Join(NamedTuple):
     """The task that pads one block: `function(views, shape)` joins `centre` and its halos."""
 
     function: Concatenate
-    views: list[View]
+    views: list[ChunkView]
     shape: Sequence[int]
     centre: BlockKey
 
@@ -54,7 +54,7 @@ def read_joins(
     """The layer's blocks that are in `live`, or none if any is of an unknown form."""
     tasks = cast("Mapping[BlockKey, object]", layer)
     found = {key[1:]: task for key, task in tasks.items() if key[0] == name and key in live}
-    centres = {index: _follow(View((layer.name, *index)), graph, False).key for index in found}
+    centres = {index: _follow(ChunkView((layer.name, *index)), graph, False).key for index in found}
     blocks = set(centres.values())
     joins = {}
     for index, task in found.items():
@@ -72,29 +72,29 @@ def read_joins(
     return joins if sizes_known else {}
 
 
-def _follow(view: View, graph: HighLevelGraph, through_slices: bool) -> View:
+def _follow(view: ChunkView, graph: HighLevelGraph, through_slices: bool) -> ChunkView:
     """The same values, from as early a task as aliases, and perhaps slices, lead to."""
     while isinstance(layer := graph.layers.get(view.key[0]), MaterializedLayer):
         source = None if layer.annotations else _as_view(layer.get(view.key))
         if source is None or (source.slices and not through_slices):
             break
-        view = View(source.key, source.slices + view.slices)
+        view = ChunkView(source.key, source.slices + view.slices)
     return view
 
 
-def _as_view(task: object) -> View | None:
+def _as_view(task: object) -> ChunkView | None:
     """The task as a view of another task's result, if it is an alias or a plain slice."""
     if isinstance(task, Alias):
         task = task.target
     elif isinstance(task, Task) and not task.kwargs:
         task = (task.func, *(arg.key if isinstance(arg, TaskRef) else arg for arg in task.args))
     if _is_block_key(task):
-        return View(task)
+        return ChunkView(task)
     if isinstance(task, tuple) and len(task) == 3 and task[0] in (getitem, operator.getitem):
         _, key, index = task
         plain = isinstance(index, tuple) and all(isinstance(part, slice) for part in index)
         if plain and _is_block_key(key):
-            return View(key, (index,))
+            return ChunkView(key, (index,))
     return None
 
 

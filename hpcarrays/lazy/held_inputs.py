@@ -17,8 +17,10 @@ from dask.typing import Key
 from dask.utils import format_bytes
 
 from hpcarrays.arrays import GridArray, HostArray, NumpyLike
+from hpcarrays.backends.pieces import copy_on_threads
 from hpcarrays.errors import BadValueError
 from hpcarrays.grid.box import Box
+from hpcarrays.workers import thread_count
 
 LARGEST_COPY = 2**25  # bytes
 
@@ -54,6 +56,8 @@ def private_copy(array: GridArray) -> GridArray:
         return array
     if type(array) is np.ndarray and (small := _unrepeated(array)).shape != array.shape:
         return np.broadcast_to(small.copy(), array.shape)
+    if type(array) is np.ndarray and array.nbytes > LARGEST_COPY and array.flags.c_contiguous:
+        return array.copy() if array.dtype.hasobject else copy_on_threads(array, thread_count())
     return copy.copy(array)
 
 

@@ -26,7 +26,7 @@ from hpcarrays.arrays import Array
 from hpcarrays.errors import BadTypeError
 from hpcarrays.grid.partition import Index, Partition
 from hpcarrays.lazy.arrays import BlockKey, require_graphs
-from hpcarrays.lazy.dask_overlap import Concatenate, Join, View, read_joins
+from hpcarrays.lazy.dask_overlap import ChunkView, Concatenate, Join, read_joins
 from hpcarrays.lazy.homes import choose_homes
 from hpcarrays.lazy.tasks import PinnedCall, address_of, call_in
 from hpcarrays.workers import Workers
@@ -187,7 +187,7 @@ def _tasks(
     owners = {join.centre: homes[index] for index, join in joins.items()}
     # A block that is not among those joined may be anywhere, unless all share one process.
     elsewhere = None if set(homes.values()) == {None} else object()
-    packets: dict[tuple[BlockKey, Hashable], dict[View, int]] = {}
+    packets: dict[tuple[BlockKey, Hashable], dict[ChunkView, int]] = {}
     for index, join in joins.items():
         for view in join.views:
             if view.slices and owners.get(view.key, elsewhere) != homes[index]:
@@ -205,7 +205,7 @@ def _tasks(
     for index, join in joins.items():
         home = homes[index]
         sources: dict[BlockKey, int] = {}
-        picks: list[tuple[int, View | int]] = []
+        picks: list[tuple[int, ChunkView | int]] = []
         for view in join.views:
             place = packets.get((view.key, home), {}).get(view)
             key = view.key if place is None else cuts[view.key, home]
@@ -223,20 +223,20 @@ def _tasks(
     return tasks
 
 
-def _cut(views: Iterable[View], block: Array) -> list[Array]:
+def _cut(views: Iterable[ChunkView], block: Array) -> list[Array]:
     return [view.of(block).copy() for view in views]
 
 
 def _join(
     function: Concatenate,
     shape: Sequence[int],
-    picks: Sequence[tuple[int, View | int]],
+    picks: Sequence[tuple[int, ChunkView | int]],
     *values: Array | list[Array],
 ) -> Array:
     """Join a padded block. A pick is a view of a block, or a place in a packet, of `values`."""
     parts = [
         pick.of(cast(Array, values[i]))
-        if isinstance(pick, View)
+        if isinstance(pick, ChunkView)
         else cast("list[Array]", values[i])[pick]
         for i, pick in picks
     ]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 import dask.array as da
+import numpy as np
 from dask.array.core import finalize
 from dask.core import flatten
 from dask.local import get_sync
@@ -14,13 +15,15 @@ from dask.tokenize import tokenize
 from dask.typing import Graph, Key
 
 from hpcarrays.arrays import HostArray
+from hpcarrays.backends.pieces import copy_on_threads
 from hpcarrays.grid.partition import Chunks, Partition
 from hpcarrays.lazy.arrays import from_layer
 from hpcarrays.lazy.halos import HaloLayer, Input, LayerSchedule, build_layer, pick_layer
+from hpcarrays.lazy.held_inputs import LARGEST_COPY
 from hpcarrays.lazy.homes import choose_homes
 from hpcarrays.lazy.tasks import BlockWork, Stream
 from hpcarrays.plan.domain import Domain
-from hpcarrays.workers import Workers, current_worker
+from hpcarrays.workers import Workers, current_worker, thread_count
 
 
 def run_lazily(
@@ -73,6 +76,13 @@ def uncopied(array: da.Array) -> da.Array:
     return array
 
 
+def copied_on_threads(array: da.Array) -> da.Array:
+    """`array`, whose one large chunk `compute` will copy on all cores."""
+    if array.npartitions == 1 and array.nbytes > LARGEST_COPY:
+        vars(array)["__dask_postcompute__"] = lambda: (_finalize_kept, ())
+    return array
+
+
 def unthreaded(array: da.Array) -> da.Array:
     """`array`, which takes less time to compute than a thread of Dask's pool may take to wake."""
     vars(array)["__dask_scheduler__"] = _OnThisThread()
@@ -105,4 +115,12 @@ def _finalize_new(chunks: Sequence[object]) -> HostArray:
     only, *others = flatten(chunks)
     must_copy = others or current_worker() or not only.flags.c_contiguous
     whole: HostArray = finalize(chunks) if must_copy else only
+    return whole
+
+
+def _finalize_kept(chunks: Sequence[object]) -> HostArray:
+    (only,) = flatten(chunks)
+    whole: HostArray = (
+        copy_on_threads(only, thread_count()) if type(only) is np.ndarray else finalize(chunks)
+    )
     return whole

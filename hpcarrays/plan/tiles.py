@@ -18,6 +18,7 @@ from hpcarrays.plan.dependences import Access
 
 _ENDLESS = 2**60
 _ENDS = (-math.inf, math.inf)
+_LONGEST_ROW = 36_000  # bytes
 _SKEWS_IN_A_BAND = 2  # at least, since the wedges are left to fewer threads
 
 _Floats = NDArray[np.float64]
@@ -60,7 +61,7 @@ def tiles_for(
 ) -> Tiles:
     """The tiles along one to three `axes`. Along the last, they are cut at `alignment` cells.
 
-    If each step passes over many `buffers`, the tiles are smaller.
+    If each step passes over many `buffers`, the tiles have fewer rows.
     """
     whole = hull(access.region for access in accesses if access.region.size)
     shape = tuple(whole.shape[axis] for axis in axes)
@@ -86,7 +87,8 @@ def tiles_for(
     def in_bands(count: int) -> Tiles | None:
         """Split the planes into a band for each of `count` threads, unless wedges would meet."""
         sharers = count, threads // count, 1
-        sizes = _shrunk(tile_shape_for(shape, itemsize, sharers[1]), shape, buffers * itemsize)
+        sizes = tile_shape_for(shape, itemsize, sharers[1])
+        sizes = _for_many(sizes, shape, itemsize, buffers, sharers[1])
         (bounds, planes), *others = map(cuts_along, axes, sizes, sharers)
         each = (len(bounds) - 1) // count
         if count > 1:
@@ -118,10 +120,19 @@ def tile_shape_for(shape: tuple[int, ...], itemsize: int, threads: int) -> tuple
     return 4, max(rows, 8), cells
 
 
-def _shrunk(tile: tuple[int, ...], shape: tuple[int, ...], cell_bytes: int) -> tuple[int, ...]:
-    """A tile with fewer rows, if all its buffers would not fit in the second cache."""
-    if len(tile) == 1 or tile == shape:
+def _for_many(
+    tile: tuple[int, ...], shape: tuple[int, ...], itemsize: int, buffers: int, threads: int
+) -> tuple[int, ...]:
+    """The tile for steps that pass over several buffers, all of which should fit in the cache.
+
+    In two dimensions, a few long rows measure a third faster than many short ones, since the
+    processor fetches ahead along a row.
+    """
+    if buffers == 1 or len(tile) == 1 or tile == shape:
         return tile
     *planes, rows, cells = tile
-    fitting = 3 * cache_bytes() // (4 * cell_bytes * math.prod(planes) * min(cells, shape[-1]))
-    return *planes, min(rows, max(fitting, 4)), cells
+    if not planes:
+        across = max(-(-shape[1] * itemsize // _LONGEST_ROW), threads)
+        cells = shape[1] if across == 1 else max(shape[1] // across + 64, 512)
+    fitting = 3 * cache_bytes() // (4 * buffers * itemsize * math.prod(planes) * cells)
+    return *planes, min(rows, max(fitting & -2, 4)), cells

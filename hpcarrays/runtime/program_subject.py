@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
+import dask.array as da
 import numpy as np
 
 from hpcarrays.arrays import NumpyLike
@@ -18,6 +19,7 @@ from hpcarrays.grid.box import Box
 from hpcarrays.grid.partition import Partition
 from hpcarrays.ir.array_graph import Value
 from hpcarrays.lazy.held_inputs import is_private, private_copy
+from hpcarrays.lazy.run import copied_on_threads
 from hpcarrays.plan.program_outline import cell_bytes, cut_costs, describe
 from hpcarrays.plan.rounds import Rounds
 from hpcarrays.runtime.block_run import BlockSetup
@@ -100,7 +102,10 @@ class ProgramSubject:
         assert at.values is not None
         parts = (cast(NumpyLike, placed.lazy()) for placed in fields)
         data: dict[str, Value] = {
-            each.name: each.joined([next(parts) for _ in each.fields])
+            each.name: cast(
+                Value,
+                copied_on_threads(cast(da.Array, each.joined([next(parts) for _ in each.fields]))),
+            )
             for each in self._program.fields.values()
         }
         data |= {

@@ -26,7 +26,7 @@ from hpcarrays.lazy.arrays import from_layer
 from hpcarrays.lazy.held_inputs import HeldInput
 from hpcarrays.lazy.homes import choose_homes
 from hpcarrays.lazy.tasks import PinnedCall, address_of
-from hpcarrays.sharing.inputs import KernelInput, Part, cut, join, slices_of
+from hpcarrays.sharing.inputs import InputPart, KernelInput, cut, join, slices_of
 from hpcarrays.sharing.kernels import Kernel, KernelArray
 from hpcarrays.workers import Workers
 
@@ -41,7 +41,7 @@ class InputChunks(NamedTuple):
     source: Callable[[Index], TaskRef]
     homes: Mapping[Index, Hashable]
 
-    def pieces(self, part: Part, name: str, layer: Layer) -> tuple[list[Box], list[TaskRef]]:
+    def pieces(self, part: InputPart, name: str, layer: Layer) -> tuple[list[Box], list[TaskRef]]:
         """What `join` needs for the part. The tasks that cut chunks are added to `layer`."""
         boxes, sources = [], []
         for index, box in part.sources(self.partition):
@@ -87,13 +87,13 @@ def build_graph(kernel: Kernel, inputs: Sequence[KernelInput], partition: Partit
     return from_layer(layer, name, arrays, partition.chunks, meta)
 
 
-def views_for(array: Array, part: Part) -> tuple[list[Box], list[Array]]:
+def views_for(array: Array, part: InputPart) -> tuple[list[Box], list[Array]]:
     """What `join` needs for a part of an array in memory."""
     boxes = _boxes_of(array, part)
     return boxes, [array[slices_of(box)] for box in boxes]
 
 
-def _boxes_of(array: Shaped, part: Part) -> list[Box]:
+def _boxes_of(array: Shaped, part: InputPart) -> list[Box]:
     return [box for _, box in part.sources(Partition.whole(array.shape))]
 
 

@@ -26,7 +26,7 @@ Slices = tuple[slice, ...]
 _PATTERNS = "a pattern from hpcarrays.access, or a function from a box to a box"
 
 
-class Part(NamedTuple):
+class InputPart(NamedTuple):
     """The cells `box` of one input that a chunk reads, and with a `domain` their halo too."""
 
     box: Box
@@ -72,7 +72,7 @@ class KernelInput:
     pattern: Callable[[Slices], object]
     domain: Domain | None = None
 
-    def part(self, box: Box) -> Part:
+    def part(self, box: Box) -> InputPart:
         """The part that a box of the output reads. It must lie inside the array."""
         shape, given = self.array.shape, self.pattern(slices_of(box))
         entries = (given,) if isinstance(given, slice) else given
@@ -87,7 +87,7 @@ class KernelInput:
                 f"For the output's {shown(box)}, {self.title} reads {shown(read)}, which is not "
                 f"inside its array of shape {shape}. Keep it from 0 to the size, or pad the array."
             )
-        return Part(read, self.domain)
+        return InputPart(read, self.domain)
 
     def _span(self, entry: object, size: int) -> Span:
         if isinstance(entry, slice) and entry.step in (None, 1):
@@ -158,6 +158,6 @@ def cut(whole: Box, box: Box, chunk: Array) -> Array:
     return chunk[box.within(whole)].copy()
 
 
-def join(part: Part, boxes: Sequence[Box], *arrays: Array) -> Array:
+def join(part: InputPart, boxes: Sequence[Box], *arrays: Array) -> Array:
     """Put `part` together from arrays that hold the cells `boxes`."""
     return part.join(list(map(Piece, boxes, arrays)))

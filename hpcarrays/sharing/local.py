@@ -17,7 +17,7 @@ from hpcarrays.backends.gpu.registry import open_device
 from hpcarrays.errors import BadValueError, UnavailableError
 from hpcarrays.grid.box import Box, Span
 from hpcarrays.grid.partition import Index, Partition
-from hpcarrays.sharing.inputs import KernelInput, Part, join
+from hpcarrays.sharing.inputs import InputPart, KernelInput, join
 from hpcarrays.sharing.kernels import Kernel, KernelArray, upload
 from hpcarrays.sharing.packets import PacketTimes
 from hpcarrays.sharing.sender import Sender
@@ -54,7 +54,7 @@ class LocalDevices:
     def run(self, device: int, span: Span) -> tuple[dict[Span, HostArray], PacketTimes]:
         name, box = self._devices[device], self._whole.with_span(0, span)
 
-        def send(wanted: Sequence[tuple[int, Part]]) -> list[KernelArray]:
+        def send(wanted: Sequence[tuple[int, InputPart]]) -> list[KernelArray]:
             return [upload(name, self._part(*each)) for each in wanted]
 
         with as_block(device if len(self._devices) > 1 else None):
@@ -79,7 +79,7 @@ class LocalDevices:
         """What stands for a packet's result in the output's graph."""
         return DataNode(key, result)
 
-    def _part(self, number: int, part: Part) -> Array:
+    def _part(self, number: int, part: InputPart) -> Array:
         partition, chunks = self._chunks[number]
         sources = list(part.sources(partition))
         views = (chunks[index][box.within(partition.box(index))] for index, box in sources)

@@ -23,7 +23,7 @@ from hpcarrays.grid.box import Box, Span
 from hpcarrays.grid.partition import Partition
 from hpcarrays.runtime.teams.cluster import ClusterTeam
 from hpcarrays.sharing.graph import InputChunks, Layer, views_for
-from hpcarrays.sharing.inputs import KernelInput, Part, join
+from hpcarrays.sharing.inputs import InputPart, KernelInput, join
 from hpcarrays.sharing.kernels import Kernel, KernelArray, TimedChunk, kind_of, upload
 from hpcarrays.sharing.packets import PacketTimes
 from hpcarrays.sharing.sender import Sender
@@ -120,7 +120,9 @@ class RemoteDevices:
         """What stands for a packet's result in the output's graph."""
         return Task(key, operator.itemgetter(0), result)
 
-    def _send(self, device: int, wanted: Sequence[tuple[int, Part]]) -> list[Future[KernelArray]]:
+    def _send(
+        self, device: int, wanted: Sequence[tuple[int, InputPart]]
+    ) -> list[Future[KernelArray]]:
         address, name = self.addresses[device], self.devices[device]
         lazy = [each for each in wanted if each[0] in self._chunks]
         there = {each: self._from_chunks(address, *each) for each in lazy}
@@ -131,7 +133,7 @@ class RemoteDevices:
             self._await(device, there[each])
         return [there[each] for each in wanted]
 
-    def _from_chunks(self, address: str, number: int, part: Part) -> Future[KernelArray]:
+    def _from_chunks(self, address: str, number: int, part: InputPart) -> Future[KernelArray]:
         """Gather a part on the worker at `address`, from the chunks of a lazy input."""
         cuts, name = Layer(), f"{self._token}-{next(self._numbers)}"
         boxes, sources = self._chunks[number].pieces(part, name, cuts)
@@ -141,8 +143,8 @@ class RemoteDevices:
         return self._submit(address, functools.partial(join, part, boxes), *sources)
 
     def _from_here(
-        self, device: int, wanted: Sequence[tuple[int, Part]]
-    ) -> dict[tuple[int, Part], Future[KernelArray]]:
+        self, device: int, wanted: Sequence[tuple[int, InputPart]]
+    ) -> dict[tuple[int, InputPart], Future[KernelArray]]:
         """Send parts of arrays in memory straight to the worker, not through the scheduler."""
         parts = []
         for number, part in wanted:

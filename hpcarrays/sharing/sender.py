@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Generic, TypeVar
 
 from hpcarrays.grid.box import Box
-from hpcarrays.sharing.inputs import KernelInput, Part
+from hpcarrays.sharing.inputs import InputPart, KernelInput
 
 _Sent = TypeVar("_Sent")
 """What stands for a part once it is on the device: an array, or a future."""
@@ -23,11 +23,11 @@ class Sender(Generic[_Sent]):
         ends = [whole.with_span(0, span) for span in ((0, 1), (rows - 1, rows), (0, rows))]
         found = [{each.part(box) for box in ends} for each in inputs]
         self._common = [(n, parts.pop()) for n, parts in enumerate(found) if len(parts) == 1]
-        self._there: dict[tuple[int, Part], _Sent] = {}
+        self._there: dict[tuple[int, InputPart], _Sent] = {}
 
     @contextlib.contextmanager
     def sending(
-        self, boxes: Sequence[Box], send: Callable[[Sequence[tuple[int, Part]]], list[_Sent]]
+        self, boxes: Sequence[Box], send: Callable[[Sequence[tuple[int, InputPart]]], list[_Sent]]
     ) -> Iterator[tuple[list[list[_Sent]], tuple[float, float]]]:
         """Send the parts that `boxes` read, and hold back the next packet until the block ends.
 

@@ -10,7 +10,7 @@ from typing import SupportsIndex, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcarrays.ir.windows import Run, Window
+from hpcarrays.ir.windows import IndexRun, Window
 
 _FEW_RUNS, _SHORT_AXIS = 4, 32
 
@@ -38,14 +38,14 @@ def spelt_out(items: Sequence[object], ndim: int) -> list[object]:
 
 def window_of(items: Sequence[object], shape: Sequence[int]) -> Window:
     """The view that an index of whole numbers, slices, None and an ellipsis gives."""
-    runs: list[Run] = []
+    runs: list[IndexRun] = []
     sizes: list[int] = []
     for item in spelt_out(items, len(shape)):
         if item is None:
             sizes.append(1)
         elif isinstance(item, slice):
             indices = range(shape[len(runs)])[item]
-            runs.append(Run(indices.start, indices.step, len(sizes)))
+            runs.append(IndexRun(indices.start, indices.step, len(sizes)))
             sizes.append(len(indices))
         else:
             index, size = operator.index(cast(SupportsIndex, item)), shape[len(runs)]
@@ -53,7 +53,7 @@ def window_of(items: Sequence[object], shape: Sequence[int]) -> Window:
                 raise IndexError(
                     f"index {index} is out of bounds for axis {len(runs)} of size {size}"
                 )
-            runs.append(Run(index % size))
+            runs.append(IndexRun(index % size))
     return Window.of(runs, sizes)
 
 

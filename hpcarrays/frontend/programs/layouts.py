@@ -21,7 +21,7 @@ from hpcarrays.frontend.programs.stand_ins import (
     node_of,
 )
 from hpcarrays.frontend.programs.values import Floats, as_floats
-from hpcarrays.ir.windows import Run, Window
+from hpcarrays.ir.windows import IndexRun, Window
 
 Axes = int | Sequence[int]
 
@@ -290,7 +290,7 @@ def _rows(
 ) -> Floats:
     """`array[indices]`, as slices however they lie."""
     if indices.min() == indices.max():
-        runs = [Run(int(indices[0])), *(Run(0, 1, axis) for axis in range(1, array.ndim))]
+        runs = [IndexRun(int(indices[0])), *(IndexRun(0, 1, axis) for axis in range(1, array.ndim))]
         return cast(Floats, array.through(Window.of(runs, (len(indices), *array.shape[1:]))))
     ranges = runs_of(indices, len(array), True) or [range(i, i + 1) for i in indices.tolist()]
     node = recorder.concatenate(

@@ -38,7 +38,7 @@ from hpcarrays.ir.array_graph import (
     needed_for,
     unrepeated,
 )
-from hpcarrays.ir.windows import Run, Window
+from hpcarrays.ir.windows import IndexRun, Window
 
 MAX_HOST_BYTES = 2**32
 
@@ -209,12 +209,12 @@ class GraphRecorder:
         if old.size > SMALL_TABLE or not (self.is_known(base) and self.is_known(values)):
             self.limits.count_assignment(tuple(window.ranges))
         # The values go onto the base's own axes, on which they ascend.
-        runs, ranges = [Run(0)] * len(window.shape), []
+        runs, ranges = [IndexRun(0)] * len(window.shape), []
         for axis, (run, indices) in enumerate(zip(window.runs, window.ranges, strict=True)):
             ranges.append(indices[:: -1 if indices.step < 0 else 1])
             if run.along is not None:
                 runs[run.along] = (
-                    Run(0, 1, axis) if run.step > 0 else Run(len(indices) - 1, -1, axis)
+                    IndexRun(0, 1, axis) if run.step > 0 else IndexRun(len(indices) - 1, -1, axis)
                 )
         values = self.view(values, Window.of(runs, [len(indices) for indices in ranges]))
         if self.nodes[values].shape == old.shape:
@@ -230,15 +230,15 @@ class GraphRecorder:
         result = self.known(np.broadcast_to(np.zeros((), self.result_type(*parts)), whole))
         # The largest part goes first, and so decides where on the grid the result lies.
         for number in sorted(range(len(parts)), key=lambda number: -shapes[number][axis]):
-            runs = [Run(starts[number] * (a == axis), 1, a) for a in range(len(whole))]
+            runs = [IndexRun(starts[number] * (a == axis), 1, a) for a in range(len(whole))]
             result = self.assign(result, Window.of(runs, shapes[number]), parts[number])
         return result
 
     def slab(self, node: int, axis: int, indices: range) -> int:
         """Some elements along one axis."""
         shape = list(self.nodes[node].shape)
-        runs = [Run(0, 1, each) for each in range(len(shape))]
-        runs[axis], shape[axis] = Run(indices.start, indices.step, axis), len(indices)
+        runs = [IndexRun(0, 1, each) for each in range(len(shape))]
+        runs[axis], shape[axis] = IndexRun(indices.start, indices.step, axis), len(indices)
         return self.view(node, Window.of(runs, shape))
 
     def roll(self, node: int, shift: int, axis: int) -> int:

@@ -30,7 +30,7 @@ from hpcarrays.passes.fusion import fuse_maps, without_unused
 from hpcarrays.passes.programs.axes import GridAxes
 from hpcarrays.passes.programs.operations import Comb, Operations
 from hpcarrays.passes.programs.parts import ArrayField, GridArgument
-from hpcarrays.passes.programs.phases import Ending, Phases
+from hpcarrays.passes.programs.phases import Phases, RoundEnd
 from hpcarrays.passes.programs.stages import Stages
 
 STEP = "step"
@@ -58,7 +58,7 @@ class CompiledProgram:
     host: HostPlan
     fields: dict[int, GridArgument]
     constants: list[ArrayField]
-    endings: list[Ending]
+    endings: list[RoundEnd]
     reductions: list[str]
 
     @property

@@ -31,8 +31,8 @@ from hpcarrays.passes.programs.terms import (
     NEAR,
     CellStage,
     Computed,
-    Constant,
     FromHost,
+    KnownNumber,
     Laid,
     Loaded,
     PointStage,
@@ -90,13 +90,9 @@ class Operations:
         self._count = itertools.count(1)
 
     def make(self) -> None:
-        for stored in self._stages.starts.values():
+        for (argument, _), stored in self._stages.starts.items():
             assert stored.field
-            self._check_type(
-                self._graph.starts[
-                    next(a for (a, _), s in self._stages.starts.items() if s is stored)
-                ]
-            )
+            self._check_type(self._graph.results[argument])
             self.fields[stored.field] = GridField(
                 self._box_for(stored.extent), storage_type(stored.dtype), given=True
             )
@@ -319,7 +315,7 @@ class Operations:
         term, (node, index) = stage.terms[use], use
         self._check_type(node)
         dtype = self._graph.nodes[node].dtype
-        if isinstance(term, Constant):
+        if isinstance(term, KnownNumber):
             return formula.number(term.value, dtype)
         if isinstance(term, FromHost):
             if term not in self.numbers:

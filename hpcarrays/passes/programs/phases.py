@@ -34,7 +34,7 @@ _NEIGHBOUR, _FAR = 8, 128  # cells; in between, what is over a quarter of the gr
 _Distances = NDArray[np.int64]
 
 
-class Ending(NamedTuple):
+class RoundEnd(NamedTuple):
     """Why a round ends: the user's line, and what it does. `is_global` if it needs far cells."""
 
     line: str
@@ -76,7 +76,7 @@ class Phases:
             more := {a: self._all[self._positions[key]] for a, key in host.results.items()}
         ):
             carried, self._all = more, self._origins(more)
-        self.endings: list[Ending] = []
+        self.endings: list[RoundEnd] = []
         self.operations: list[list[Operation]] = [[]]
         self.deepest = self._cut()
 
@@ -165,11 +165,11 @@ class Phases:
         for place, operation in enumerate(made.operations):
             line = self._graph.lines[made.causes[operation]]
             if is_far := _is_far(operation, made.shape):
-                self._end(Ending(line, "it copies cells from afar"))
+                self._end(RoundEnd(line, "it copies cells from afar"))
             if place in waits:
                 reached.clear()
             if is_past := (_reached(operation, reached) > periods).any():
-                self._end(Ending(line, "the step has reached around the whole grid", False))
+                self._end(RoundEnd(line, "the step has reached around the whole grid", False))
             if self.operations[-1] and (place in waits or is_far or is_past):
                 self.operations.append([])
                 reached.clear()
@@ -189,7 +189,7 @@ class Phases:
             needs = list(self._needs(operation))
             for series in sorted(frozenset[str]().union(*(self._all[n] for n in needs))):
                 line = self._graph.lines[self._host.causes[series]]
-                self._end(Ending(line, "cells depend on this reduction or cell"))
+                self._end(RoundEnd(line, "cells depend on this reduction or cell"))
             if any(not self._direct[n].isdisjoint(filled) for n in needs):
                 waits.add(max(filled.values()) + 1)
                 filled.clear()
@@ -197,7 +197,7 @@ class Phases:
                 filled[operation.series] = place
         return waits
 
-    def _end(self, ending: Ending) -> None:
+    def _end(self, ending: RoundEnd) -> None:
         self.endings += [ending] * (ending not in self.endings)
 
     def _store_in_place(self, levels: Sequence[int], results: dict[int, int]) -> None:

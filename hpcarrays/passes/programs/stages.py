@@ -51,8 +51,8 @@ from hpcarrays.passes.programs.layouts import Layouts
 from hpcarrays.passes.programs.terms import (
     CellStage,
     Computed,
-    Constant,
     FromHost,
+    KnownNumber,
     Loaded,
     PointStage,
     Stored,
@@ -453,7 +453,7 @@ class Stages:
         elif varies:
             stage.terms[node, index] = FromHost(self.host.value(node), element)
         else:
-            stage.terms[node, index] = Constant(np.asarray(self._constant(node))[element].item())
+            stage.terms[node, index] = KnownNumber(np.asarray(self._constant(node))[element].item())
 
     def _pick(
         self, node: int, elements: NDArray[np.intp]

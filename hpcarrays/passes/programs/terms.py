@@ -89,7 +89,7 @@ class Loaded(NamedTuple):
     source: Stored | Laid
 
 
-class Constant(NamedTuple):
+class KnownNumber(NamedTuple):
     """A number that is the same for all cells and steps."""
 
     value: Number
@@ -102,7 +102,7 @@ class FromHost(NamedTuple):
     place: tuple[int, ...]
 
 
-Term = Computed | Loaded | Constant | FromHost
+Term = Computed | Loaded | KnownNumber | FromHost
 """How a stage gets one `Use`. The op "same" passes its one argument on."""
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcarrays.errors import BadValueError
-from hpcarrays.extension.files import MAP_COORDINATES, Line, fit_line
+from hpcarrays.extension.files import MAP_COORDINATES, SurveyLine, fit_line
 
 from ..physics.quantities import Doubles
 
@@ -73,7 +73,7 @@ def back_on_the_map(gathers: xr.Dataset) -> xr.Dataset:
     if len(axes) != 1 or not _has(gathers, *MAP_COORDINATES):
         return gathers
     points, degrees = _points(gathers, MAP_COORDINATES), gathers["source_map_x"].attrs.get("line")
-    moves = Line(np.zeros(2), degrees or 0.0).along(points) - _points(gathers, axes)[..., 0]
+    moves = SurveyLine(np.zeros(2), degrees or 0.0).along(points) - _points(gathers, axes)[..., 0]
     if np.abs(_live(gathers, moves)).max(initial=0.0) > 1e-6:
         return gathers
     return _moved(gathers, {"x": points[..., 0], "y": points[..., 1]})

@@ -122,7 +122,10 @@ class _TiledRounds:
             rows = tuple([first + number * stride for first, stride in cuts])
             for part, results in zip(work.parts, totals[:, columns[id(work)] :], strict=False):
                 entry = Entry(bounds=axes.bounds(part), cuts=rows, run=function)
-                entry.given, entry.coming = ctypes.addressof(given), coming.get(number, _NOWHERE)
+                entry.given, entry.coming = (
+                    ctypes.addressof(given),
+                    coming.get(number) or self._idle(work),
+                )
                 if isinstance(work.operation, Reduce):
                     tally = RowSums(work.operation, axes.bounds(part), tiles.cuts_rows, results)
                     tallies.append((executor._stages[work.operation].library.finish, tally))
@@ -208,6 +211,13 @@ class _TiledRounds:
             place.origin += int(planes[0, 2] - planes[0, 1]) * place.plane
         return dict(zip(reversed(large), places, strict=False))
 
+    def _idle(self, work: Work) -> BufferAddress:
+        """What a stage fetches if it has nothing to: cells that it reads anyway.
+
+        An address that is not mapped would have the processor search its page tables each time.
+        """
+        return self._maker.place(work.buffers[0]) if work.buffers else BufferAddress()
+
     def _arguments_of(self, work: Work) -> CArguments:
         operation = work.operation
         has_series = isinstance(operation, Inject | Sample | Put | Pick)
@@ -233,9 +243,6 @@ class _TiledRounds:
                 return self._maker.inject(operation, work)
             case Sample():
                 return self._maker.sample(operation, work)
-
-
-_NOWHERE = BufferAddress()
 
 
 def _rings_of(work: Work) -> list[tuple[int, Buffer]]:
