@@ -104,9 +104,9 @@ class _TiledRounds:
         is_line = len(executor._scheme.axes) == 1
         sharers = 1 if batches >= threads or (is_line and totals.size) else threads
         accesses, form = [work.access for work in works], (executor._itemsize, executor.alignment)
-        # A program may have any number of fields. The tiles' sizes were measured for a few.
+        # Users' steps may have any number of fields. The tiles' sizes suit the solvers' few.
         whole = {b for work in works for b in work.buffers if all(b.strides)}
-        buffers = len(whole) if executor._scheme.stepwise else 1
+        buffers = len(whole) if executor._scheme.stepwise or executor._scheme.stencil else 1
         tiles = tiles_for(accesses, executor._scheme.axes, *form, sharers, buffers)
 
         entries, rings, tallies = [], [], []
