@@ -3,7 +3,8 @@
 `find_format` says what a path holds. `open_grid` opens NetCDF, HDF5, Zarr or .npy as a Dataset
 without reading it, `find_variable` picks an array, and `lazily` gives that the chunks from
 `choose_chunks`. Where a file may not name its axes, the `*_volume` functions give a `Volume`: the
-array, and what the file leaves in doubt. `fit_line` finds the `SurveyLine` of a 2-D survey on the map.
+array, and what the file leaves in doubt. `fit_line` finds the `SurveyLine` of a 2-D survey on the
+map.
 
 `check_target` refuses an output before the work. `write_dataset` writes one whole or not at all,
 and `replacing` does that for a file of any other kind. The library of a format is loaded when a

@@ -42,7 +42,7 @@ def cells_of(layout: Layout, elements: Box) -> Box:
 
 
 class Spread(NamedTuple):
-    """Some of an array's elements as a field. Along the axes that no line names, `component` holds."""
+    """Some of an array's elements as a field. `component` indexes the axes that no line names."""
 
     layout: Layout
     component: tuple[int, ...]

@@ -35,7 +35,8 @@ class Tiles(NamedTuple):
     cuts
         For planes, rows and cells: where each operation's tiles start, and the last one's end.
     bands
-        Their tiles along the planes, or in one dimension along the row. No band depends on another, and no wedge on another.
+        Their tiles along the planes, or in one dimension along the row. No band depends on another,
+        and no wedge on another.
     """
 
     cuts: list[NDArray[np.int64]]

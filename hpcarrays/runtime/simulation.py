@@ -234,7 +234,7 @@ class Simulation:
         return last_ending(self)
 
     def _let_go_of_inputs(self) -> None:
-        """Results in this process can't be lost, so they can stand for the inputs, which are large."""
+        """Results in this process can't be lost, so they can stand for large inputs."""
         subject = self._subject
         # Which cells were finite has to be known first. A lazy input takes no memory anyway.
         if all(map(is_in_memory, self._finite_inputs)):

@@ -61,10 +61,10 @@ class ProgramSteps:
         self._scalars: list[object] = [0] * len(program.scheme.scalars)
 
     def advance(self, step: int, count: int, ends: Callable[[int], bool] | None = None) -> int:
-        """Take up to `count` steps, and say how many. It stops at an earlier one that `ends` the run.
+        """Take up to `count` steps, and say how many. It stops early if one `ends` the run.
 
-        They are one round, in which `ends` can look only at what the grid has no part in; or each is
-        a round, if that is all that a round can have.
+        They are one round, in which `ends` can look only at what the grid has no part in; or each
+        is a round, if that is all that a round can have.
         """
         with np.errstate(all="ignore"):
             if self._depth > 1:

@@ -234,7 +234,7 @@ class Operations:
             and isinstance(term.source, Stored)
             and max(stage.strides) == 1
         ):
-            # It needs no kernel of its own. A large one that stays put is a map, which may be fused.
+            # It needs no kernel of its own. A large one that stays put is a map, to be fused.
             distances = self._shortest(stage, term.source, use[1])
             if any(map(np.any, distances)) or 8 * region.size < self.hull.size:
                 self.operations.append(
