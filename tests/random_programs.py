@@ -9,9 +9,10 @@ STEPS = 7
 
 
 class RandomProgram:
-    def __init__(self, seed, statements=6):
+    def __init__(self, seed, statements=6, is_large=False):
         self._rng = rng = np.random.default_rng(seed)
         ndim = int(rng.choice([1, 2, 2, 2, 3]))
+        sizes = ((300_000, 600_000), (500, 900), (60, 110))[ndim - 1] if is_large else sizes
         self.grid = grid = tuple(
             rng.integers(*((30, 90), (9, 45), (7, 14))[ndim - 1], ndim).tolist()
         )

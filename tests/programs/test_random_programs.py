@@ -8,8 +8,8 @@ from random_programs import STEPS, RandomProgram
 from seeds import seeds
 
 
-def check_random(seed, backend):
-    program = RandomProgram(seed)
+def check_random(seed, backend, **options):
+    program = RandomProgram(seed, **options)
     print(program.text)
     with dask.config.set({"hpcarrays.steps-per-exchange": (None, 3, 7)[seed % 3]}):
         check(
@@ -25,6 +25,12 @@ def test_on_numpy(seed):
 @pytest.mark.parametrize("seed", seeds(30, quick=6))
 def test_on_the_processor(seed):
     check_random(1000 + seed, "cpu")
+
+
+@pytest.mark.parametrize("seed", seeds(8, quick=0))
+def test_on_grids_of_many_tiles(seed):
+    with dask.config.set(num_workers=3):
+        check_random(3000 + seed, "cpu", is_large=True)
 
 
 @pytest.mark.parametrize("seed", seeds(4, quick=1))
