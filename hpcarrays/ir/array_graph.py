@@ -17,10 +17,16 @@ from numpy.typing import NDArray
 
 from hpcarrays.arrays import HostArray
 from hpcarrays.errors import BadTypeError
+from hpcarrays.ir.arithmetic import FIELD_DTYPES, UFUNCS
 from hpcarrays.ir.windows import Window, as_slice
 
 Value: TypeAlias = HostArray
 """What a node stands for. It may also be a number, or a CuPy or Dask array, which act alike."""
+
+MOST_COMPONENTS = 64
+
+GRID_DTYPES = FIELD_DTYPES | {"bool"}
+GRID_FUNCTIONS = UFUNCS | {"where", "float_power", "conjugate"}
 
 
 @dataclass(frozen=True)
@@ -259,7 +265,8 @@ class ArrayGraph:
         """For each node, whether it is computed at every step.
 
         That is one that may differ from step to step. But a program whose result is the same at
-        each is there to compute just that, and so it is not left to NumPy as other constants are.
+        each is there to compute just that, and so it is not left to NumPy as other constants are,
+        unless the grid could not compute it, or something that is made of it.
         """
         nodes, found, is_given = self.nodes, list[bool](), list[bool]()
         for operation, args, *_ in nodes:
@@ -270,6 +277,11 @@ class ArrayGraph:
         ends = [n for n in (*self.results.values(), *assigned) if not found[n]]
         largest = max((nodes[node].size for node in self.results.values()), default=0)
         wanted = set(needed_for(nodes, [n for n in ends if 2 * nodes[n].size > largest]))
+        kept = [n for n in range(len(nodes)) if not found[n] and not self.suits_grid(n)]
+        kept += (
+            n.args[0] for n in nodes if isinstance(n.operation, Lookup) and not found[n.args[0]]
+        )
+        wanted -= set(needed_for(nodes, kept))
         for number, (operation, args, *_) in enumerate(nodes):
             is_work = isinstance(operation, Elementwise) and 2 * nodes[number].size > largest
             found[number] |= is_work and number in wanted and is_given[number]
@@ -281,6 +293,18 @@ class ArrayGraph:
         """Each argument's node."""
         operations = (node.operation for node in self.nodes)
         return {op.number: n for n, op in enumerate(operations) if isinstance(op, Argument)}
+
+    def suits_grid(self, node: int) -> bool:
+        """Whether the grid has a node's operation, and the types that it takes and gives."""
+        operation, args, *_ = own = self.nodes[node]
+        if any(self.nodes[each].dtype not in GRID_DTYPES for each in (node, *args)):
+            return False
+        if isinstance(operation, Elementwise):
+            return operation.function.__name__ in GRID_FUNCTIONS
+        if isinstance(operation, Reduction):
+            is_total = own.size == 1 and operation.function is not np.multiply
+            return is_total or self.nodes[args[0]].size <= MOST_COMPONENTS * own.size
+        return not isinstance(operation, Reshape)
 
     def refusal(self, node: int, advice: str) -> BadTypeError:
         return BadTypeError(f"{self.lines[node]}: {advice}")

@@ -9,7 +9,7 @@ import pytest
 from numpy import roll, zeros
 from numpy.lib.stride_tricks import sliding_window_view
 from program_oracle import check
-from scipy import ndimage, signal
+from scipy import ndimage, signal, special
 
 RNG = np.random.default_rng(0)
 NX, NY = 23, 37
@@ -411,6 +411,30 @@ def whole_numbers_that_become_floats(u):
 def whole_numbers_that_become_truths(cells):
     around = sum(np.roll(cells, (i, j), (0, 1)) for i in (-1, 0, 1) for j in (-1, 0, 1))
     return (around == 3) | (cells == 1) & (around == 4)
+
+
+@case(field(12, 30))
+def a_grid_whose_axes_could_all_be_components(u):
+    u[1:] += u[:-1] - u.mean(axis=0)
+    u[:, 0] = 0
+
+
+@case(field(), field(), field(), field() + 1j, field(dtype="float16"))
+def constants_that_the_grid_could_not_compute(u, v, k, wave, half):
+    v[...] = special.erf(2 * k) + abs(1j * k)
+    u *= special.erf(k) * abs(wave) * half
+
+
+@case(field(70), field(70), field(70), field(70, 70))
+def constants_that_are_results_and_more(u, v, w, k):
+    square, table = k * k, 2 * k
+    v[...], w[...] = square.mean(axis=0), table[0]
+    u += v + table[(u[3] > 1) * 1]
+
+
+@case(RNG.integers(-5, 5, (NX, NY)))
+def negative_exponents_that_are_left_out(u):
+    u[u > 0] = 2 ** u[u > 0] % 7
 
 
 @pytest.mark.parametrize("backend", ["numpy", "cpu"])

@@ -274,6 +274,16 @@ def levels_in_time_picked_by_the_step(u, *, step):
     u[(step + 1) % 2] = 0.5 * u[step % 2]  # here
 
 
+@refused("astype", np.ones((N, N), int))
+def a_negative_power_of_integers(u):
+    u[1:] = u[:-1] ** -1  # here
+
+
+@refused("own direction", field(12, 12))
+def a_small_grid_that_is_transposed(u):
+    u += u.T  # here
+
+
 def start(function, *args, steps=3, **options):
     return ha.Simulation(ha.program(function), *args, backend="numpy", **options).run_to(steps)
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 
 from hpcarrays.errors import BadTypeError
 from hpcarrays.ir.array_graph import (
+    MOST_COMPONENTS,
     Argument,
     ArrayGraph,
     Assign,
@@ -26,8 +27,6 @@ from hpcarrays.ir.array_graph import (
     View,
     needed_for,
 )
-
-MOST_COMPONENTS = 64
 
 _SHORT, _VERY_SHORT = 32, 5
 _LARGEST_LEVEL = 4096  # elements of an entry, in a table that is both read and assigned to
@@ -48,6 +47,8 @@ class _Family:
     others: set[_Family] = field(default_factory=set)
     clash: int | None = None
     """A node that has two axes in it."""
+    is_needed: bool = False
+    """Whether the grid would have no axis without it."""
 
     @property
     def length(self) -> int:
@@ -55,6 +56,8 @@ class _Family:
 
     @property
     def holds_components(self) -> bool:
+        if self.is_needed:
+            return False
         size = self.length
         is_minor = any(other.length >= 2 * size for other in self.others)
         if self.clash is not None or size > _SHORT:
@@ -291,6 +294,9 @@ class GridAxes:
             return [f for f in self._families_of(node) if f and not f.holds_components]
 
         starts = {argument: graph.starts[argument] for argument in self.fields}
+        if not any(map(long_axes, starts.values())):
+            short = (f for node in starts.values() for f in self._families_of(node) if f)
+            max(short, key=lambda family: (family.clash is None, family.length)).is_needed = True
         self.fields.sort(
             key=lambda n: (
                 -len(long_axes(starts[n])),
@@ -315,8 +321,6 @@ class GridAxes:
                     self._chosen[family] = self._axis_for(family, node)
         # A small array may have turned out to be all components.
         self.fields = [argument for argument in self.fields if self.has_cells(starts[argument])]
-        if not self.fields:
-            raise BadTypeError(f"{graph.name} changes no array that is long enough to be a grid.")
         for argument in starts.keys() - self.fields:
             self.on_grid[starts[argument]] = False
         for argument in self.fields:

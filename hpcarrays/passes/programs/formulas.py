@@ -44,6 +44,9 @@ class FormulaMaker(Builder):
             return self.apply(
                 "reciprocal", self.apply(op, first, self.number(-exponent.value, dtype))
             )
+        if op == "power" and dtype.startswith("int") and not isinstance(exponent, Literal):
+            # Cells that a mask or a stride leaves out are computed too, and theirs may be negative.
+            second = self.apply("maximum", second, self.number(0, dtype), dtype=dtype)
         return self.apply(op, first, second, dtype=dtype)
 
     def finish(self, output: int, base: Version | None) -> tuple[Update, tuple[Version, ...]]:

@@ -17,9 +17,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcarrays.grid.box import Box, hull
-from hpcarrays.ir.arithmetic import FIELD_DTYPES, LOGICAL, UFUNCS
-from hpcarrays.ir.array_graph import ArrayGraph
-from hpcarrays.ir.formula import Variable
+from hpcarrays.ir.arithmetic import LOGICAL
+from hpcarrays.ir.array_graph import GRID_DTYPES, GRID_FUNCTIONS, ArrayGraph
+from hpcarrays.ir.formula import Literal, Variable
 from hpcarrays.ir.operations import Copy, Fold, Map, Operation, Pick, Put, Sources, Version
 from hpcarrays.ir.scheme import ENDLESS, GridField
 from hpcarrays.ir.spreads import Layout
@@ -298,7 +298,7 @@ class Operations:
         )
 
     def _check_type(self, node: int) -> None:
-        if (dtype := self._graph.nodes[node].dtype) not in {*FIELD_DTYPES, "bool"}:
+        if (dtype := self._graph.nodes[node].dtype) not in GRID_DTYPES:
             advice = (
                 "Keep the real and the imaginary part in two arrays."
                 if "complex" in dtype
@@ -327,12 +327,18 @@ class Operations:
         op, args = _OTHER_NAMES.get(term.op, term.op), [made[arg] for arg in term.args]
         if op in ("same", "cast"):
             return formula.cast(args[0], dtype)
-        if op not in {*UFUNCS, "where"}:
+        if op not in GRID_FUNCTIONS:
             raise self._graph.refusal(
                 node,
                 f"The grid has no {op}. Write it with NumPy's arithmetic and its usual functions, "
                 "such as exp and tanh.",
             )
+        if op == "power" and dtype.startswith("int"):
+            exponent = formula.nodes[args[1]]
+            if isinstance(exponent, Literal) and exponent.value < 0:
+                raise self._graph.refusal(
+                    node, "Integers have no negative powers. Make the base a float with astype."
+                )
         args = [formula.cast(arg, "bool") for arg in args] if op in LOGICAL else args
         if op == "where" or len(args) == 1:
             return formula.apply(op, *args, dtype=dtype)

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from hpcarrays.grid.box import Box, hull
 from hpcarrays.ir.array_graph import (
+    MOST_COMPONENTS,
     Argument,
     ArrayGraph,
     Assign,
@@ -30,7 +31,7 @@ from hpcarrays.ir.array_graph import (
     View,
 )
 from hpcarrays.ir.spreads import Layout, cells_of
-from hpcarrays.passes.programs.axes import MOST_COMPONENTS, GridAxes
+from hpcarrays.passes.programs.axes import GridAxes
 from hpcarrays.passes.programs.constants import LaidArrays
 from hpcarrays.passes.programs.costs import DIVISION, costs_of, is_worth_storing, store_cost
 from hpcarrays.passes.programs.elements import (
@@ -441,7 +442,8 @@ class Stages:
             is_computed = self._axes.near_cells[node] and _is_small(stage.region)
         else:
             is_cheap = isinstance(operation, Elementwise | Cast) and self._costs[node] < DIVISION
-            is_computed = is_cheap and element is None and self._nodes[node].size > self._axes.large
+            is_large = element is None and self._nodes[node].size > self._axes.large
+            is_computed = is_cheap and is_large and self._graph.suits_grid(node)
         if is_computed:
             self._compute(stage, node, index)
         elif element is None:
