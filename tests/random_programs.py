@@ -12,10 +12,9 @@ class RandomProgram:
     def __init__(self, seed, statements=6, is_large=False):
         self._rng = rng = np.random.default_rng(seed)
         ndim = int(rng.choice([1, 2, 2, 2, 3]))
-        sizes = ((300_000, 600_000), (500, 900), (60, 110))[ndim - 1] if is_large else sizes
-        self.grid = grid = tuple(
-            rng.integers(*((30, 90), (9, 45), (7, 14))[ndim - 1], ndim).tolist()
-        )
+        small, large = ((30, 90), (9, 45), (7, 14)), ((300_000, 600_000), (500, 900), (60, 110))
+        sizes = (large if is_large else small)[ndim - 1]
+        self.grid = grid = tuple(rng.integers(*sizes, ndim).tolist())
         staggered = tuple(size + int(rng.integers(-1, 2)) for size in grid)
         self._has_components_first = bool(rng.integers(2))
         self._shapes = {"a": grid, "b": grid, "c": staggered}
@@ -67,7 +66,8 @@ class RandomProgram:
 
     def _lengths(self, shape):
         def length(size):
-            return max(self._pick(*[size - n for n in (0, 0, 1, 2, 2, 4)], 1, 2, size // 2), 1)
+            options = *(size - n for n in (0, 0, 1, 2, 2, 4)), 1, min(size, 2), size // 2
+            return max(self._pick(*options), 1)
 
         return tuple(map(length, shape))
 
